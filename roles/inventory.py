@@ -15,7 +15,7 @@ from sparkform.operations.connecting import follow_routes
 from sparkform.operations.report import REPORT_VARIABLE, write_report
 from sparkform.operations.run import DATA_KEY, current_run
 from sparkform.operations.voice import set_voice
-from sparkform.spec import BadInput, Problem, find_inventory
+from sparkform.spec import BadInput, find_inventory
 from sparkform.spec.host import LOCAL
 from sparkform.spec.problems import Place
 from sparkform.target.node import Node
@@ -63,9 +63,7 @@ def _refuse_unordered_runs() -> None:
     for flag in ("serial", "no_wait"):
         if context and context.params.get(flag):
             cause = "breaks the barriers that keep hosts in step"
-            raise BadInput(
-                [Problem(Place(key=f"--{flag.replace('_', '-')}"), cause, "use --limit")]
-            )
+            raise BadInput.at(Place(key=f"--{flag.replace('_', '-')}"), cause, "use --limit")
 
 
 def _pyinfra_name(node: Node) -> str:

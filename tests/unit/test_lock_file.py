@@ -80,6 +80,11 @@ def test_an_upgrade_moves_what_it_names_and_shows_old_and_new(folder, own_hub, s
         ("name: m-Q8_0.gguf", "name: ../m.gguf", "not a safe file name"),
         ("commit: cccc", "commit: --cc", "should match pattern"),
         ("[192.168.120.17/24, 192.168.121.17/24]", "[]", "links.0.addresses.a"),
+        ("links:", "when: 2026-13-45\nlinks:", "not valid YAML"),
+        ("links:", "a: !!bool perhaps\nlinks:", "alias or tag"),
+        ("links:", "a: &a {b: 1}\nc: {<<: [*a, *a]}\nlinks:", "alias or tag"),
+        pytest.param("links:", f"a:\n{'- ' * 10**5}b\nlinks:", "more than 32 deep", id="deep"),
+        pytest.param("links:", f"#{' ' * 2**24}\nlinks:", "larger than 16 MiB", id="large"),
     ],
 )
 def test_a_damaged_lock_is_refused_and_kept(folder, sparkform, old, new, words):

@@ -125,3 +125,9 @@ def test_a_refusal_shows_no_secret(refused, flags):
 def test_nested_defaults_cannot_fill_the_memory(refused):
     defaults = {f"n{level}": f"{{n{level + 1}}}" * 50 for level in range(8)} | {"n8": "x"}
     assert "more than 128 KiB" in refused(f"{VLLM} --seed {{n0}}", defaults=defaults)
+
+
+def test_a_chain_of_includes_has_an_end(refused, tmp_path):
+    for number in range(1100):
+        (tmp_path / f"base{number}.yaml").write_text(f"include: base{number + 1}\n")
+    assert "longer than 32 files" in refused(VLLM, include="base0")

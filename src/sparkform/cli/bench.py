@@ -9,7 +9,7 @@ from sparkform.cli.child import Child
 from sparkform.cli.choosing import service_named
 from sparkform.cli.exits import FAILED
 from sparkform.onhost.system import Json
-from sparkform.spec import BadInput, Problem
+from sparkform.spec import BadInput
 from sparkform.spec.problems import Invalid, Place
 from sparkform.spec.scalars import parse_count
 from sparkform.target.node import Member
@@ -18,9 +18,9 @@ from sparkform.target.sweep import DEPTHS
 
 def bench(options: Namespace) -> int:
     if options.json and options.markdown:
-        raise _bad("--markdown", "cannot go with --json", "keep one")
+        raise BadInput.at(Place(key="--markdown"), "cannot go with --json", "keep one")
     if options.depths and not options.llama_bench:
-        raise _bad("--depths", "belongs to a sweep", "add --llama-bench SERVICE")
+        raise BadInput.at(Place(key="--depths"), "belongs to a sweep", "add --llama-bench SERVICE")
     deploy, limit = ["sparkform.roles.bench.speeds"], options.limit
     if options.llama_bench:
         head, depths = _sweepable(options), _depths(options.depths)
@@ -57,7 +57,8 @@ def _sweepable(options: Namespace) -> Member:
     head = service_named(options.llama_bench, options)
     if head.in_container or head.service.task != "chat":
         fix = "measure it through its API, with plain `sparkform bench`"
-        raise _bad("--llama-bench", f"`{head.name}` is not a llama.cpp chat service", fix)
+        cause = f"`{head.name}` is not a llama.cpp chat service"
+        raise BadInput.at(Place(key="--llama-bench"), cause, fix)
     return head
 
 
@@ -65,16 +66,13 @@ def _depths(text: str | None) -> list[int]:
     try:
         return [parse_count(word) for word in text.split(",")] if text else list(DEPTHS)
     except Invalid as error:
-        raise _bad("--depths", error.cause, "write it like 0,4096,32k") from None
+        raise BadInput.at(Place(key="--depths"), error.cause, "write it like 0,4096,32k") from None
 
 
 def _confirmed(head: Member) -> bool:
     if not sys.stdin.isatty():
-        raise _bad("", f"this stops {head.name}, and there is no terminal to confirm on", "add -y")
+        cause = f"this stops {head.name}, and there is no terminal to confirm on"
+        raise BadInput.at(Place(), cause, "add -y")
     question = f"{head.name} on {head.head} stops for the whole sweep, often many minutes. Go on?"
     print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
     return sys.stdin.readline().strip().lower() in ("y", "yes")
-
-
-def _bad(flag: str, cause: str, fix: str) -> BadInput:
-    return BadInput([Problem(Place(key=flag), cause, fix)])

@@ -13,7 +13,7 @@ from typing import Any
 from sparkform.cli.exits import BAD_INPUT, FAILED
 from sparkform.cli.offline import selected
 from sparkform.lock.pins import Lock
-from sparkform.spec import BadInput, Problem, find_inventory
+from sparkform.spec import BadInput, find_inventory
 from sparkform.spec.load import fleet_folder
 from sparkform.spec.problems import Place
 from sparkform.target.prepare import load, nodes_of
@@ -29,7 +29,7 @@ class Child:
         self.inventory = find_inventory(options.inventory)
         self.nodes = selected(nodes_of(load(self.inventory), Lock()), options.limit)
         if not dry and not options.yes and not sys.stdin.isatty():
-            raise BadInput([Problem(Place(), "there is no terminal to confirm on", "add -y")])
+            raise BadInput.at(Place(), "there is no terminal to confirm on", "add -y")
 
     def run(self, entry: str, *deploy: str) -> tuple[int, dict[str, Any]]:
         """The exit status, and each host's `Account` and errors."""

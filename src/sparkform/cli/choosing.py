@@ -4,7 +4,7 @@ from argparse import Namespace
 
 from sparkform.cli.offline import selected
 from sparkform.lock.file import read_lock
-from sparkform.spec import BadInput, Problem, find_inventory
+from sparkform.spec import BadInput, find_inventory
 from sparkform.spec.problems import Place, suggest
 from sparkform.target.node import Member
 from sparkform.target.prepare import load, nodes_of
@@ -19,15 +19,15 @@ def services_named(word: str, options: Namespace) -> list[Member]:
         return found
     known = [head.group_key if "/" in word else head.name for head in heads]
     fix = suggest(word, known) if known else "add one under `services`, or widen --limit"
-    raise BadInput([Problem(Place(), f"no service is named `{word}`", fix)])
+    raise BadInput.at(Place(), f"no service is named `{word}`", fix)
 
 
 def service_named(word: str, options: Namespace) -> Member:
     first, *others = found = services_named(word, options)
     if others:
         fix = f"name one: {', '.join(head.group_key for head in found)}"
-        raise BadInput([Problem(Place(), f"{len(found)} hosts serve `{word}`", fix)])
+        raise BadInput.at(Place(), f"{len(found)} hosts serve `{word}`", fix)
     if not first.service.enabled:
         fix = "set `enabled: true`, and run `sparkform apply`"
-        raise BadInput([Problem(Place(), f"`{word}` is parked", fix)])
+        raise BadInput.at(Place(), f"`{word}` is parked", fix)
     return first

@@ -58,13 +58,15 @@ def init(options: Namespace) -> int:
 
 def _new_inventory(root: Path, name: str | None) -> Path:
     if name and not _NAME.fullmatch(name):
-        raise _bad("-i", f"{name!a} is not a name for an inventory", "write it like studio")
+        cause = f"{name!a} is not a name for an inventory"
+        raise BadInput.at(Place(key="-i"), cause, "write it like studio")
     stem = re.sub(r"\.ya?ml$", "", name or "default")
     existing = [path.stem for path in root.glob("inventories/[!.]*.y*ml")]
     # A new `default` would silently take the place of the only inventory.
     if stem in existing or (existing and stem == "default"):
         fix = "start another folder with --folder DIR, or add an inventory to this with -i NAME"
-        raise _bad(str(root / "inventories"), f"already holds {', '.join(sorted(existing))}", fix)
+        cause = f"already holds {', '.join(sorted(existing))}"
+        raise BadInput.at(Place(str(root / "inventories")), cause, fix)
     return root / "inventories" / f"{stem}.yaml"
 
 
@@ -91,7 +93,7 @@ def _source(word: str) -> dict[str, str]:
     if (path := Path(word).absolute()).exists():
         return {"prebuilt" if path.is_dir() else "archive": str(path)}
     if re.search(r"^[./~]|\.(gz|tgz|xz|zip)$", word):
-        raise _bad("--llama-cpp", f"{word} does not exist", "check the path")
+        raise BadInput.at(Place(key="--llama-cpp"), f"{word} does not exist", "check the path")
     return {"ref": word}
 
 
@@ -161,7 +163,3 @@ def _show_next_steps(root: Path, inventory: Path) -> None:
         steps.append(f"export SPARKFORM_INVENTORY={inventory.stem}")
     steps += ["sparkform check", "pyinfra inventory.py deploy.py"]
     print("\nNext:", *steps, sep="\n  ")
-
-
-def _bad(where: str, cause: str, fix: str) -> BadInput:
-    return BadInput([Problem(Place(key=where), cause, fix)])

@@ -8,7 +8,7 @@ from textwrap import fill
 from sparkform.lock.file import lock_path, read_lock, write_lock
 from sparkform.lock.pins import Lock
 from sparkform.onhost.paths import UNITS
-from sparkform.spec import BadInput, Problem, find_inventory
+from sparkform.spec import BadInput, find_inventory
 from sparkform.spec.problems import Place, suggest
 from sparkform.spec.scalars import format_size
 from sparkform.target.advice import notes
@@ -75,7 +75,7 @@ def selected(nodes: list[Node], limit: list[str] | None) -> list[Node]:
     known = {name for node in nodes for name in (node.name, *node.spec.groups)}
     if unknown := [name for name in names if name not in known]:
         cause = f"no host or group is named `{unknown[0]}`"
-        raise BadInput([Problem(Place(key="--limit"), cause, suggest(unknown[0], sorted(known)))])
+        raise BadInput.at(Place(key="--limit"), cause, suggest(unknown[0], sorted(known)))
     return [n for n in nodes if not names or {n.name, *n.spec.groups}.intersection(names)]
 
 

@@ -5,7 +5,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from sparkform.recipes import import_recipe
-from sparkform.spec import BadInput, Problem
+from sparkform.spec import BadInput
 from sparkform.spec.problems import Place
 
 
@@ -21,5 +21,5 @@ def _workers(lists: list[str]) -> list[str]:
         if name in names[:index] or not re.fullmatch(r"\w[\w.-]*", name, re.ASCII):
             cause = f"{name!a} is {'named twice' if name in names[:index] else 'no host name'}"
             fix = "name each further host once, as the inventory does"
-            raise BadInput([Problem(Place(key="--workers"), cause, fix)])
+            raise BadInput.at(Place(key="--workers"), cause, fix)
     return names

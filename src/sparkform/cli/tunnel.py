@@ -11,7 +11,7 @@ from paramiko import SSHException, Transport
 
 from sparkform.cli.choosing import service_named
 from sparkform.cli.exits import FAILED
-from sparkform.spec import BadInput, Problem
+from sparkform.spec import BadInput
 from sparkform.spec.host import LOCAL
 from sparkform.spec.problems import Place
 from sparkform.ssh.clients import fabric_connection
@@ -46,7 +46,7 @@ def _listen(port: int) -> socket.socket:
     except (OSError, OverflowError) as error:
         cause = f"cannot listen on port {port} here: {error}"
         fix = "name another with --port, or take any free one with --port 0"
-        raise BadInput([Problem(Place(), cause, fix)]) from None
+        raise BadInput.at(Place(), cause, fix) from None
 
 
 def _forward(listener: socket.socket, transport: Transport, head: Member, finished: Event) -> None:

@@ -7,8 +7,11 @@ from pydantic import ValidationError
 
 from sparkform.lock.pins import FORMAT, Lock
 from sparkform.onhost.system import write_file
-from sparkform.spec.problems import BadInput, Place, Problem
+from sparkform.spec.document import MAX_DEPTH
+from sparkform.spec.problems import BadInput, Place
+from sparkform.spec.scalars import MIB, format_size
 
+MAX_BYTES = 16 * MIB
 _HEADING = "# Written by sparkform. Commit it; move a pin with `sparkform lock --upgrade`.\n"
 _RESTORE = "restore it from version control, or delete it and run `sparkform lock`"
 
@@ -21,15 +24,11 @@ def read_lock(inventory: Path) -> Lock:
     path = lock_path(inventory)
     if not path.exists():
         return Lock()
-    try:
-        stored = yaml.load(path.read_bytes(), yaml.CSafeLoader)
-    except yaml.YAMLError as error:
-        line = mark.line + 1 if (mark := getattr(error, "problem_mark", None)) else 0
-        raise _damaged(Place(str(path), line), "not valid YAML; is a merge unfinished?") from None
+    stored = _read_yaml(path)
     version = stored.pop("format", None) if isinstance(stored, dict) else None
     if isinstance(version, int) and version > FORMAT:
         cause = f"has format {version}, and this sparkform reads up to {FORMAT}"
-        raise BadInput([Problem(Place(str(path)), cause, "upgrade sparkform")])
+        raise BadInput.at(Place(str(path)), cause, "upgrade sparkform")
     if version != FORMAT:
         raise _damaged(Place(str(path)), "is not a lock file: it has no `format`")
     try:
@@ -52,5 +51,33 @@ def write_lock(inventory: Path, lock: Lock) -> bool:
     return True
 
 
+def _read_yaml(path: Path) -> object:
+    if path.stat().st_size > MAX_BYTES:
+        raise _damaged(Place(str(path)), f"is larger than {format_size(MAX_BYTES)}")
+    content = path.read_bytes()
+    try:
+        _check_structure(content, str(path))
+        return yaml.load(content, yaml.CSafeLoader)
+    # ValueError is for a word that only looks like a date or a number.
+    except (yaml.YAMLError, ValueError) as error:
+        line = mark.line + 1 if (mark := getattr(error, "problem_mark", None)) else 0
+        raise _damaged(Place(str(path), line), "not valid YAML; is a merge unfinished?") from None
+
+
+def _check_structure(content: bytes, label: str) -> None:
+    """Before anything is built, since aliases and nesting can cost far more than their text."""
+    depth = 0
+    for event in yaml.parse(content, yaml.CSafeLoader):
+        depth += isinstance(event, yaml.CollectionStartEvent)
+        depth -= isinstance(event, yaml.CollectionEndEvent)
+        if depth > MAX_DEPTH:
+            cause = f"is nested more than {MAX_DEPTH} deep"
+        elif isinstance(event, yaml.AliasEvent) or getattr(event, "tag", None):
+            cause = "has a YAML alias or tag, which sparkform never writes"
+        else:
+            continue
+        raise _damaged(Place(label, event.start_mark.line + 1 if event.start_mark else 0), cause)
+
+
 def _damaged(place: Place, cause: str) -> BadInput:
-    return BadInput([Problem(place, cause, _RESTORE)])
+    return BadInput.at(place, cause, _RESTORE)

@@ -53,7 +53,7 @@ def resolve(
     moving = _keys_to_move(uses, upgrade)
     if locked and upgrade is not None:
         cause, fix = "no pin moves while SPARKFORM_LOCKED is set", "unset it"
-        raise BadInput([Problem(Place(key="--upgrade"), cause, fix)])
+        raise BadInput.at(Place(key="--upgrade"), cause, fix)
     stored: dict[str, _Pinned] = {**lock.llama_cpp, **lock.models}
     stored |= {f"{name}{_IMAGE}": pin for name, pin in lock.images.items()}
     pins: dict[str, _Pinned] = {}

@@ -65,6 +65,11 @@ def follow(remote: Remote, labels: dict[str, str], stage: str | None = None) -> 
                 meters[name].show(status["doing"], status["done"], status["total"])
 
 
+def outwait(remote: Remote, name: str) -> None:
+    """Joining another run's job would pass off its outcome as this run's."""
+    follow(remote, {name: f"an earlier run's {name}"})
+
+
 @converging
 def finished(node: Node) -> Iterator[Change]:
     """Wait for the builds and downloads that earlier operations started."""

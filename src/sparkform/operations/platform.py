@@ -10,8 +10,8 @@ from sparkform.facts.platform import Inspection, Platform
 from sparkform.onhost import links, switch, update
 from sparkform.operations import hazards
 from sparkform.operations.change import Change, converging
-from sparkform.operations.jobs import follow
-from sparkform.operations.remote import Remote, here
+from sparkform.operations.jobs import outwait
+from sparkform.operations.remote import here
 from sparkform.operations.run import Refusal
 from sparkform.spec import Problem
 from sparkform.spec.problems import Invalid
@@ -49,7 +49,7 @@ def fit(node: Node) -> Iterator[Change]:
     if found.profile.gpu and not found.identity.is_spark:
         remote.warn(f"{describe(found)}: the budget assumes that CPU and GPU share one pool")
     for job in {switch.JOB, links.JOB, update.JOB}.intersection(found.jobs):
-        yield Change(partial(_outwait, remote, job), f"wait for the {job} that another run started")
+        yield Change(partial(outwait, remote, job), f"wait for the {job} that another run started")
 
 
 def describe(found: Inspection) -> str:
@@ -101,10 +101,6 @@ def _unset_secrets(member: Member, found: Inspection) -> Iterator[Invalid]:
         stored = (path.startswith(secret_prefix(member.unit, slot)) for path in found.secret_files)
         if secret_content(slot, secret) is None and not any(stored):
             yield unset_secret(member, slot)
-
-
-def _outwait(remote: Remote, job: str) -> None:
-    follow(remote, {job: f"the earlier {job}"})
 
 
 def _accelerator(node: Node, found: Inspection) -> Iterator[Invalid]:

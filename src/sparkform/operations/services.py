@@ -10,7 +10,7 @@ from sparkform.onhost.switch import JOB, STAGES
 from sparkform.onhost.system import Json
 from sparkform.operations.change import Change, converging
 from sparkform.operations.comparison import STALE, Differences, compare
-from sparkform.operations.jobs import Job, follow
+from sparkform.operations.jobs import Job, follow, outwait
 from sparkform.operations.remote import Remote, explained, here
 from sparkform.operations.run import Refusal
 from sparkform.operations.together import across
@@ -38,8 +38,8 @@ class FailedGroups(set[str]):
 def _differences(node: Node, remote: Remote) -> Differences:
     found = remote.read(Services, node)
     if found.is_switching and remote.run.state.is_executing:
-        # Joining it would pass off its outcome, for other units perhaps, as this run's.
-        follow(remote, {JOB: "an earlier run's switch"})
+        # This role may run without `platform`, which waits first.
+        outwait(remote, JOB)
         found = remote.read(Services, node)
     try:
         return compare(node, found)

@@ -9,7 +9,7 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict, Field, PlainValidator, ValidationError
 
 from sparkform.recipes.secrets import WITHHELD, names_secret
-from sparkform.spec.document import Node, read_document
+from sparkform.spec.document import MAX_DEPTH, Node, read_document
 from sparkform.spec.explain import explain
 from sparkform.spec.problems import BadInput, Problem
 from sparkform.spec.scalars import Count, Text, choice
@@ -87,7 +87,7 @@ def read_recipe(path: Path) -> Recipe:
     document = _without_nulls(_read_with_bases(path, ()))
     if not document.entries.keys() & {"model", "command"}:
         fix = "name a sparkrun or eugr recipe, which has `model` or `command`"
-        raise BadInput([Problem(document.place, "is not a recipe", fix)])
+        raise BadInput.at(document.place, "is not a recipe", fix)
     try:
         return Recipe(path.stem, Fields.model_validate(document.plain()), document)
     except ValidationError as error:
@@ -105,10 +105,13 @@ def _read_with_bases(path: Path, includers: tuple[Path, ...]) -> Node:
     name = include.value
     if not isinstance(name, str) or not re.fullmatch(r"(\./)?\w[\w.+-]{0,200}", name):
         fix = "copy the base recipe beside this one, and name that file"
-        raise BadInput([Problem(include.place, "is not a file in the same folder", fix)])
+        raise BadInput.at(include.place, "is not a file in the same folder", fix)
     base = path.parent / (name if name.endswith((".yaml", ".yml")) else f"{name}.yaml")
     if base in (path, *includers):
-        raise BadInput([Problem(include.place, "the recipe includes itself", "remove it")])
+        raise BadInput.at(include.place, "the recipe includes itself", "remove it")
+    if len(includers) + 1 >= MAX_DEPTH:
+        cause = f"the chain of includes is longer than {MAX_DEPTH} files"
+        raise BadInput.at(include.place, cause, "join some of them")
     own = {key: node for key, node in document.entries.items() if key != "include"}
     return _merged(_read_with_bases(base, (path, *includers)), replace(document, value=own), 2)
 

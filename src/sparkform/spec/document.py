@@ -19,6 +19,7 @@ LETTERS_A_VALUE = 256
 _NULLS = {"", "~", "null", "Null", "NULL"}
 # YAML takes it for a letter, where its writer sees indentation or the space after a colon.
 _STRAY_SPACE = re.compile(r"(^|[:-])\xa0|\xa0$")
+_SPLIT = "move shared keys to group_data/"
 _RETYPE = "the file has no-break spaces, as pasted from a web page; retype them"
 
 
@@ -53,16 +54,15 @@ def read_document(path: Path, label: str, problems: list[Problem]) -> Node:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
     except OSError as error:
-        raise _refusal(
-            Place(label), f"cannot be read: {error.strerror}", "check the path"
-        ) from None
+        cause = f"cannot be read: {error.strerror}"
+        raise BadInput.at(Place(label), cause, "check the path") from None
     if len(content) > MAX_BYTES:
-        raise _refusal(Place(label), "is larger than 1 MiB", "move shared keys to group_data/")
+        raise BadInput.at(Place(label), "is larger than 1 MiB", _SPLIT)
     try:
         return _Reader(yaml.parse(content, yaml.CBaseLoader), label, problems).document()
     except yaml.reader.ReaderError as error:
         place = Place(label, content.count(b"\n", 0, error.position) + 1)
-        raise _refusal(place, f"is not plain text: {error.reason}", "save it as UTF-8") from None
+        raise BadInput.at(place, f"is not plain text: {error.reason}", "save it as UTF-8") from None
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, label, content) from None
 
@@ -81,7 +81,7 @@ class _Reader:
             if isinstance(event, yaml.NodeEvent):
                 node = self.node(event, "", 0)
                 if root.value is not None and node.value is not None:
-                    raise _refusal(node.place, "a second document starts", "remove the `---`")
+                    raise BadInput.at(node.place, "a second document starts", "remove the `---`")
                 root = root if node.value is None else node
         return root
 
@@ -89,17 +89,17 @@ class _Reader:
         place = Place(self.label, event.start_mark.line + 1 if event.start_mark else 0, key)
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self.anchors:
-                raise _refusal(place, "this `*` names no earlier `&` anchor", "quote the value")
+                raise BadInput.at(place, "this `*` names no earlier `&` anchor", "quote the value")
             node, size, height = self.anchors[event.anchor]
             self.count(size, depth + height, place)
             return Node(node.value, place)
         values_before, deepest_before, self.deepest = self.values, self.deepest, depth
         self.count(1 + len(getattr(event, "value", "")) // LETTERS_A_VALUE, depth, place)
         if getattr(event, "tag", None) not in (None, "tag:yaml.org,2002:str"):
-            raise _refusal(place, "YAML tags (`!`) have no meaning here", "quote the value")
+            raise BadInput.at(place, "YAML tags (`!`) have no meaning here", "quote the value")
         if isinstance(event, yaml.ScalarEvent):
             if not event.style and _STRAY_SPACE.search(event.value):
-                raise _refusal(Place(self.label, place.line), "has a no-break space", _RETYPE)
+                raise BadInput.at(Place(self.label, place.line), "has a no-break space", _RETYPE)
             node = Node(None if not event.style and event.value in _NULLS else event.value, place)
         elif isinstance(event, yaml.SequenceStartEvent):
             items = enumerate(self.children())
@@ -117,13 +117,13 @@ class _Reader:
         for event in self.children():
             heading = self.node(event, key, depth + 1)
             if not isinstance(name := heading.value, str):
-                raise _refusal(heading.place, "a key must be text", "quote it")
+                raise BadInput.at(heading.place, "a key must be text", "quote it")
             place = Place(self.label, heading.place.line, f"{key}.{name}" if key else name)
             child = Node(self.node(next(self.events), place.key, depth + 1).value, place)
             if name == "<<":
                 for base in child.value if isinstance(child.value, list) else [child]:
                     if not isinstance(base.value, dict):
-                        raise _refusal(place, "`<<` merges maps only", "name a map's anchor")
+                        raise BadInput.at(place, "`<<` merges maps only", "name a map's anchor")
                     inherited |= {k: v for k, v in base.value.items() if k not in inherited}
             elif name in own:
                 cause = f"duplicate key; it is also on line {own[name].place.line}"
@@ -140,10 +140,10 @@ class _Reader:
         self.values += values + len(place.key) // LETTERS_A_VALUE
         self.deepest = max(self.deepest, depth)
         if depth > MAX_DEPTH:
-            raise _refusal(place, f"is nested more than {MAX_DEPTH} deep", "flatten it")
+            raise BadInput.at(place, f"is nested more than {MAX_DEPTH} deep", "flatten it")
         if self.values > MAX_VALUES:
             cause = f"the file expands to more than {MAX_VALUES} keys and values"
-            raise _refusal(Place(self.label, place.line), cause, "move shared keys to group_data/")
+            raise BadInput.at(Place(self.label, place.line), cause, _SPLIT)
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, label: str, content: bytes) -> BadInput:
@@ -160,8 +160,4 @@ def _syntax_error(error: yaml.MarkedYAMLError, label: str, content: bytes) -> Ba
         fix = 'quote a word that starts with @, as in "@local"'
     else:
         fix = "check the indentation and brackets here and just above; quote text that has `: `"
-    return _refusal(Place(label, line + 1), f"not valid YAML: {error.problem}", fix)
-
-
-def _refusal(place: Place, cause: str, fix: str) -> BadInput:
-    return BadInput([Problem(place, cause, fix)])
+    return BadInput.at(Place(label, line + 1), f"not valid YAML: {error.problem}", fix)

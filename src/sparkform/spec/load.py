@@ -36,7 +36,7 @@ def find_inventory(name: str | Path | None = None, folder: Path = Path()) -> Pat
     fix = "write inventories/default.yaml, or name one with -i or $SPARKFORM_INVENTORY"
     if known:
         fix = f"name one with -i or $SPARKFORM_INVENTORY: {', '.join(known)}"
-    raise BadInput([Problem(Place(str(name or folder / "inventories")), "no such inventory", fix)])
+    raise BadInput.at(Place(str(name or folder / "inventories")), "no such inventory", fix)
 
 
 def fleet_folder(inventory: Path) -> Path:
@@ -181,5 +181,5 @@ def _yaml_files(folder: Path) -> dict[str, Path]:
     for path in sorted(folder.glob("[!.]*")):
         if path.suffix in _SUFFIXES and found.setdefault(path.stem, path) != path:
             cause = f"{found[path.stem].name} has the same name"
-            raise BadInput([Problem(Place(str(path)), cause, "keep one of the two files")])
+            raise BadInput.at(Place(str(path)), cause, "keep one of the two files")
     return found

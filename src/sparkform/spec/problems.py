@@ -37,6 +37,10 @@ class BadInput(Exception):
         self.problems = sorted(set(problems))
         super().__init__("\n".join(map(str, self.problems)))
 
+    @classmethod
+    def at(cls, place: Place, cause: str, fix: str) -> "BadInput":
+        return cls([Problem(place, cause, fix)])
+
 
 class Invalid(ValueError):
     """A bad value, raised by code that does not know which file it came from."""
