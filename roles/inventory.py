@@ -14,6 +14,7 @@ from sparkform.lock.pins import Lock
 from sparkform.operations.connecting import follow_routes
 from sparkform.operations.report import REPORT_VARIABLE, write_report
 from sparkform.operations.run import DATA_KEY, current_run
+from sparkform.operations.shortcuts import take_shortcuts
 from sparkform.operations.voice import set_voice
 from sparkform.spec import BadInput, find_inventory
 from sparkform.spec.host import LOCAL
@@ -45,6 +46,7 @@ def load_inventory(
     if ctx_state.isset():
         current_run().lock_is_due = pinned and not is_locked()
         current_run().stop_on_interrupt()
+        take_shortcuts()
         follow_routes(current_run())
         set_voice(current_run())
         if report := os.environ.get(REPORT_VARIABLE):

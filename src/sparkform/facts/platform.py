@@ -71,7 +71,7 @@ class Platform(Survey[Inspection]):
                 "pci": f"grep -qs PCI_ID={_GB10_PCI_ID} /sys/bus/pci/devices/*/uevent",
                 "systemd": "test -d /run/systemd/system",
                 "apt": "command -v apt-get",
-                "python": f"{PYTHON} -ISc 'import sys; sys.exit(sys.version_info < (3, 11))'",
+                "python": rf"{PYTHON} -V | grep -qE '^Python 3\.(1[1-9]|[2-9][0-9])'",
                 "own": _OWN_PROCESSES,
                 "listeners": "ss -Hltnp",
             }
