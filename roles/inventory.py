@@ -39,7 +39,7 @@ def load_inventory(
         _refuse_unordered_runs()
         fleet = load(find_inventory(inventory, folder.parent if folder.is_file() else folder))
         nodes = prepare(fleet) if pinned else nodes_of(fleet, Lock())
-        check_secrets(fleet)
+        check_secrets(fleet, only_logins=not pinned)
     except (BadInput, OSError) as error:
         print(error, file=sys.stderr)
         sys.exit(2 if isinstance(error, BadInput) else 1)

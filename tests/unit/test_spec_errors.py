@@ -1,5 +1,8 @@
 """A mistake is reported once, with its file, line, key, cause and fix."""
 
+import subprocess
+import sys
+
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -177,6 +180,18 @@ def test_a_proxy_with_a_password_is_a_secret(folder, monkeypatch):
         assert "hunter2" not in str(refused.value)
     monkeypatch.setenv("GATE", url := "http://me:hunter2@example.org:3128")
     assert fleet.hosts["a"].proxy_url() == url and "hunter2" not in repr(fleet.hosts)
+
+
+def test_destroy_needs_nothing_but_the_way_in(folder):
+    def load_for_destroy():
+        program = "import sparkform.roles as roles; roles.load_inventory(pinned=False)"
+        return subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+
+    service = "{model: o/gone, port: 30000, files: {template: gone.jinja}}"
+    folder.host(f"proxy: {{env: GATE}}, services: {{chat: {service}}}")
+    assert load_for_destroy().returncode == 0
+    folder.host("ssh: {key: gone}")
+    assert "ssh.key: " in load_for_destroy().stderr
 
 
 _DOUBLINGS = "".join(f"k{n + 1}: &k{n + 1} [*k{n}, *k{n}]\n" for n in range(25))

@@ -9,12 +9,11 @@ import struct
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
+from sparkform.lock.gguf_stream import Stream, UnreadableModel
 from sparkform.lock.shape import MAX_BLOCKS, Hyperparameter, Scalar, Shape
 
-MAX_HEADER_BYTES = 128 * 2**20
-MAX_STRINGS = 4 * 2**20
 MAX_KEYS = 4096
 MAX_TENSORS = 65536
 MAX_NAME_BYTES = 1024
@@ -25,68 +24,7 @@ MAX_KEPT = 16384
 _STRING, _ARRAY = 8, 9
 _SCALAR_CODES = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
 _WIDEST_ELEMENT = 8
-_CHUNK = 2**20
-_LENGTH = struct.Struct("<Q")
 _BLOCK_TENSOR = re.compile(r"blk\.([0-9]+)\.")
-
-
-class UnreadableModel(ValueError):
-    """The file is not a GGUF model whose size can be worked out."""
-
-
-class _Stream:
-    """Never asks for a byte past the header, since each may cost a range request."""
-
-    def __init__(self, source: BinaryIO) -> None:
-        self._source = source
-        self._position = 0
-        self._strings = 0
-
-    def take(self, size: int) -> bytes:
-        self._check_room(size)
-        data = bytearray()
-        while len(data) < size:
-            chunk = self._source.read(size - len(data))
-            if not chunk:
-                end = self._position + len(data)
-                raise UnreadableModel(f"the file is cut short: its header breaks off at byte {end}")
-            data += chunk
-        self._position += size
-        return bytes(data)
-
-    def numbers(self, codes: str) -> tuple[Any, ...]:
-        return struct.unpack(f"<{codes}", self.take(struct.calcsize(f"<{codes}")))
-
-    def name(self, limit: int) -> str:
-        (size,) = self.numbers("Q")
-        if size > limit:
-            raise UnreadableModel(f"a name of {size} bytes is past the limit of {limit}")
-        return self.take(size).decode(errors="replace")
-
-    def skip(self, size: int) -> None:
-        self._check_room(size)
-        for start in range(0, size, _CHUNK):
-            self.take(min(_CHUNK, size - start))
-
-    def skip_strings(self, count: int) -> None:
-        self._strings += count
-        if self._strings > MAX_STRINGS:
-            raise UnreadableModel(f"the header is past the limit of {MAX_STRINGS} strings")
-        length_at = _LENGTH.unpack_from
-        tail = b""
-        while count:
-            # Each string still to come has an 8-byte length, so that much is surely header.
-            chunk = tail + self.take(min(8 * count - len(tail), _CHUNK))
-            offset, last = 0, len(chunk) - 8
-            while offset <= last:
-                offset += 8 + length_at(chunk, offset)[0]
-                count -= 1
-            tail = chunk[offset:]
-            self.skip(max(offset - len(chunk), 0))
-
-    def _check_room(self, size: int) -> None:
-        if self._position + size > MAX_HEADER_BYTES:
-            raise UnreadableModel(f"the header is past the limit of {MAX_HEADER_BYTES >> 20} MiB")
 
 
 class _Tensor(NamedTuple):
@@ -107,7 +45,7 @@ def read_shape(shards: Sequence[BinaryIO]) -> Shape:
     """The shape of the model in these files, first shard first."""
     if not shards:
         raise UnreadableModel("there is no GGUF file to read")
-    headers = [_read_header(_Stream(shard)) for shard in shards]
+    headers = [_read_header(Stream(shard)) for shard in shards]
     _check_shards([metadata for metadata, _ in headers])
     metadata = headers[0][0]
     if not re.fullmatch(r"[A-Za-z0-9_.+-]+", metadata.architecture):
@@ -133,7 +71,7 @@ def read_shape(shards: Sequence[BinaryIO]) -> Shape:
     return shape
 
 
-def _read_header(stream: _Stream) -> tuple[_Metadata, list[_Tensor]]:
+def _read_header(stream: Stream) -> tuple[_Metadata, list[_Tensor]]:
     magic = stream.take(4)
     if magic == b"vers" and stream.take(19) == b"ion https://git-lfs":
         raise UnreadableModel("the file is a Git LFS pointer, not the model that it points to")
@@ -152,7 +90,7 @@ def _read_header(stream: _Stream) -> tuple[_Metadata, list[_Tensor]]:
     return metadata, [_read_tensor(stream) for _ in range(tensors)]
 
 
-def _read_entry(stream: _Stream, metadata: _Metadata) -> None:
+def _read_entry(stream: Stream, metadata: _Metadata) -> None:
     key = stream.name(MAX_NAME_BYTES)
     (kind,) = stream.numbers("I")
     if key == "general.architecture" and kind == _STRING:
@@ -175,7 +113,7 @@ def _read_entry(stream: _Stream, metadata: _Metadata) -> None:
         metadata.values[key] = values if is_array else values[0]
 
 
-def _read_tensor(stream: _Stream) -> _Tensor:
+def _read_tensor(stream: Stream) -> _Tensor:
     name = stream.name(MAX_NAME_BYTES)
     (rank,) = stream.numbers("I")
     _check_limit(rank, MAX_DIMENSIONS, "dimensions of a tensor")

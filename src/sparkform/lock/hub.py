@@ -10,7 +10,8 @@ from collections.abc import Callable
 from typing import Any, BinaryIO, TypeVar, cast
 from urllib.parse import quote, urlsplit
 
-from sparkform.lock.gguf_header import UnreadableModel, read_shape
+from sparkform.lock.gguf_header import read_shape
+from sparkform.lock.gguf_stream import UnreadableModel
 from sparkform.lock.pins import FilePin, ModelPin, Part, check_file_name
 from sparkform.lock.selection import candidates, select, shards_of
 from sparkform.lock.unreachable import Unreachable
