@@ -4,6 +4,7 @@ import json
 import socket
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 
@@ -166,3 +167,10 @@ def test_check_does_work_in_step_with_the_hosts(folder, sparkform):
 
     few, more, many = calls(5), calls(10), calls(40)
     assert many - more < 1.1 * 6 * (more - few)
+
+
+def test_a_newcomer_is_told_where_to_start(folder, sparkform):
+    status, _, errors = sparkform()
+    assert status == 2 and "read hosts, and write a fleet folder" in errors
+    assert "`sparkform init HOST`" in sparkform("check")[2]
+    assert sparkform("--version")[:2] == (0, f"sparkform {version('sparkform')}\n")

@@ -19,6 +19,7 @@ from sparkform.spec.problems import Place
 from sparkform.target.prepare import load, nodes_of
 
 _ENTRY = Path(__file__).with_name("entry")
+_PYINFRA = sys.executable, "-m", "sparkform.cli.entry.launch"
 
 
 class Child:
@@ -42,14 +43,7 @@ class Child:
             environment |= (
                 {"SPARKFORM_LOCKED": "1"} if getattr(self.options, "locked", False) else {}
             )
-            argv = [
-                sys.executable,
-                "-m",
-                "pyinfra",
-                *self.flags(),
-                str(_ENTRY / entry),
-                *(deploy or [self.deploy()]),
-            ]
+            argv = [*_PYINFRA, *self.flags(), str(_ENTRY / entry), *(deploy or [self.deploy()])]
             done = _run_to_the_end(argv, environment, capture=self.dry)
             report = json.loads(path.read_text()) if path.exists() else {"hosts": {}}
         self.executed = report.get("executed", False)

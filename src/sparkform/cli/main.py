@@ -102,7 +102,16 @@ _LAB_VERBS = {
 
 
 def main(arguments: list[str] | None = None) -> int:
-    options = parser().parse_args(arguments)
+    command = parser()
+    options = command.parse_args(arguments)
+    if options.version:
+        from importlib.metadata import version
+
+        print(f"sparkform {version('sparkform')}")
+        return 0
+    if "verb" not in options:
+        command.print_help(sys.stderr)
+        return BAD_INPUT
     # Imported late, so that `check` does not wait for pyinfra.
     module = import_module(f"sparkform.cli.{options.module}")
     try:
@@ -122,7 +131,8 @@ def parser() -> argparse.ArgumentParser:
     command = argparse.ArgumentParser(
         "sparkform", description="Converge DGX Sparks to a declared state."
     )
-    verbs = command.add_subparsers(required=True, metavar="VERB")
+    command.add_argument("--version", action="store_true", help="print the version")
+    verbs = command.add_subparsers(metavar="VERB")
     for verb, (module, purpose, flags) in _VERBS.items():
         _add_verb(verbs, verb, module, purpose, f"inventory {flags}")
     _add_verb(verbs, "import", "recipe", "print a recipe as a service", "recipe workers mods")

@@ -33,7 +33,7 @@ def find_inventory(name: str | Path | None = None, folder: Path = Path()) -> Pat
         return Path(name).absolute()
     if found := known.get(str(name or (next(iter(known)) if len(known) == 1 else "default"))):
         return found.absolute()
-    fix = "write inventories/default.yaml, or name one with -i or $SPARKFORM_INVENTORY"
+    fix = "write one with `sparkform init HOST`, or name one with -i or $SPARKFORM_INVENTORY"
     if known:
         fix = f"name one with -i or $SPARKFORM_INVENTORY: {', '.join(known)}"
     raise BadInput.at(Place(str(name or folder / "inventories")), "no such inventory", fix)

@@ -1,1 +1,1 @@
-"""Files for pyinfra to run. Nothing imports them."""
+"""What a verb's child process runs. Nothing imports them."""
