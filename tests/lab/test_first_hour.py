@@ -137,3 +137,9 @@ def shown_until(terminal, text):
         assert select.select([terminal], [], [], 120)[0], shown
         shown += terminal.read(4096).decode()
     return shown
+
+
+@pytest.mark.usefixtures("llama_cpp_build")
+def test_the_demo_that_init_suggests_runs_in_an_empty_folder(tmp_path):
+    assert "Paris" in run(sys.executable, "-m", "sparkform", "lab", "demo", cwd=tmp_path)
+    assert not any(tmp_path.iterdir())

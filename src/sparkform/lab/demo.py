@@ -15,15 +15,13 @@ from sparkform.lab.errors import LabError
 from sparkform.lab.lab import Lab
 from sparkform.lab.llama_cpp import CMAKE_OPTIONS, llama_cpp_archive
 from sparkform.lab.model import chat_model
+from sparkform.starter.scripts import SCRIPTS
 
 QUESTION = "What is the capital of France?"
 PORT = 30000
 
 
 def run_demo() -> None:
-    """Runs the inventory.py and deploy.py of the current folder."""
-    if not Path("inventory.py").exists() or not Path("deploy.py").exists():
-        raise LabError("Run the demo in a folder with an inventory.py and a deploy.py.")
     started, key = time.monotonic(), secrets.token_urlsafe()
     build = {"archive": str(llama_cpp_archive(_say)), "cmake": CMAKE_OPTIONS}
     service = {"model": {"file": str(chat_model(_say))}, "port": PORT, "context": "2k"}
@@ -36,12 +34,23 @@ def run_demo() -> None:
             yaml.safe_dump({"hosts": hosts, "links": [{"hosts": list(hosts)}]})
         )
         environment = os.environ | {"SPARKFORM_INVENTORY": str(lab.inventory), "DEMO_KEY": key}
+        folder = _with_scripts(lab.folder)
         for command in ("sparkform check", "pyinfra -y inventory.py deploy.py", "sparkform verify"):
             _say(f"\n$ {command}")
-            if subprocess.run([sys.executable, "-m", *command.split()], env=environment).returncode:
+            argv = sys.executable, "-m", *command.split()
+            if subprocess.run(argv, cwd=folder, env=environment).returncode:
                 raise LabError(f"`{command}` failed; its output is above.")
         _say(f"\nQ: {QUESTION}\nA: {_ask(lab.hosts['spark-a'].address, key)}")
     _say(f"\nDone in {time.monotonic() - started:.0f} s, and the lab is gone.")
+
+
+def _with_scripts(spare: Path) -> Path:
+    """The current folder if it has an inventory.py and a deploy.py; else `spare`, with `init`'s."""
+    if all(Path(name).exists() for name in SCRIPTS):
+        return Path()
+    for name, text in SCRIPTS.items():
+        (spare / name).write_text(text)
+    return spare
 
 
 def _say(text: str) -> None:

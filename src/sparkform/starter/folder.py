@@ -9,6 +9,7 @@ import yaml
 from sparkform.spec.scalars import GIB
 from sparkform.spec.schema import SCHEMA_FILE, schema_text
 from sparkform.starter.hosts import Found
+from sparkform.starter.scripts import SCRIPTS
 
 ALL = "group_data/all.yaml"
 MODELS = {
@@ -23,18 +24,6 @@ MODELS = {
     "qwen3-235b": "Qwen/Qwen3-235B-A22B-GGUF:Q4_K_M",
 }
 _MODELINE = f"# yaml-language-server: $schema=../{SCHEMA_FILE}"
-_INVENTORY_PY = '''"""Loads $SPARKFORM_INVENTORY, or else the only inventory, or else `default`."""
-
-from sparkform.roles import load_inventory
-
-globals().update(load_inventory(__file__))
-'''
-_DEPLOY_PY = '''"""pyinfra inventory.py deploy.py"""
-
-from sparkform.roles import converge
-
-converge()
-'''
 
 
 @dataclass(frozen=True)
@@ -49,9 +38,7 @@ class Entry:
 def shared_files() -> dict[str, str]:
     models = [f"  {name}: {_inline(source)}" for name, source in MODELS.items()]
     heading = "# Every host starts from this file. A model is fetched only once a service names it."
-    return {
-        "inventory.py": _INVENTORY_PY,
-        "deploy.py": _DEPLOY_PY,
+    return SCRIPTS | {
         ALL: "\n".join([_MODELINE, heading, "models:", *models, ""]),
         SCHEMA_FILE: schema_text(),
     }

@@ -1,0 +1,15 @@
+"""The two files that pyinfra is given."""
+
+_INVENTORY_PY = '''"""Loads $SPARKFORM_INVENTORY, or else the only inventory, or else `default`."""
+
+from sparkform.roles import load_inventory
+
+globals().update(load_inventory(__file__))
+'''
+_DEPLOY_PY = '''"""pyinfra inventory.py deploy.py"""
+
+from sparkform.roles import converge
+
+converge()
+'''
+SCRIPTS = {"inventory.py": _INVENTORY_PY, "deploy.py": _DEPLOY_PY}
