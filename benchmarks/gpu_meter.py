@@ -12,9 +12,18 @@ INTERVAL = 0.1
 
 def gpu_memory_in_use() -> int:
     """By all processes. A GB10 does not say, which gives 0."""
-    query = "--query-gpu=memory.used", "--format=csv,noheader,nounits", "--id=0"
-    used = run("nvidia-smi", *query, check=False).stdout.strip()
-    return int(used) * 2**20 if used.isdigit() else 0
+    return _gpu_memory("used")
+
+
+def gpu_memory_free() -> int:
+    """A GB10 has none but the host's."""
+    return _gpu_memory("free") or pool.meminfo()["MemAvailable"]
+
+
+def _gpu_memory(kind: str) -> int:
+    query = f"--query-gpu=memory.{kind}", "--format=csv,noheader,nounits", "--id=0"
+    mebibytes = run("nvidia-smi", *query, check=False).stdout.strip()
+    return int(mebibytes) * 2**20 if mebibytes.isdigit() else 0
 
 
 class Meter:

@@ -3,33 +3,28 @@
 import random
 import statistics
 from collections import defaultdict
-from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 
 from gpu_cases import Case
-from gpu_server import FIRST_WORD, serving
+from gpu_meter import gpu_memory_free
+from gpu_server import FIRST_WORD, Server, serving
 
-from sparkform.onhost.system import Json
+from sparkform.onhost.system import Failure, Json, gib
 
 PLAYBOOK = "--n-gpu-layers", "99", "--ctx-size", "8192", "--threads", "8"
-SHORT, LONG, ANSWER_TOKENS, REPEATS = 512, 6144, 128, 4
+SHORT, LONG, ANSWER_TOKENS, ROUNDS = 512, 6144, 128, 10
 RATES = {"prompt": "prompt_per_second", "generation": "predicted_per_second"}
 LEAST_RATIO = 0.98
 
+# By the work, then by the command: tokens a second in each round.
+Rates = dict[str, dict[str, list[float]]]
+
 
 def compare_speed(case: Case, log: Path) -> Json:
-    model, port = str(case.model), str(case.member.port)
-    commands = {
-        "rendered": case.argv,
-        "playbook": [case.argv[0], "--model", model, "--port", port, *PLAYBOOK],
-    }
-    log.unlink(missing_ok=True)
-    samples: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    # There and back, so that a GPU that warms up favours neither.
-    for name in (*commands, *reversed(commands)):
-        for work, rate in rates(case, commands[name], log):
-            samples[work][name].append(rate)
-    found: Json = {work: _compared(**both) for work, both in samples.items()}
+    playbook = [case.argv[0], "--model", str(case.model), "--port", "0", *PLAYBOOK]
+    rates = race(case, {"rendered": case.argv, "playbook": playbook}, log)
+    found: Json = {work: _compared(**both) for work, both in rates.items()}
     if slower := [work for work, row in found.items() if row["ratio"] < LEAST_RATIO]:
         return found | {"failed": f"slower than the playbook: {'; '.join(slower)}"}
     if found[f"prompt, {LONG} tokens"]["ratio"] <= 1:
@@ -37,23 +32,49 @@ def compare_speed(case: Case, log: Path) -> Json:
     return found
 
 
-def rates(case: Case, argv: list[str], log: Path) -> Iterator[tuple[str, float]]:
+def race(case: Case, commands: dict[str, list[str]], log: Path) -> Rates:
+    """All stay loaded and take turns: from minute to minute a machine drifts by more than 2%."""
+    needed, free = len(commands) * case.claim.at_start, gpu_memory_free()
+    if needed > free:
+        raise Failure(f"the servers need {gib(needed)} together, and {gib(free)} is free: --blocks")
+    with ExitStack() as running:
+        servers = {}
+        for port, (name, argv) in enumerate(commands.items(), case.member.port):
+            own_log = log.with_stem(f"{log.stem}-{name}")
+            own_log.unlink(missing_ok=True)
+            servers[name] = running.enter_context(serving(_on_port(argv, port), port, own_log))
+        for server in servers.values():
+            server.await_health()
+        return _take_turns(servers, range(FIRST_WORD, case.shape.vocabulary))
+
+
+def _on_port(argv: list[str], port: int) -> list[str]:
+    value = argv.index("--port") + 1
+    return [*argv[:value], str(port), *argv[value + 1 :]]
+
+
+def _take_turns(servers: dict[str, Server], words: range) -> Rates:
     """Every server gets the same prompts, and none twice, so that no cache answers for it."""
-    chance, words = random.Random(0), range(FIRST_WORD, case.shape.vocabulary)
-    with serving(argv, case.member.port, log) as server:
-        server.await_health()
-        for length in (SHORT, LONG):
-            prompts = [chance.choices(words, k=length) for _ in range(1 + REPEATS)]
-            _warm_up, *timings = (server.complete(p, ANSWER_TOKENS)["timings"] for p in prompts)
-            for phase, key in RATES.items():
-                yield from ((f"{phase}, {length} tokens", timing[key]) for timing in timings)
+    chance, order = random.Random(0), list(servers)
+    rates: Rates = defaultdict(lambda: defaultdict(list))
+    for length in (SHORT, LONG):
+        warm_up, *prompts = (chance.choices(words, k=length) for _ in range(1 + ROUNDS))
+        for server in servers.values():
+            server.complete(warm_up, ANSWER_TOKENS)
+        for prompt in prompts:
+            for name in order:
+                timings = servers[name].complete(prompt, ANSWER_TOKENS)["timings"]
+                for phase, key in RATES.items():
+                    rates[f"{phase}, {length} tokens"][name].append(timings[key])
+            order.reverse()
+    return rates
 
 
 def _compared(rendered: list[float], playbook: list[float]) -> Json:
-    ratio = statistics.median(rendered) / statistics.median(playbook)
-    return {"rendered": _spread(rendered), "playbook": _spread(playbook), "ratio": round(ratio, 3)}
-
-
-def _spread(rates: list[float]) -> Json:
-    found = {"median": statistics.median(rates), "least": min(rates), "most": max(rates)}
-    return {name: round(rate, 1) for name, rate in found.items()}
+    ratios = [ours / theirs for ours, theirs in zip(rendered, playbook, strict=True)]
+    return {
+        "rendered": round(statistics.median(rendered), 1),
+        "playbook": round(statistics.median(playbook), 1),
+        "ratio": round(statistics.median(ratios), 3),
+        "range": [round(min(ratios), 3), round(max(ratios), 3)],
+    }
