@@ -26,11 +26,13 @@ DPKG_OPTIONS = (
 )
 STOCK_REPOSITORY = Path(__file__).with_name("image_repository.sh")
 CONFIGURE = Path(__file__).with_name("image_settings.sh")
+COMPILE = Path(__file__).with_name("image_compile.cmake")
+COMPILE_ON_HOST = "/usr/share/sparkform-lab/optimise.cmake"
 
 
 def image(report: Report) -> Path:
     """Return the image's folder, building it if this recipe has not been built before."""
-    scripts = STOCK_REPOSITORY.read_text(), CONFIGURE.read_text()
+    scripts = [path.read_text() for path in (STOCK_REPOSITORY, CONFIGURE, COMPILE)]
     recipe = platform.machine(), SUITE, INSTALLED, INSTALLABLE, DPKG_OPTIONS, OWNER_PASSWORD
     digest = hashlib.sha256(repr((recipe, scripts)).encode()).hexdigest()[:12]
     return cached(f"image-{digest}", lambda root: _build(root, report))
@@ -50,6 +52,7 @@ def _build(root: Path, report: Report) -> None:
         f"--customize-hook={configure}",
         *(SUITE, root, mirror),
     )
+    run("install", "-D", "--mode=644", COMPILE, f"{root}{COMPILE_ON_HOST}")
     # Last, since mmdebstrap needs its own sources until it has cleaned up.
     (root / "etc/apt/sources.list").write_text("deb [trusted=yes] file:/srv/apt ./\n")
 

@@ -61,7 +61,6 @@ umask = 000
 sloppiness = include_file_ctime,include_file_mtime,locale,pch_defines,time_macros
 END
 mkdir /var/cache/ccache
-echo 'add_compile_options(-O2)' | write /usr/share/sparkform-lab/optimise.cmake
 
 # Docker starts on first use, through its socket. The rest would slow a boot or disturb a test.
 systemctl disable docker.service containerd.service

@@ -8,12 +8,13 @@ from pathlib import Path
 
 from sparkform.lab.cache import Report, cached
 from sparkform.lab.errors import LabError
+from sparkform.lab.image import COMPILE_ON_HOST
 
 # Added to a build's own options. Nearly all of a small model's time is spent in ggml, and most of
 # the compiler's elsewhere, so only ggml is optimised.
 CMAKE_OPTIONS: dict[str, str] = {
     "CMAKE_CXX_FLAGS_RELEASE": "-O0 -DNDEBUG",
-    "CMAKE_PROJECT_ggml_INCLUDE": "/usr/share/sparkform-lab/optimise.cmake",
+    "CMAKE_PROJECT_ggml_INCLUDE": COMPILE_ON_HOST,
     "LLAMA_ALL_WARNINGS": "OFF",
     "LLAMA_USE_PREBUILT_UI": "OFF",
 }
