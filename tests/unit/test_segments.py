@@ -70,7 +70,7 @@ def test_all_connections_are_open_at_once_and_only_the_hub_sees_the_token(fetch,
 
 
 def test_many_rounds_stay_within_reach_of_the_first_gap(fetch, own_hub, partial, monkeypatch):
-    monkeypatch.setattr(segments, "LONGEST", 2**15)
+    monkeypatch.setattr(segments, "LONGEST", 2**18 // CONNECTIONS)
     seen = []
     fetch(lambda size: seen.append((size, len(pieces(partial)))))
     sizes, waiting = zip(*seen, strict=True)
@@ -107,6 +107,7 @@ def test_sigkill_loses_nothing_that_reached_the_disk(fetch, source, own_hub, par
         pytest.param(0, [(SEGMENT, SEGMENT), (3 * SEGMENT, 7)], SEGMENT + 7, id="pieces alone"),
         pytest.param(3 * SEGMENT, [(SEGMENT, 99)], 3 * SEGMENT, id="a piece overtaken"),
         pytest.param(9, [(12345, 99)], 9, id="a piece of another division"),
+        pytest.param(0, [(2 * SEGMENT, 2 * SEGMENT)], SEGMENT, id="a piece of a coarser division"),
     ],
 )
 def test_what_an_earlier_run_left(fetch, own_hub, partial, prefix, spans, kept):

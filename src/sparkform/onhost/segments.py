@@ -13,8 +13,10 @@ from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-CONNECTIONS = 8
-SHORTEST, LONGEST = 2**21, 2**26
+# A file's last segments are hashed while no connection is busy. Twice the 8 of `hf download`
+# makes up for that.
+CONNECTIONS = 16
+SHORTEST, LONGEST = 2**21, 2**25
 CHUNK = 2**20
 _POLL_SECONDS = 0.01
 
