@@ -27,6 +27,11 @@ def short_segments(monkeypatch):
 
 
 @pytest.fixture
+def five_rounds(monkeypatch):
+    monkeypatch.setattr(segments, "LONGEST", 2**18 // CONNECTIONS)
+
+
+@pytest.fixture
 def partial(tmp_path):
     return tmp_path / "partial" / "digest"
 
@@ -69,8 +74,8 @@ def test_all_connections_are_open_at_once_and_only_the_hub_sees_the_token(fetch,
     assert [request.headers["Authorization"] for request in asked(own_hub)] == [None] * CONNECTIONS
 
 
-def test_many_rounds_stay_within_reach_of_the_first_gap(fetch, own_hub, partial, monkeypatch):
-    monkeypatch.setattr(segments, "LONGEST", 2**18 // CONNECTIONS)
+@pytest.mark.usefixtures("five_rounds")
+def test_many_rounds_stay_within_reach_of_the_first_gap(fetch, own_hub, partial):
     seen = []
     fetch(lambda size: seen.append((size, len(pieces(partial)))))
     sizes, waiting = zip(*seen, strict=True)
@@ -130,16 +135,16 @@ def test_a_server_that_ignores_ranges_is_asked_once(fetch, own_hub, partial, pre
     assert (own_hub.bytes_served, len(asked(own_hub))) == (SIZE, 1)
 
 
-def test_a_server_that_stops_serving_ranges(fetch, own_hub, monkeypatch):
-    monkeypatch.setattr(segments, "LONGEST", 2**15)
+@pytest.mark.usefixtures("five_rounds")
+def test_a_server_that_stops_serving_ranges(fetch, own_hub):
     fetch(lambda size: setattr(own_hub, "ignore_range", size > 0))
     # Not always the last request: an abandoned segment's may arrive after it.
     spans = (request.headers.get("Range", "bytes=0-")[6:].split("-") for request in asked(own_hub))
     assert any(not end and int(start) < SIZE - 2**15 for start, end in spans)
 
 
-def test_an_address_that_ran_out_is_asked_for_again(fetch, own_hub, monkeypatch):
-    monkeypatch.setattr(segments, "LONGEST", 2**15)
+@pytest.mark.usefixtures("five_rounds")
+def test_an_address_that_ran_out_is_asked_for_again(fetch, own_hub):
     blob = own_hub.lfs[FILE["digest"]]
 
     def move_the_file(size):
