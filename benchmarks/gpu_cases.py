@@ -78,7 +78,9 @@ def declare(name: str, work: Path, archive: Path, blocks: int | None) -> Member:
         draft = path.with_suffix(".partial")
         random_model.write_model(draft, model.cut_to(blocks) if blocks else model)
         draft.rename(path)
-    service = {"model": {"file": str(path)}} | declared.settings
+    # Runs of different cases can then share a machine.
+    port = 30000 + 10 * list(CASES).index(name)
+    service = {"model": {"file": str(path)}, "port": port} | declared.settings
     return member_of(work / f"{name}.yaml", archive, service)
 
 

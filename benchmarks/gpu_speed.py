@@ -13,7 +13,9 @@ from gpu_server import FIRST_WORD, Server, serving
 from sparkform.onhost.system import Failure, Json, gib
 
 PLAYBOOK = "--n-gpu-layers", "99", "--ctx-size", "8192", "--threads", "8"
-SHORT, LONG, ANSWER_TOKENS, ROUNDS = 512, 6144, 128, 10
+SHORT, LONG, ANSWER_TOKENS, ROUNDS = 512, 6144, 64, 24
+# Without this many ratios at each end, the rest span the true median in 97 runs of 100.
+OUTLIERS = 6
 RATES = {"prompt": "prompt_per_second", "generation": "predicted_per_second"}
 LEAST_RATIO = 0.98
 
@@ -71,10 +73,10 @@ def _take_turns(servers: dict[str, Server], words: range) -> Rates:
 
 
 def _compared(rendered: list[float], playbook: list[float]) -> Json:
-    ratios = [ours / theirs for ours, theirs in zip(rendered, playbook, strict=True)]
+    ratios = sorted(ours / theirs for ours, theirs in zip(rendered, playbook, strict=True))
     return {
         "rendered": round(statistics.median(rendered), 1),
         "playbook": round(statistics.median(playbook), 1),
         "ratio": round(statistics.median(ratios), 3),
-        "range": [round(min(ratios), 3), round(max(ratios), 3)],
+        "interval": [round(ratios[OUTLIERS], 3), round(ratios[-1 - OUTLIERS], 3)],
     }

@@ -124,7 +124,7 @@ def applied(fleet, remedy):
         (f"big: {{model: '{QWEN}:Q4_K_M', workers: [b], context: 400k}}", "context one"),
         (f"big: {{model: '{QWEN}:Q4_K_M', workers: [b], split: {{a: 9, b: 1}}}}", "split"),
         (
-            f"{BIG}, chat: {{model: '{GEMMA}:Q4_0'}}",
+            f"{BIG}, chat: {{model: '{GEMMA}:Q4_0', ubatch: 2k}}",
             "context ubatch context ubatch park second second",
         ),
         (f"{BIG}, chat: {{model: '{GEMMA}:BF16', slots: 1}}", "Q4_0 park second second"),

@@ -4,9 +4,11 @@ from dataclasses import replace
 
 import pytest
 
+from sparkform.engines.llama_cpp.engine import settings_for
 from sparkform.engines.llama_cpp.memory import caveats, claim, split_claims
 from sparkform.engines.llama_cpp.settings import Settings
 from sparkform.lock.gguf_header import read_shape
+from sparkform.spec import Service
 from support import gguf_models as models
 from support.gguf_models import (
     GEMMA_4_26B_A4B,
@@ -230,3 +232,19 @@ def test_a_split_must_cover_the_model(layers, shape_of):
 def test_settings_that_no_claim_can_cover_are_refused(unbounded):
     with pytest.raises(ValueError, match=next(iter(unbounded))):
         Settings(**{"context": 4096} | unbounded)
+
+
+@pytest.mark.parametrize(
+    ("model", "keys", "ubatch"),
+    [
+        (GEMMA_4_31B, {}, 1024),
+        (GEMMA_4_26B_A4B, {}, 1024),
+        (GEMMA_4_31B, {"mmproj": True}, 2048),
+        (GEMMA_4_31B, {"ubatch": 2048}, 2048),
+        (GEMMA_4_E4B, {}, 2048),
+        (GPT_OSS_120B, {}, 2048),
+        (QWEN_3_5_27B, {}, 2048),
+    ],
+)
+def test_large_sliding_windows_get_a_smaller_micro_batch(shape_of, model, keys, ubatch):
+    assert settings_for(Service(model="o/m", **keys), shape_of(model), gpu=True).ubatch == ubatch

@@ -78,7 +78,7 @@ def test_check_as_json(studio, sparkform):
         assert sum(parts.values()) == 2 * parts["total"]
         assert memory["spare"] == memory["total"] - memory["reserve"] - parts["total"]
     # 8192 cells in the full layers; four windows and a micro-batch in the sliding ones.
-    assert budgets["spark-a"]["services"]["chat"]["kv"] == 8192 * 81920 + 6144 * 819200
+    assert budgets["spark-a"]["services"]["chat"]["kv"] == 8192 * 81920 + 5120 * 819200
 
 
 def test_render_prints_containers_too(studio, sparkform):

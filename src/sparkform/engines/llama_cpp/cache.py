@@ -14,6 +14,11 @@ def kv_bytes(layers: Iterable[Layer], settings: Settings) -> int:
     return settings.streams * total
 
 
+def sliding_cell_bytes(layers: Iterable[Layer]) -> int:
+    """What one more token in every sliding window takes, at f16."""
+    return sum(2 * (layer.key + layer.value) for layer in layers if layer.slides)
+
+
 def state_bytes(layers: Iterable[Layer], settings: Settings) -> int:
     return 4 * settings.slots * sum(layer.state for layer in layers)
 

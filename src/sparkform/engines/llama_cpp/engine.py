@@ -5,6 +5,8 @@ from dataclasses import replace
 
 from sparkform.engines.claim import Claim, declared_bytes
 from sparkform.engines.llama_cpp import flags, memory
+from sparkform.engines.llama_cpp.cache import sliding_cell_bytes
+from sparkform.engines.llama_cpp.layers import layers_of
 from sparkform.engines.llama_cpp.settings import Settings
 from sparkform.lock.pins import Lock, part_for
 from sparkform.lock.shape import Shape
@@ -19,6 +21,9 @@ UNREAD_CONTEXT = 8192
 # llama.cpp's own limits, 8 GiB and 32 a slot, let Gemma 4 31B grow by more than 100 GiB.
 PROMPT_CACHE = 4 * GIB
 CHECKPOINTS = 2
+# A sliding-window cache grows with the micro-batch, and every generated token reads all of it.
+# A Spark reads this much in half a millisecond.
+MOST_SLIDING_GROWTH = 128 * MIB
 
 
 def check(service: Service) -> Iterator[Invalid]:
@@ -88,8 +93,9 @@ def settings_for(service: Service, shape: Shape | None, gpu: bool) -> Settings:
     longest = DEFAULT_CONTEXT[service.task]
     context = service.context or min(longest, (shape and shape.trained_context) or UNREAD_CONTEXT)
     is_chat = service.task == "chat"
-    # The best published Spark results use 2048.
-    ubatch = service.ubatch or (min(context, 2048 if gpu else 512) if is_chat else context)
+    ubatch = service.ubatch or (
+        min(context, _chat_ubatch(service, shape, gpu)) if is_chat else context
+    )
     settings = Settings(
         context=context,
         slots=service.slots,
@@ -107,6 +113,18 @@ def settings_for(service: Service, shape: Shape | None, gpu: bool) -> Settings:
         room = -(-2 * (state.kv + state.recurrent) // MIB) * MIB
         settings = replace(settings, prompt_cache=min(room, PROMPT_CACHE))
     return replace(settings, **flags.counted(service))
+
+
+def _chat_ubatch(service: Service, shape: Shape | None, gpu: bool) -> int:
+    """The best published Spark results use 2048. See "Defaults for speed" in docs/gpu.md."""
+    if not gpu:
+        return 512
+    # An image may have to fit one micro-batch.
+    if shape and not service.mmproj:
+        cell = sliding_cell_bytes(layers_of(shape, True))
+        if (2048 - 512) * cell > MOST_SLIDING_GROWTH:
+            return 1024
+    return 2048
 
 
 def _computed(service: Service, host: Host, lock: Lock, layers: Sequence[int]) -> list[Claim]:
