@@ -18,6 +18,8 @@ from sparkform.target.profile import Profile
 _SILENT = "=silent"
 _ASK = f"timeout 120 {DOCKER}"
 _LISTING = f"{_ASK} image ls --no-trunc --format '{{{{.Repository}}}}:{{{{.Tag}}}} %s'"
+# The same list as one line of JSON, in a third of the time that Docker's client takes to start.
+_QUICK_LISTING = "curl -qfsm 10 --unix-socket /run/docker.sock http://docker/images/json"
 # Only a host that was given an image needs a Docker to ask.
 OWN_IMAGES = {
     "own-images": f"! grep -qs '\"{IMAGES}/' {HOST_RECORD} || {_LISTING % '{{.Size}}'}",
@@ -63,7 +65,7 @@ class Docker(Survey[Daemon]):
     def parse(self, answers: Answers) -> Daemon:
         found, lines = profile.parse(answers), answers.lines("images")
         is_up = _SILENT not in lines
-        rows = [line.split() for line in lines if is_up]
+        rows = [row for line in lines if is_up for row in _rows(line)]
         _, version, blocks, block_size = next((r for r in rows if r[0] == "="), ("", "", 0, 0))
         spec, devices = answers.text("cdi"), answers.text("devices")
         return Daemon(
@@ -85,13 +87,21 @@ def _ask_daemon(node: Node) -> str:
     """Its images and, unless all are there, a line `= VERSION BLOCKS BLOCK_SIZE`."""
     tags = " ".join(quote(image.tag()) for image in images_of(node))
     return (
+        f"has_all() {{ for t in {tags}; do "
+        """case $list in *"$t "*|*"$t"'"'*) ;; *) return 1; esac; done; }; """
+        f"list=$({_QUICK_LISTING} 2>&1) && has_all && printf '%s\\n' \"$list\" && exit; "
         f"list=$({_LISTING % '{{.ID}}'}); listed=$?; printf '%s\\n' \"$list\"; "
-        f'gaps=$listed; for t in {tags}; do case $list in *"$t "*) ;; *) gaps=1; esac; done; '
-        "[ $gaps = 0 ] && exit; "
+        "[ $listed = 0 ] && has_all && exit; "
         f"version=$({_ASK} version --format '{{{{.Server.Version}}}}') || exec echo {_SILENT}; "
         f"[ $listed = 0 ] && root=$({_ASK} info --format '{{{{.DockerRootDir}}}}' 2>/dev/null) && "
         'stat -f -c "= $version %a %S" "$root"'
     )
+
+
+def _rows(line: str) -> list[list[str]]:
+    if line[0] + line[-1] != "[]":
+        return [line.split()]
+    return [[tag, image["Id"]] for image in json.loads(line) for tag in image["RepoTags"] or ()]
 
 
 def local_questions(node: Node) -> Questions:

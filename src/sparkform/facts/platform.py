@@ -3,10 +3,9 @@
 import re
 from dataclasses import dataclass
 
-from sparkform.facts import builds, models, profile, state, system
+from sparkform.facts import builds, models, profile, state, system, units
 from sparkform.facts.sections import Answers, Questions, Survey, existing, host_path
 from sparkform.lock.selection import shards_of
-from sparkform.onhost.jobs import UNIT_PREFIX
 from sparkform.onhost.paths import BUILDS, PYTHON, SECRETS
 from sparkform.onhost.pool import GPU_PROCESSES, parse_gpu_processes, parse_meminfo
 from sparkform.target.node import Node
@@ -66,6 +65,7 @@ class Platform(Survey[Inspection]):
         asked |= (
             system.VERSIONS
             | state.HOST
+            | units.questions(node)
             | {
                 "product": "cat /sys/class/dmi/id/product_name",
                 "pci": f"grep -qs PCI_ID={_GB10_PCI_ID} /sys/bus/pci/devices/*/uevent",
@@ -86,7 +86,6 @@ class Platform(Survey[Inspection]):
             "mounted": "findmnt -lno TARGET",
             "foreign": existing(shards, "stat -L -c '%s %a %n' \"$@\""),
             "secrets": existing(f"{SECRETS}/*/*", 'ls -d "$@"'),
-            "jobs": f"systemctl list-units --plain --no-legend --state=active '{UNIT_PREFIX}*'",
         }
 
     def parse(self, answers: Answers) -> Inspection:
@@ -116,7 +115,7 @@ class Platform(Survey[Inspection]):
             builds=builds.parse(answers),
             foreign_files={path: (int(size), int(mode, 8)) for size, mode, path in foreign},
             secret_files=answers.lines("secrets"),
-            jobs=re.findall(rf"{UNIT_PREFIX}(\S+?)\.service", answers.attempt("jobs")[1]),
+            jobs=units.running_jobs(answers),
         )
 
 

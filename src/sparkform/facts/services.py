@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import PurePosixPath
 
-from sparkform.facts import builds, docker, profile, state, system
+from sparkform.facts import builds, docker, profile, state, system, units
 from sparkform.facts.sections import Answers, Questions, Survey, contents, existing
 from sparkform.onhost.jobs import unit_of
 from sparkform.onhost.paths import SECRETS, STARTS, TRIAL_UNITS, UNITS
@@ -17,11 +17,11 @@ from sparkform.target.node import Member, Node
 from sparkform.target.parts import Installed
 from sparkform.target.profile import Profile
 
-_UNIT_NAMES = "sparkform-*.service", "sparkform.rpc.*.service", "sparkform.rank.*.service"
 # Processes that go on with a library that an update has replaced.
 _STALE = (
-    existing("/sys/fs/cgroup/system.slice/sparkform[-.]*.service/cgroup.procs", 'cat "$@"')
-    + " | sed 's|.*|/proc/&/maps|' | xargs -r grep -lsE '/lib(cu|nv)(da|blas|idia).*deleted'; true"
+    "pids=$(cat /sys/fs/cgroup/system.slice/sparkform[-.]*.service/cgroup.procs 2>/dev/null); "
+    'set --; for p in $pids; do set -- "$@" /proc/$p/maps; done; '
+    """[ $# = 0 ] || grep -lsE '/lib(cu|nv)(da|blas|idia).*deleted' "$@"; true"""
 )
 # A secret's digest can reach a log, so it must be of no use in a table of known ones.
 _SALT = secrets.token_hex(16)
@@ -39,7 +39,7 @@ class Serving:
     # Unit files by name: those that boot, and those on trial.
     files: dict[str, str]
     trials: dict[str, str]
-    states: dict[str, state.UnitState]
+    states: dict[str, units.UnitState]
     starts: dict[str, Json]
     # The fingerprint of each secret's file.
     secrets: dict[str, str]
@@ -70,7 +70,6 @@ class Serving:
 
 class Services(Survey[Serving]):
     def questions(self, node: Node) -> Questions:
-        wanted = [unit_of(JOB), *(member.unit for member in node.members)]
         salted = f'for f; do echo "$({{ printf {_SALT}; cat "$f"; }} | sha256sum) $f"; done'
         return (
             profile.questions(node.spec.uses_gpu)
@@ -78,11 +77,11 @@ class Services(Survey[Serving]):
             | state.questions()
             | docker.local_questions(node)
             | system.VERSIONS
+            | units.questions(node)
             | {
                 "stale": _STALE,
-                "files": contents(" ".join(f"{UNITS}/{name}" for name in _UNIT_NAMES)),
-                "trials": contents(" ".join(f"{TRIAL_UNITS}/{name}" for name in _UNIT_NAMES)),
-                "states": state.ask_units([*(f"'{name}'" for name in _UNIT_NAMES), *wanted]),
+                "files": contents(" ".join(f"{UNITS}/{name}" for name in units.SERVICES)),
+                "trials": contents(" ".join(f"{TRIAL_UNITS}/{name}" for name in units.SERVICES)),
                 "starts": contents(f"{STARTS}/*.json"),
                 "secrets": existing(f"{SECRETS}/*/*", salted),
             }
@@ -102,7 +101,7 @@ class Services(Survey[Serving]):
             records=state.records(answers),
             files=by_name(answers.files("files")),
             trials=by_name(answers.files("trials")),
-            states=state.unit_states(answers.text("states")),
+            states=units.states(answers),
             starts={
                 start["unit"]: start for start in state.stored_json(answers, "starts").values()
             },

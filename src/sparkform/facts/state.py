@@ -1,7 +1,6 @@
-"""The records that sparkform keeps on a host, and the state of units."""
+"""The records that sparkform keeps on a host."""
 
 import json
-from collections.abc import Iterable
 from pathlib import PurePosixPath
 
 from pyinfra.api.exceptions import FactProcessError
@@ -11,11 +10,7 @@ from sparkform.onhost.paths import HOST_RECORD, RECORDS, STATE_FORMAT
 from sparkform.onhost.records import Record
 from sparkform.onhost.system import Json
 
-UnitState = dict[str, str]
 HOST = {"host-record": contents(str(HOST_RECORD))}
-_PROPERTIES = (
-    "Id,ActiveState,SubState,UnitFileState,InvocationID,MainPID,NeedDaemonReload,DropInPaths"
-)
 
 
 def questions() -> Questions:
@@ -41,15 +36,3 @@ def records(answers: Answers) -> dict[str, Record]:
 
 def host_record(answers: Answers) -> Json:
     return stored_json(answers, "host-record").get(str(HOST_RECORD), {})
-
-
-def ask_units(words: Iterable[str]) -> str:
-    # Marks the end of each unit, since blank lines are dropped.
-    show = f"systemctl show --property={_PROPERTIES} {' '.join(words)}"
-    return f"out=$({show}) && printf '%s\\n' \"$out\" | sed 's/^$/-/'"
-
-
-def unit_states(text: str) -> dict[str, UnitState]:
-    blocks = (block.split("\n") for block in text.split("\n-\n") if "=" in block)
-    states = [dict(line.split("=", 1) for line in block if "=" in line) for block in blocks]
-    return {state["Id"]: state for state in states}

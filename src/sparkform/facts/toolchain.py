@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-from sparkform.facts import state
+from sparkform.facts import state, units
 from sparkform.facts.sections import Answers, Questions, Survey, contents, existing
+from sparkform.facts.units import UnitState
 from sparkform.onhost.paths import PROGRAMS, USER
 from sparkform.target.guards import GUARD_UNITS
 from sparkform.target.node import Node
@@ -18,20 +19,20 @@ class Tools:
     programs_digest: str
     has_user: bool
     files: dict[str, str]
-    units: dict[str, state.UnitState]
+    units: dict[str, UnitState]
 
 
 class Toolchain(Survey[Tools]):
     def questions(self, node: Node) -> Questions:
         names = " ".join(name for kind in packages_of(node) for name in kind) or "dpkg"
         listing = "dpkg-query -Wf '${db:Status-Status} ${Package}\\n'"
-        return state.questions() | {
+        asked = state.questions() | units.questions(node)
+        return asked | {
             # It exits with 1 for a package that it has never heard of.
             "packages": f"{listing} {names}; [ $? -lt 2 ]",
             "programs": existing(str(PROGRAMS), 'sha256sum "$@"'),
             "user": f"getent passwd {USER}",
             "guards": contents(" ".join(GUARD_UNITS)),
-            "units": state.ask_units(sorted(set(GUARD_UNITS.values()))),
         }
 
     def parse(self, answers: Answers) -> Tools:
@@ -42,5 +43,5 @@ class Toolchain(Survey[Tools]):
             programs_digest=answers.text("programs")[:64],
             has_user=answers.attempt("user")[0],
             files=answers.files("guards"),
-            units=state.unit_states(answers.text("units")),
+            units=units.states(answers),
         )
