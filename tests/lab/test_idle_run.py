@@ -1,4 +1,6 @@
 from support.crowd import (
+    CONVERGE,
+    changes_nothing,
     commands_of_an_idle_run,
     crowd,
     requests_so_far,
@@ -27,6 +29,14 @@ def test_ten_times_the_items_take_no_more_commands_and_no_request(rig):
             counts.append(commands_of_an_idle_run(rig, host))
             assert requests_so_far(rig, registry) == before > 0
     assert counts == [1, 1]
+
+    # Either of these alone can show that the images are there.
+    for program in ("/usr/bin/docker", "/usr/bin/curl"):
+        host.run(f"mount --bind /usr/bin/false {program}")
+        try:
+            assert changes_nothing(rig.run(*CONVERGE))
+        finally:
+            host.run(f"umount {program}")
 
     # What was read before an owner's own operation is not used after it.
     (rig.folder / "deploy.py").write_text(STOPPED_MIDWAY)

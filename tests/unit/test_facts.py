@@ -1,10 +1,14 @@
+import getpass
 import json
+import os
+import pwd
 import subprocess
+from hashlib import sha256
 
 import pytest
 from pyinfra.api.exceptions import FactProcessError
 
-from sparkform.facts import state
+from sparkform.facts import platform, profile, state, units
 from sparkform.facts.platform import identify, parse_listeners
 from sparkform.facts.profile import choose_toolkit, parse_gpu
 from sparkform.facts.sections import Answers, contents, script
@@ -119,3 +123,38 @@ def test_records_of_format_1_open_whole_and_later_ones_are_refused(tmp_path):
     path.write_text(json.dumps(stored | {"format": 2}))
     with pytest.raises(FactProcessError, match="newer sparkform"):
         state.records(ask(records=contents(str(path))))
+
+
+def test_only_active_jobs_are_running():
+    listed = {
+        "sparkform.job.switch.service": "active",
+        "sparkform.job.links.service": "failed",
+        "sparkform-chat.service": "active",
+    }
+    text = "".join(f"Id={unit}\nActiveState={active}\n-\n" for unit, active in listed.items())
+    assert units.running_jobs(ask(units=saying(text))) == ["switch"]
+    assert units.running_jobs(ask(units="echo 'PID 1 is init=/bin/sh'; false")) == []
+
+
+@pytest.mark.parametrize("question", ["exit 3", "exec false", "cd /proc", "export PATH=/nowhere"])
+def test_a_question_does_not_disturb_the_next(question):
+    answers = ask(before="pwd; uname", asked=question, after="pwd; uname")
+    assert answers.text("after") == answers.text("before")
+
+
+def test_the_processor_keeps_the_digest_that_builds_on_hosts_are_named_for():
+    keys = "vendor_id|cpu family|model|CPU implementer|CPU part"
+    lines = ask(cpu=rf"grep -E '^({keys})\s*:' /proc/cpuinfo | sort -u").text("cpu")
+    found = profile.parse(ask(**profile.questions(gpu=False)))
+    assert found.processor == sha256(lines.encode()).hexdigest()[:12]
+    assert found.home == pwd.getpwnam(os.environ.get("SUDO_USER") or getpass.getuser()).pw_dir
+
+
+@pytest.mark.parametrize(
+    ("version", "will_do"),
+    [("3.9.2", False), ("3.10.12", False), ("3.11.2", True), ("3.12.3", True), ("3.20.0", True)],
+)
+def test_an_old_python_is_noticed(folder, version, will_do):
+    question = platform.Platform().questions(folder.service().nodes()["a"])["python"]
+    answers = ask(python=question.replace("/usr/bin/python3 -V", f"echo Python {version}"))
+    assert answers.attempt("python")[0] == will_do

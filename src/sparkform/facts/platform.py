@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from math import prod
 
 from sparkform.facts import builds, models, profile, state, system, units
 from sparkform.facts.sections import Answers, Questions, Survey, existing, host_path
@@ -13,6 +14,7 @@ from sparkform.target.parts import Installed
 from sparkform.target.profile import Profile
 
 _OWN_PROCESSES = r"grep -lsE '/sparkform[-.][^/]*\.(service|slice)' /proc/[0-9]*/cgroup; true"
+_HAS_PYTHON = f"case $({PYTHON} -V) in *' 3.1'[1-9]*|*' 3.'[2-9][0-9]*) true ;; *) false; esac"
 _GB10_PCI_ID = "10DE:2E12"
 
 
@@ -71,7 +73,7 @@ class Platform(Survey[Inspection]):
                 "pci": f"grep -qs PCI_ID={_GB10_PCI_ID} /sys/bus/pci/devices/*/uevent",
                 "systemd": "test -d /run/systemd/system",
                 "apt": "command -v apt-get",
-                "python": rf"{PYTHON} -V | grep -qE '^Python 3\.(1[1-9]|[2-9][0-9])'",
+                "python": _HAS_PYTHON,
                 "own": _OWN_PROCESSES,
                 "listeners": "ss -Hltnp",
             }
@@ -80,8 +82,7 @@ class Platform(Survey[Inspection]):
             asked["gpu-processes"] = f"timeout 30 {' '.join(GPU_PROCESSES)}"
         return asked | {
             "own-after": _OWN_PROCESSES,
-            "store-disk": _disk(f"{node.spec.storage}/sparkform"),
-            "build-disk": _disk(str(BUILDS)),
+            "disks": _disks(f"{node.spec.storage}/sparkform", str(BUILDS)),
             "fstab": "findmnt --fstab -lno TARGET; true",
             "mounted": "findmnt -lno TARGET",
             "foreign": existing(shards, "stat -L -c '%s %a %n' \"$@\""),
@@ -94,6 +95,7 @@ class Platform(Survey[Inspection]):
         on_gpu = parse_gpu_processes(answers.text("gpu-processes")) if found.gpu else {}
         needs = {"systemd": "systemd", "apt": "apt", "python": f"Python 3.11 or later at {PYTHON}"}
         foreign = (line.split(" ", 2) for line in answers.lines("foreign"))
+        store_disk, build_disk = _parse_disks(answers.lines("disks"))
         return Inspection(
             identity=identify(answers, found),
             profile=found,
@@ -108,8 +110,8 @@ class Platform(Survey[Inspection]):
                 if str(pid) not in own
             },
             listeners=parse_listeners(answers.lines("listeners"), own),
-            store_disk=_parse_disk(answers.text("store-disk")),
-            build_disk=_parse_disk(answers.text("build-disk")),
+            store_disk=store_disk,
+            build_disk=build_disk,
             unmounted=sorted({*answers.lines("fstab")} - {*answers.lines("mounted")}),
             stored=models.parse(answers),
             builds=builds.parse(answers),
@@ -140,11 +142,14 @@ def parse_listeners(lines: list[str], own_pids: set[str]) -> dict[int, str]:
     return listeners
 
 
-def _disk(path: str) -> str:
-    nearest = f'd={host_path(path)}; while [ ! -e "$d" ]; do d=$(dirname "$d"); done'
-    return f'{nearest}; stat -L -c %d "$d" && stat -f -c \'%a %S\' "$d"'
+def _disks(*paths: str) -> str:
+    """The device of each path's nearest existing folder, and then the free blocks of each."""
+    nearest = 'while [ ! -e "$d" ]; do d=$(dirname "$d"); done; set -- "$@" "$d"'
+    gather = f"set --; for d in {' '.join(map(host_path, paths))}; do {nearest}; done"
+    return f"""{gather}; stat -L -c %d "$@" && stat -f -c '%a %S' "$@" """
 
 
-def _parse_disk(text: str) -> Disk:
-    device, blocks, block_size = map(int, text.split())
-    return Disk(device, blocks * block_size)
+def _parse_disks(lines: list[str]) -> list[Disk]:
+    devices, spaces = lines[: len(lines) // 2], lines[len(lines) // 2 :]
+    free = (prod(map(int, space.split())) for space in spaces)
+    return [Disk(int(device), size) for device, size in zip(devices, free, strict=True)]

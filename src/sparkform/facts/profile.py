@@ -19,7 +19,7 @@ def questions(gpu: bool) -> Questions:
         "home": 'printf %s "$home"',
         "meminfo": "cat /proc/meminfo",
         "machine": "uname -m",
-        "processor": f"grep -E '^({_PROCESSOR})\\s*:' /proc/cpuinfo | sort -u",
+        "processor": f"grep -E '^({_PROCESSOR})\\s*:' /proc/cpuinfo; true",
         "libc": "getconf GNU_LIBC_VERSION",
         "compiler": "c++ -dumpfullversion -dumpversion",
         "rdma": "test -e /usr/include/infiniband/verbs.h",
@@ -38,11 +38,12 @@ def questions(gpu: bool) -> Questions:
 def parse(answers: Answers) -> Profile:
     has_compiler, compiler = answers.attempt("compiler")
     has_gpu, gpu = answers.attempt("gpu") if "gpu" in answers else (False, "")
+    processor = "\n".join(sorted(set(answers.lines("processor"))))
     return Profile(
         home=answers.text("home"),
         memory=parse_meminfo(answers.text("meminfo"))["MemTotal"],
         machine=answers.text("machine"),
-        processor=sha256(answers.text("processor").encode()).hexdigest()[:12],
+        processor=sha256(processor.encode()).hexdigest()[:12],
         libc=answers.text("libc").split()[-1],
         compiler=compiler if has_compiler else "",
         has_rdma=answers.attempt("rdma")[0],

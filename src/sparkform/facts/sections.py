@@ -1,5 +1,6 @@
 """Many questions in one shell command, each with its own output and exit status."""
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import PurePath
@@ -16,8 +17,10 @@ Questions = dict[str, str]
 _MARK = "#sparkform-section"
 _PREAMBLE = (
     "export LC_ALL=C PATH=$PATH:/usr/sbin:/sbin\n"
-    'home=$(getent passwd "${SUDO_USER:-$(id -un)}" | cut -d: -f6)\n'
+    'home=$(getent passwd "${SUDO_USER:-$(id -un)}"); home=${home%:*}; home=${home##*:}\n'
 )
+# A subshell takes longer than most questions, so only those that could disturb the rest get one.
+_NEEDS_SUBSHELL = re.compile(r"\b(exit|exec|export|cd)\b")
 
 
 class Answers:
@@ -101,12 +104,17 @@ def _making_sense() -> Iterator[None]:
 
 def script(questions: Questions) -> str:
     asked = (
-        f"( {text} ) 2>&1; printf '\\n{_MARK} {name} %s\\n' $?" for name, text in questions.items()
+        f"{_grouped(text)} 2>&1; printf '\\n{_MARK} {name} %s\\n' $?"
+        for name, text in questions.items()
     )
     # pyinfra cannot read output that is not UTF-8, and a file's name may not be.
     return (
         _PREAMBLE + "{\n" + "\n".join(asked) + "\n} </dev/null | iconv -c -f utf-8 -t utf-8 || true"
     )
+
+
+def _grouped(question: str) -> str:
+    return f"( {question} )" if _NEEDS_SUBSHELL.search(question) else f"{{ {question}\n}}"
 
 
 def host_path(path: str | PurePath) -> str:
