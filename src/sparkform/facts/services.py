@@ -39,7 +39,7 @@ class Serving:
     # Unit files by name: those that boot, and those on trial.
     files: dict[str, str]
     trials: dict[str, str]
-    states: dict[str, units.UnitState]
+    states: dict[str, state.UnitState]
     starts: dict[str, Json]
     # The fingerprint of each secret's file.
     secrets: dict[str, str]

@@ -1,6 +1,7 @@
-"""The records that sparkform keeps on a host."""
+"""The records that sparkform keeps on a host, and the state of units."""
 
 import json
+from collections.abc import Iterable
 from pathlib import PurePosixPath
 
 from pyinfra.api.exceptions import FactProcessError
@@ -10,7 +11,11 @@ from sparkform.onhost.paths import HOST_RECORD, RECORDS, STATE_FORMAT
 from sparkform.onhost.records import Record
 from sparkform.onhost.system import Json
 
+UnitState = dict[str, str]
 HOST = {"host-record": contents(str(HOST_RECORD))}
+_PROPERTIES = (
+    "Id,ActiveState,SubState,UnitFileState,InvocationID,MainPID,NeedDaemonReload,DropInPaths"
+)
 
 
 def questions() -> Questions:
@@ -36,3 +41,15 @@ def records(answers: Answers) -> dict[str, Record]:
 
 def host_record(answers: Answers) -> Json:
     return stored_json(answers, "host-record").get(str(HOST_RECORD), {})
+
+
+def ask_units(words: Iterable[str]) -> str:
+    # Marks the end of each unit, since blank lines are dropped.
+    show = f"systemctl show --property={_PROPERTIES} {' '.join(words)}"
+    return f"out=$({show}) && printf '%s\\n' \"$out\" | sed 's/^$/-/'"
+
+
+def unit_states(text: str) -> dict[str, UnitState]:
+    blocks = (block.split("\n") for block in text.split("\n-\n") if "=" in block)
+    states = [dict(line.split("=", 1) for line in block if "=" in line) for block in blocks]
+    return {state["Id"]: state for state in states}

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from sparkform.facts import state, units
 from sparkform.facts.sections import Answers, Questions, Survey, contents, existing
-from sparkform.facts.units import UnitState
 from sparkform.onhost.paths import PROGRAMS, USER
 from sparkform.target.guards import GUARD_UNITS
 from sparkform.target.node import Node
@@ -19,7 +18,7 @@ class Tools:
     programs_digest: str
     has_user: bool
     files: dict[str, str]
-    units: dict[str, UnitState]
+    units: dict[str, state.UnitState]
 
 
 class Toolchain(Survey[Tools]):

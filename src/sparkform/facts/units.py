@@ -3,34 +3,29 @@
 import re
 
 from sparkform.facts.sections import Answers, Questions
+from sparkform.facts.state import UnitState, ask_units, unit_states
 from sparkform.onhost.jobs import UNIT_PREFIX
 from sparkform.target.guards import GUARD_UNITS
 from sparkform.target.node import Node
 
-UnitState = dict[str, str]
 SERVICES = "sparkform-*.service", "sparkform.rpc.*.service", "sparkform.rank.*.service"
-_SHOW = (
-    "systemctl show --property="
-    "Id,ActiveState,SubState,UnitFileState,InvocationID,MainPID,NeedDaemonReload,DropInPaths"
-)
 
 
 def questions(node: Node) -> Questions:
     """A pattern finds only loaded units, and a unit that is also named would be read twice."""
-    patterns = " ".join(f"'{pattern}'" for pattern in (*SERVICES, f"{UNIT_PREFIX}*"))
-    guards = " ".join(sorted(set(GUARD_UNITS.values())))
-    declared = " ".join(member.unit for member in node.members)
+    patterns = [f"'{pattern}'" for pattern in (*SERVICES, f"{UNIT_PREFIX}*")]
+    loaded = ask_units([*patterns, *sorted(set(GUARD_UNITS.values()))])
+    declared, rest = " ".join(member.unit for member in node.members), ask_units(['"$@"'])
+    # `ask_units` leaves what systemctl said in $out.
     return {
-        "units": f"loaded=$({_SHOW} {patterns} {guards}) || exit; set --; "
-        f'for u in {declared}; do case $loaded in *"Id=$u"*) ;; *) set -- "$@" "$u"; esac; done; '
-        f'rest=; [ $# = 0 ] || rest=$({_SHOW} "$@") || exit; '
-        # Marks the end of each unit, since blank lines are dropped.
-        """printf '%s\\n\\n' "$loaded" "$rest" | sed 's/^$/-/'"""
+        "units": f"{loaded} || exit; echo -; set --; "
+        f'for u in {declared}; do case $out in *"Id=$u"*) ;; *) set -- "$@" "$u"; esac; done; '
+        f"[ $# = 0 ] || {{ {rest}; }}"
     }
 
 
 def states(answers: Answers) -> dict[str, UnitState]:
-    return _parse(answers.text("units"))
+    return unit_states(answers.text("units"))
 
 
 def running_jobs(answers: Answers) -> list[str]:
@@ -38,13 +33,7 @@ def running_jobs(answers: Answers) -> list[str]:
     succeeded, text = answers.attempt("units")
     return [
         job[1]
-        for unit, state in _parse(text if succeeded else "").items()
+        for unit, state in unit_states(text if succeeded else "").items()
         if (job := re.fullmatch(rf"{re.escape(UNIT_PREFIX)}(.+)\.service", unit))
         if state["ActiveState"] == "active"
     ]
-
-
-def _parse(text: str) -> dict[str, UnitState]:
-    blocks = (block.split("\n") for block in text.split("\n-\n") if "=" in block)
-    found = [dict(line.split("=", 1) for line in block if "=" in line) for block in blocks]
-    return {state["Id"]: state for state in found}
