@@ -14,5 +14,8 @@ jobs:
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
+        with:
+          # tests/lab/test_release.py runs an earlier commit.
+          fetch-depth: 0
       - name: Test
         run: .ci/run

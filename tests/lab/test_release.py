@@ -1,0 +1,101 @@
+"""A fleet that the release converged passes to this code, and its services never notice."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from support import release
+from support.gguf_models import TINY, write_shards
+from support.rig import CHAT, PORT, post, service, show, until
+
+A, B = "spark-a", "spark-b"
+REPO = "lab/tiny-GGUF"
+KEY = "release-key-5c1e"
+KEYED, WORKER = "sparkform-keyed.service", "sparkform.rpc.chat.50052.service"
+# It runs in pyinfra's process, so it sees the code that really converges the hosts.
+DEPLOY = """
+from pathlib import Path
+import sparkform.roles
+Path("ran").write_text(f"{sparkform.__file__}\\n{sparkform.roles.__file__}")
+sparkform.roles.converge()
+"""
+# Room for the programs that run on a host, which may be sent again, but not for a build.
+MAY_RECEIVE = 2 * 2**20
+
+
+@pytest.fixture(scope="module")
+def released_source(tmp_path_factory):
+    return release.unpack(tmp_path_factory.mktemp("release"))
+
+
+def ran_from(rig, folder):
+    paths = (rig.folder / "ran").read_text().splitlines()
+    return all(Path(path).resolve().is_relative_to(folder.resolve()) for path in paths)
+
+
+def processes(units):
+    return [(show(host, "MainPID", unit), show(host, "InvocationID", unit)) for host, unit in units]
+
+
+def payload(host):
+    """A file that was fetched or unpacked again has another inode or time."""
+    find = "find /opt/sparkform/builds /var/lib/sparkform/models -type f ! -name .sparkform.json"
+    return sorted(host.run(f"{find} -printf '%p %i %T@\\n'").stdout.splitlines())
+
+
+def received(rig, host):
+    (route,) = json.loads(host.run(f"ip -j route get {rig.lab.gateway}").stdout)
+    return int(host.run(f"cat /sys/class/net/{route['dev']}/statistics/rx_bytes").stdout)
+
+
+def report(rig, verb, **env):
+    output = rig.sparkform(verb, "--json", **env)
+    return json.JSONDecoder().raw_decode(output, output.index('{\n  "'))[0]
+
+
+def completion(host, **options):
+    return post(host, "/completion", {"prompt": "a", "n_predict": 1}, **options)[0]
+
+
+def test_this_code_takes_over_what_the_release_converged(released_source, rig, llama_cpp_build):
+    assert sum(path.stat().st_size for path in llama_cpp_build.iterdir()) > 2 * MAY_RECEIVE
+    (model,) = write_shards(rig.folder / "tiny-Q8_0.gguf", TINY, 1)
+    rig.hub.publish(REPO, {model.name: model})
+    rig.declare(
+        a={"services": {"chat": service(model=REPO, workers=[B])}},
+        b={"services": {"keyed": service(model=REPO, port=PORT + 1, api_key={"env": "KEY"})}},
+        links=[{"hosts": [A, B]}],
+    )
+    rig.lab.cable((A, 0), (B, 1))
+    (rig.folder / "deploy.py").write_text(DEPLOY)
+    rig.env["KEY"] = KEY
+    hosts = a, b = rig.host("a"), rig.host("b")
+    units = (a, CHAT), (b, WORKER), (b, KEYED)
+
+    rig.apply(PYTHONPATH=str(released_source))
+    assert ran_from(rig, released_source.parent) and rig.hub.requests
+    running, files = processes(units), [payload(host) for host in hosts]
+    assert all(int(pid) and invocation for pid, invocation in running) and all(files)
+    lock = rig.inventory.with_suffix(".lock")
+    pins, before = lock.read_bytes(), {host: received(rig, host) for host in hosts}
+    rig.hub.reset_counts()
+
+    rig.apply()
+    assert ran_from(rig, release.ROOT)
+    assert all(received(rig, host) - before[host] < MAY_RECEIVE for host in hosts)
+    # Each must exit 0, so `plan` finds nothing left to do.
+    for verb in ("plan", "status", "verify"):
+        fields = release.stored("fields.json")[verb]
+        assert list(release.lost(fields, release.shape(report(rig, verb)), verb)) == []
+    assert processes(units) == running and [payload(host) for host in hosts] == files
+    assert (rig.hub.requests, lock.read_bytes()) == ([], pins)
+
+    # The release's units now start with whatever programs this code left on the hosts.
+    with ThreadPoolExecutor() as threads:
+        list(threads.map(lambda host: host.reboot(), hosts))
+    until(lambda: completion(a) == completion(b, port=PORT + 1, key=KEY) == 200, 180, 1)
+    assert completion(b, port=PORT + 1) == 401
+    # A server can answer before the probe that follows its start has failed.
+    until(lambda: all(show(host, "ActiveState", unit) == "active" for host, unit in units))
