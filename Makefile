@@ -28,7 +28,7 @@ lint: install
 	$(BIN)/mypy
 
 unit: install
-	$(BIN)/pytest -q tests/unit
+	$(BIN)/pytest -q --numprocesses=2 tests/unit
 
 install: .venv/installed
 

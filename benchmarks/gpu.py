@@ -23,9 +23,9 @@ from gpu_cases import CASES, Case, declare
 from gpu_memory import measure_memory
 from gpu_speed import compare_speed
 
+from sparkform.agent.system import Failure, Json, write_file
 from sparkform.lab import llama_cpp_archive
-from sparkform.onhost.system import Failure, Json, write_file
-from sparkform.target.profile import STOCK_SPARK
+from sparkform.resources.platform.desired import STOCK_SPARK
 
 
 class Results:

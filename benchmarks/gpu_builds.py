@@ -3,7 +3,6 @@
 import platform
 import re
 import shutil
-import sys
 import time
 from collections import Counter
 from dataclasses import replace
@@ -11,10 +10,15 @@ from pathlib import Path
 
 from gpu_cases import member_of
 
-from sparkform.onhost import build, paths, pool
-from sparkform.onhost.system import Failure, Json, read_json, run
-from sparkform.target.builds import Build, build_of
-from sparkform.target.profile import STOCK_SPARK, Gpu, Profile, Toolkit
+from sparkform.agent import paths
+from sparkform.agent.memory_usage import meminfo
+from sparkform.agent.system import Failure, Json, read_json, run
+from sparkform.resources.artifacts.host.fetch import HostFile, Wanted
+from sparkform.resources.builds.desired import Build, build_of
+from sparkform.resources.builds.host import Archive, Compile, MakeBuild
+from sparkform.resources.platform.desired import STOCK_SPARK
+from sparkform.resources.platform.facts import Gpu, Profile, Toolkit
+from support.host_paths import relocations
 
 
 def this_machine() -> Profile:
@@ -26,7 +30,7 @@ def this_machine() -> Profile:
     version = re.findall(r"V(\d+)\.(\d+)\.(\d+)", run(nvcc, "--version").stdout)[0]
     return replace(
         STOCK_SPARK,
-        memory=pool.meminfo()["MemTotal"],
+        memory=meminfo()["MemTotal"],
         machine=platform.machine(),
         gpu=Gpu(name, (major, minor), driver),
         cuda=Toolkit(str(nvcc), tuple(map(int, version))),
@@ -39,7 +43,9 @@ class Builder:
         # A build does not depend on the model, and need not wait for one to be written.
         service = {"model": {"path": "/unread.gguf"}, "memory": "1 GiB"}
         self._member = member_of(work / "build.yaml", archive, service)
-        _keep_state_under(work / "host")
+        # The build's locks and records would need root, and mark this host.
+        for module, name, path in relocations(work / "host"):
+            setattr(module, name, path)
 
     def folder(self, profile: Profile) -> Path:
         return self._work / "builds" / build_of(self._member, profile).id
@@ -63,9 +69,8 @@ class Builder:
         return found
 
     def _compile(self, wanted: Build, folder: Path) -> Json:
-        file = wanted.pin.file.model_dump()
-        file["sources"] = [{"label": "this machine", "path": str(self._archive)}]
-        source = {"store": str(self._work / "store"), "file": file}
+        file = Wanted(wanted.pin.file.for_agent(), [HostFile("this machine", str(self._archive))])
+        source = Archive(self._work / "store", file)
         reserve, began = self._member.node.spec.memory.reserve, time.monotonic()
         stages: dict[str, int] = {}
         shown = set()
@@ -76,9 +81,8 @@ class Builder:
                 shown.add((doing, done // 20))
                 print(f"{wanted.label}: {doing}{f', {done}%' if total else ''}", flush=True)
 
-        build.from_source(
-            progress, str(folder), wanted.label, source, wanted.cmake, wanted.gpu, reserve, None
-        )
+        way = Compile(source, wanted.cmake, reserve, None)
+        MakeBuild("build", wanted.label, folder, wanted.gpu, way).run(progress)
         return {"seconds": round(time.monotonic() - began), "stages_began_at": stages}
 
 
@@ -87,13 +91,3 @@ def _cubins(library: Path, cuobjdump: Path) -> dict[str, int]:
     if not (targets := re.findall(r"\.(sm_\w+)\.cubin", listing)):
         raise Failure(f"{library} holds no cubin", listing)
     return dict(Counter(targets))
-
-
-def _keep_state_under(root: Path) -> None:
-    """Move the build program's locks and records, which would need root and mark this host."""
-    owned = paths.RUNTIME, paths.STATE
-    for name, module in list(sys.modules.items()):
-        if name.startswith("sparkform.onhost."):
-            for key, value in list(vars(module).items()):
-                if isinstance(value, Path) and any(map(value.is_relative_to, owned)):
-                    setattr(module, key, root / value.relative_to("/"))

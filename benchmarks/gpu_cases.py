@@ -6,18 +6,18 @@ from pathlib import Path
 import random_model
 import yaml
 
+from sparkform.agent.paths import MANIFEST
+from sparkform.agent.system import Json, read_json, write_file
 from sparkform.engines.claim import Claim
 from sparkform.engines.llama_cpp.argv import server_argv, server_variables
-from sparkform.engines.llama_cpp.engine import settings_for, shapes
 from sparkform.engines.llama_cpp.settings import Settings
+from sparkform.engines.llama_cpp.sizing import settings_for, shapes
+from sparkform.engines.llama_cpp.unit import server_setup
+from sparkform.fleet.node import Member
+from sparkform.fleet.prepare import load, prepare
 from sparkform.lock.shape import Shape
-from sparkform.onhost.paths import MANIFEST
-from sparkform.onhost.system import Json, read_json, write_file
-from sparkform.target.llama_units import launch_of
-from sparkform.target.node import Member
-from sparkform.target.parts import Installed
-from sparkform.target.prepare import load, prepare
-from sparkform.target.profile import Profile
+from sparkform.resources.platform.facts import Profile
+from sparkform.resources.services.desired import place
 
 
 @dataclass(frozen=True)
@@ -60,13 +60,13 @@ class Case:
     @property
     def argv(self) -> list[str]:
         """The unit's command, but for where the program and the model are."""
-        installed = Installed(flags=read_json(self.build / MANIFEST)["flags"])
-        launch = replace(
-            launch_of(self.member, self.profile, installed),
+        setup = replace(
+            server_setup(place(self.member, self.profile)),
+            known_flags=read_json(self.build / MANIFEST)["flags"],
             program=str(self.build / "bin/llama-server"),
             paths={"model": str(self.model)},
         )
-        return server_argv(self.member.service, launch)
+        return server_argv(self.member.service, setup)
 
     @property
     def variables(self) -> dict[str, str]:

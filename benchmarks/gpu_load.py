@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from gpu_server import FIRST_WORD, Server
 
+from sparkform.agent.system import Failure, Json, tail
 from sparkform.engines.llama_cpp.settings import Settings
-from sparkform.onhost.system import Failure, Json, tail
 
 EVICTION = "removing oldest entry"
 MOST_SHORT_ROUNDS = 200

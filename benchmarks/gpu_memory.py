@@ -10,7 +10,7 @@ from gpu_load import Load
 from gpu_meter import Meter, gpu_memory_in_use
 from gpu_server import serving
 
-from sparkform.onhost.system import Failure, Json, gib
+from sparkform.agent.system import Failure, Json, format_size
 
 # At this level the log shows buffers, checkpoints and the prompt cache.
 TRACE = {"LLAMA_ARG_LOG_VERBOSITY": "4"}
@@ -41,7 +41,10 @@ def measure_memory(case: Case, log: Path, keep: Callable[[Json], None]) -> Json:
                 phase()
                 found["peak"] = peak = meter.peak()
                 found["peak_after"][name] = peak["total"]
-                print(f"{name}: {gib(peak['total'])} of {gib(claim.total)}", flush=True)
+                print(
+                    f"{name}: {format_size(peak['total'])} of {format_size(claim.total)}",
+                    flush=True,
+                )
         except Failure as failure:
             return found | {"failed": str(failure), "log": failure.log}
     found["load"] = {
@@ -57,7 +60,7 @@ def measure_memory(case: Case, log: Path, keep: Callable[[Json], None]) -> Json:
         found["failed"] = "the chat answer is degenerate"
     for moment, limit in (("at_start", claim.at_start), ("peak", claim.total)):
         if (excess := found[moment]["total"] - limit) > 0:
-            found["failed"] = f"{moment} is {gib(excess)} over the claim"
+            found["failed"] = f"{moment} is {format_size(excess)} over the claim"
     return found
 
 

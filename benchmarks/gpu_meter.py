@@ -4,8 +4,8 @@ import threading
 from pathlib import Path
 from typing import Self
 
-from sparkform.onhost import pool
-from sparkform.onhost.system import Failure, run
+from sparkform.agent import memory_usage
+from sparkform.agent.system import Failure, run
 
 INTERVAL = 0.1
 
@@ -17,7 +17,7 @@ def gpu_memory_in_use() -> int:
 
 def gpu_memory_free() -> int:
     """A GB10 has none but the host's."""
-    return _gpu_memory("free") or pool.meminfo()["MemAvailable"]
+    return _gpu_memory("free") or memory_usage.meminfo()["MemAvailable"]
 
 
 def _gpu_memory(kind: str) -> int:
@@ -47,7 +47,9 @@ class Meter:
         if not (gpu := max(self.samples)):
             raise Failure("nvidia-smi shows no GPU memory for the server's process")
         # The kernel keeps this mark, so no short peak is missed.
-        resident = pool.parse_meminfo(Path(f"/proc/{self._pid}/status").read_text())["VmHWM"]
+        resident = memory_usage.parse_meminfo(Path(f"/proc/{self._pid}/status").read_text())[
+            "VmHWM"
+        ]
         return {"gpu": gpu, "resident": resident, "total": gpu + resident}
 
     def _keep_sampling(self) -> None:
@@ -55,7 +57,9 @@ class Meter:
             self._sample()
 
     def _sample(self) -> None:
-        listed = pool.parse_gpu_processes(run(*pool.GPU_PROCESSES, check=False).stdout)
+        listed = memory_usage.parse_gpu_processes(
+            run(*memory_usage.GPU_PROCESSES, check=False).stdout
+        )
         # Inside a container nvidia-smi does not know the process by this id.
         own = listed.get(self._pid)
         self.samples.append(own[1] if own else gpu_memory_in_use() - self._idle)

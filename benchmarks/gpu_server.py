@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from sparkform.onhost.ask import request
-from sparkform.onhost.system import Failure, Json, tail
+from sparkform.agent.network import request
+from sparkform.agent.system import Failure, Json, tail
 
 PATIENCE = 900
 # The first ids of a random model are control and byte tokens.

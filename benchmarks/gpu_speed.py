@@ -11,7 +11,7 @@ from gpu_cases import Case
 from gpu_meter import gpu_memory_free
 from gpu_server import FIRST_WORD, Server, serving
 
-from sparkform.onhost.system import Failure, Json, gib
+from sparkform.agent.system import Failure, Json, format_size
 
 PLAYBOOK = "--n-gpu-layers", "99", "--ctx-size", "8192", "--threads", "8"
 SHORT, LONG, ANSWER_TOKENS, ROUNDS = 512, 6144, 64, 24
@@ -45,7 +45,8 @@ def race(case: Case, commands: dict[str, Command], log: Path) -> Rates:
     """All stay loaded and take turns: from minute to minute a machine drifts by more than 2%."""
     needed, free = len(commands) * case.claim.at_start, gpu_memory_free()
     if needed > free:
-        raise Failure(f"the servers need {gib(needed)} together, and {gib(free)} is free: --blocks")
+        sizes = f"{format_size(needed)} together, and {format_size(free)} is free"
+        raise Failure(f"the servers need {sizes}: --blocks")
     with ExitStack() as running:
         servers = {}
         for port, (name, (argv, variables)) in enumerate(commands.items(), case.member.port):

@@ -1,20 +1,22 @@
 from collections.abc import Sequence
 
-from sparkform.operations.bench.links import links_timed
-from sparkform.operations.bench.services import services_timed
-from sparkform.operations.bench.sweep import swept
-from sparkform.operations.run import current_node
-from sparkform.roles.role import role
+from sparkform.resources.bench.operations.links import time_links
+from sparkform.resources.bench.operations.services import time_services
+from sparkform.resources.bench.operations.sweep import sweep_service
+from sparkform.runtime.operation import role
+from sparkform.runtime.run import current_node
 
 
 @role("Bench")
 def speeds() -> None:
     """Measure the host's services and links, for `sparkform bench` to show."""
-    services_timed(current_node(), name="Time services")
-    links_timed(current_node(), name="Time links")
+    time_services("Time each service through its API", current_node())
+    time_links("Time each link", current_node())
 
 
 @role("Bench")
 def sweep(service: str, depths: Sequence[int]) -> None:
     """Run llama-bench in the place of `service`, which is HOST/SERVICE."""
-    swept(current_node(), service, depths, name="Run llama-bench")
+    sweep_service(
+        "Stop the service, run llama-bench, and restore it", current_node(), service, depths
+    )

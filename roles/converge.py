@@ -1,6 +1,6 @@
 """The order of the roles."""
 
-from sparkform.operations.run import current_node
+from sparkform.fleet.node import Node
 from sparkform.roles.docker import docker
 from sparkform.roles.images import images
 from sparkform.roles.links import links
@@ -9,11 +9,14 @@ from sparkform.roles.models import models
 from sparkform.roles.platform import platform
 from sparkform.roles.serving import serving
 from sparkform.roles.toolchain import toolchain
-from sparkform.target.node import Node
+from sparkform.runtime.pyinfra_internals import current_host
+from sparkform.runtime.run import current_node, is_beside_the_fleet
 
 
 def converge(node: Node | None = None) -> None:
     """Bring a host, by default the current one, to its declared state."""
+    if node is None and is_beside_the_fleet(current_host()):
+        return
     node = node or current_node()
     platform(node)
     docker(node)

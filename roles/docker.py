@@ -1,11 +1,11 @@
-from sparkform.operations.docker import ready
-from sparkform.roles.role import role
-from sparkform.target.images import uses_docker
-from sparkform.target.node import Node
+from sparkform.fleet.node import Node
+from sparkform.resources.docker.operations import ready_docker
+from sparkform.resources.images.desired import uses_docker
+from sparkform.runtime.operation import role
 
 
 @role("Docker")
 def docker(node: Node) -> None:
     """Refuse a host that cannot run its images; start its Docker, and renew its CDI spec."""
     if uses_docker(node.fleet):
-        ready(node, name="Check the daemon, the toolkit and the images")
+        ready_docker("Start Docker, and renew the CDI spec that gives it the GPU", node)

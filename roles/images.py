@@ -1,9 +1,8 @@
-from sparkform.operations.images import stock_of_images
-from sparkform.operations.jobs import finished
-from sparkform.operations.staging import copied, made
-from sparkform.roles.role import role
-from sparkform.target.images import uses_docker
-from sparkform.target.node import Node
+from sparkform.fleet.node import Node
+from sparkform.resources.artifacts.operations import start_copies, start_fetches, wait_for_fetches
+from sparkform.resources.images.desired import uses_docker
+from sparkform.resources.images.operations import needed_images
+from sparkform.runtime.operation import role
 
 
 @role("Images")
@@ -11,8 +10,8 @@ def images(node: Node, wait: bool = True) -> None:
     """Provide each image that the host serves or lists. The fleet pulls each once."""
     if not uses_docker(node.fleet):
         return
-    made(node, stock_of_images, name="Start pulls")
+    supply = start_fetches("Start pulls of the images that no peer has", node, needed_images)
     if len(node.fleet.hosts) > 1:
-        copied(node, stock_of_images, name="Start copies from peers")
+        start_copies("Start copies from peers", node, supply)
     if wait:
-        finished(node, name="Wait for images")
+        wait_for_fetches("Wait for images", node)

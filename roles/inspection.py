@@ -1,17 +1,17 @@
-from sparkform.operations.models import rehashed
-from sparkform.operations.run import current_node
-from sparkform.operations.status import reported
-from sparkform.roles.role import role
-from sparkform.target.node import Node
+from sparkform.fleet.node import Node
+from sparkform.resources.models.operations import rehash_models
+from sparkform.resources.status.operations import report_status
+from sparkform.runtime.operation import role
+from sparkform.runtime.run import current_node
 
 
 @role("Status")
 def status(node: Node | None = None) -> None:
     """Read what `sparkform status` shows. Nothing changes."""
-    reported(node or current_node(), name="Read the host")
+    report_status("Read the host, and ask each unit", node or current_node())
 
 
 @role("Rehash")
 def rehash(node: Node | None = None) -> None:
     """Hash every model again, and mark the damaged files for the next converge to replace."""
-    rehashed(node or current_node(), name="Hash the models")
+    rehash_models("Hash the models, and mark the damaged ones", node or current_node())

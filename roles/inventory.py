@@ -1,27 +1,23 @@
 """Turn a fleet's files into a pyinfra inventory. What they alone show wrong is refused here."""
 
-import atexit
 import os
 import sys
 from pathlib import Path
 from typing import Any
 
-import click
-from pyinfra.connectors.sshuserclient.client import get_ssh_config
-from pyinfra.context import ctx_state
-
+from sparkform.fleet.node import Node
+from sparkform.fleet.prepare import is_locked, load, nodes_of, prepare
+from sparkform.fleet.secrets import check_secrets
 from sparkform.lock.pins import Lock
-from sparkform.operations.connecting import follow_routes
-from sparkform.operations.report import REPORT_VARIABLE, write_report
-from sparkform.operations.run import DATA_KEY, current_run
-from sparkform.operations.shortcuts import take_shortcuts
-from sparkform.operations.voice import set_voice
+from sparkform.roles.managed_unit import finish_deploy
+from sparkform.runtime import pyinfra_internals as internals
+from sparkform.runtime.deploys import follow_deploys
+from sparkform.runtime.run import DATA_KEY, current_run
 from sparkform.spec import BadInput, find_inventory
 from sparkform.spec.host import LOCAL
+from sparkform.spec.load import fleet_folder
 from sparkform.spec.problems import Place
-from sparkform.target.node import Node
-from sparkform.target.prepare import is_locked, load, nodes_of, prepare
-from sparkform.target.secrets import check_secrets
+from sparkform.ssh.connecting import follow_routes
 
 Groups = dict[str, list[Any]]
 
@@ -29,7 +25,7 @@ Groups = dict[str, list[Any]]
 def load_inventory(
     folder: str | Path = ".", inventory: str | Path | None = None, *, pinned: bool = True
 ) -> Groups:
-    """pyinfra's groups, for `globals().update(...)` in an inventory file.
+    """Give pyinfra's groups, for `globals().update(...)` in an inventory file.
 
     `folder` is the fleet folder, or a file in it. With `pinned` off, nothing is resolved or
     budgeted, and the hosts are fit only for `destroy`.
@@ -43,14 +39,15 @@ def load_inventory(
     except (BadInput, OSError) as error:
         print(error, file=sys.stderr)
         sys.exit(2 if isinstance(error, BadInput) else 1)
-    if ctx_state.isset():
-        current_run().lock_is_due = pinned and not is_locked()
-        current_run().stop_on_interrupt()
-        take_shortcuts()
-        follow_routes(current_run())
-        set_voice(current_run())
-        if report := os.environ.get(REPORT_VARIABLE):
-            atexit.register(write_report, current_run(), Path(report))
+    if internals.current_state():
+        run = current_run()
+        run.lock_is_due = pinned and not is_locked()
+        run.stop_on_interrupt()
+        follow_routes(run)
+        follow_deploys(run, fleet_folder(fleet.inventory), finish_deploy)
+        internals.put_every_group_in_all()
+        # pyinfra's spinner would write over the bars.
+        os.environ.setdefault("PYINFRA_PROGRESS", "off")
     groups: Groups = {"all": [(_pyinfra_name(node), _data(node)) for node in nodes]}
     for node in nodes:
         # pyinfra calls this machine @local, so a group lets --limit use the fleet's name for it.
@@ -61,9 +58,8 @@ def load_inventory(
 
 
 def _refuse_unordered_runs() -> None:
-    context = click.get_current_context(silent=True)
     for flag in ("serial", "no_wait"):
-        if context and context.params.get(flag):
+        if internals.cli_option(flag):
             cause = "breaks the barriers that keep hosts in step"
             raise BadInput.at(Place(key=f"--{flag.replace('_', '-')}"), cause, "use --limit")
 
@@ -73,13 +69,13 @@ def _pyinfra_name(node: Node) -> str:
 
 
 def _data(node: Node) -> dict[str, object]:
+    own = {**node.spec.vars, "vars": node.spec.vars, DATA_KEY: node}
     if node.spec.address == LOCAL:
-        return {DATA_KEY: node}
+        return own
     ssh = node.spec.ssh
     config_file = str(ssh.config.path) if ssh.config else None
-    config = get_ssh_config(config_file)
+    config = internals.get_ssh_config(config_file)
     data = {
-        DATA_KEY: node,
         "ssh_hostname": node.spec.address,
         "ssh_user": ssh.user,
         "ssh_port": ssh.port,
@@ -89,4 +85,4 @@ def _data(node: Node) -> dict[str, object]:
         "ssh_strict_host_key_checking": config
         and config.lookup(node.spec.address).get("stricthostkeychecking"),
     }
-    return {key: value for key, value in data.items() if value}
+    return own | {key: value for key, value in data.items() if value}

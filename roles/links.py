@@ -1,11 +1,11 @@
-from sparkform.operations.links import configured, proved
-from sparkform.roles.role import role
-from sparkform.target.node import Node
+from sparkform.fleet.node import Node
+from sparkform.resources.links.operations import prove_adopted_links, set_addresses
+from sparkform.runtime.operation import role
 
 
 @role("Links")
 def links(node: Node) -> None:
     """Give the ConnectX-7 ports their addresses, or adopt those that they have."""
-    configured(node, name="Set addresses")
+    adopted = set_addresses("Set addresses through netplan, and undo them if no peer answers", node)
     if node.fleet.links:
-        proved(node, name="Prove adopted links")
+        prove_adopted_links("Ping the peers on adopted links", node, adopted)

@@ -1,15 +1,14 @@
-from sparkform.operations.builds import stock_of_builds
-from sparkform.operations.jobs import finished
-from sparkform.operations.staging import copied, made
-from sparkform.roles.role import role
-from sparkform.target.node import Node
+from sparkform.fleet.node import Node
+from sparkform.resources.artifacts.operations import start_copies, start_fetches, wait_for_fetches
+from sparkform.resources.builds.operations import needed_builds
+from sparkform.runtime.operation import role
 
 
 @role("llama.cpp")
 def llama_cpp(node: Node, wait: bool = True) -> None:
     """Provide each build that the host's services use. Identical hosts share one compile."""
-    made(node, stock_of_builds, name="Start builds")
+    supply = start_fetches("Start builds that no peer has, in /opt/sparkform", node, needed_builds)
     if len(node.fleet.hosts) > 1:
-        copied(node, stock_of_builds, name="Start copies from peers")
+        start_copies("Start copies from peers", node, supply)
     if wait:
-        finished(node, name="Wait for builds")
+        wait_for_fetches("Wait for builds", node)

@@ -1,15 +1,14 @@
-from sparkform.operations.jobs import finished
-from sparkform.operations.models import stock_of_models
-from sparkform.operations.staging import copied, made
-from sparkform.roles.role import role
-from sparkform.target.node import Node
+from sparkform.fleet.node import Node
+from sparkform.resources.artifacts.operations import start_copies, start_fetches, wait_for_fetches
+from sparkform.resources.models.operations import needed_models
+from sparkform.runtime.operation import role
 
 
 @role("Models")
 def models(node: Node, wait: bool = True) -> None:
     """Provide each model that the host serves or prefetches. The fleet downloads each once."""
-    made(node, stock_of_models, name="Start downloads")
+    supply = start_fetches("Start downloads of the files that no peer has", node, needed_models)
     if len(node.fleet.hosts) > 1:
-        copied(node, stock_of_models, name="Start copies from peers")
+        start_copies("Start copies from peers", node, supply)
     if wait:
-        finished(node, name="Wait for builds and downloads")
+        wait_for_fetches("Wait for builds and downloads", node)

@@ -1,9 +1,15 @@
-from sparkform.operations.change import unplanned
-from sparkform.operations.run import current_host, current_node
-from sparkform.operations.update import downloaded, installed, rebooted, verified, waves
+from sparkform.fleet.node import Node
+from sparkform.resources.updates.operations import (
+    download_updates,
+    install_updates,
+    reboot_host,
+    verify_host,
+    waves,
+)
 from sparkform.roles.converge import converge
-from sparkform.roles.role import role
-from sparkform.target.node import Node
+from sparkform.runtime.operation import role, unplanned
+from sparkform.runtime.pyinfra_internals import current_host
+from sparkform.runtime.run import current_node
 
 
 @role("Update")
@@ -12,14 +18,14 @@ def ota(node: Node | None = None) -> None:
     node, has_had_its_turn = node or current_node(), False
     for wave in current_host().loop(waves(node)):
         hosts = " and ".join(wave)
-        downloaded(node, wave, name=f"Download updates for {hosts}")
+        rollout = download_updates(f"Download updates for {hosts}", node, wave)
         if node.name in wave:
-            installed(node, wave, name=f"Install them on {hosts}")
-            rebooted(node, wave, name=f"Reboot {hosts}")
+            install_updates(f"Stop the units of {hosts}, and install the updates", node, rollout)
+            reboot_host(f"Reboot {hosts}", node, rollout)
             has_had_its_turn = True
         # Earlier waves take part, so that this one can copy the build that they made.
         if has_had_its_turn:
             with unplanned():
                 converge(node)
         if node.name in wave:
-            verified(node, wave, name=f"Verify {hosts}")
+            verify_host(f"Run the checks on {hosts}", node, rollout)

@@ -1,9 +1,10 @@
-from sparkform.operations.platform import fit
-from sparkform.roles.role import role
-from sparkform.target.node import Node
+from sparkform.fleet.node import Node
+from sparkform.resources.preflight.operations import check_host, expect_every_role
+from sparkform.runtime.operation import role
 
 
 @role("Platform")
 def platform(node: Node) -> None:
     """Refuse a host whose GPU, memory, disk or ports cannot carry its services."""
-    fit(node, name="Check the GPU, memory, disk and ports")
+    expect_every_role(node)
+    check_host("Check the GPU, memory, disk and ports", node)

@@ -1,16 +1,17 @@
-from sparkform.operations.services import advanced, settled, switched
-from sparkform.roles.role import role
-from sparkform.target.node import Node
+from sparkform.fleet.node import Node
+from sparkform.resources.services.operations import switch_services
+from sparkform.resources.units.operations import finish_switch, group_stage
+from sparkform.runtime.operation import role
 
 
 @role("Serving")
 def serving(node: Node) -> None:
     """Make the host's units match its services, and roll back any that does not answer."""
-    switched(node, name="Switch services")
+    switch = switch_services("Switch services, and roll back any that does not answer", node)
     if node.lock.groups:
         # Each operation is a barrier across the fleet.
-        advanced(node, "workers", name="Start workers")
-        advanced(node, "heads", name="Start their heads")
-        advanced(node, "retreat", name="Judge each group")
-        advanced(node, "finish", name="Keep or roll back each group")
-    settled(node, name="Settle")
+        group_stage("Start workers", node, switch, "workers")
+        group_stage("Start their heads", node, switch, "heads")
+        group_stage("Roll back the workers of each group that failed", node, switch, "retreat")
+        group_stage("Keep or roll back each group", node, switch, "finish")
+    finish_switch("Remove unused workers, and record the host as healthy", node, switch)

@@ -20,6 +20,6 @@ def measure(rounds):
         python(rig, *CONVERGE)
         many = commands_of_an_idle_run(rig, rig.host("a"))
     return [
-        within(f"SSH commands a host, for {ROLES} roles", few, ROLES),
+        within(f"SSH commands a host, for {ROLES} roles", few, 1),
         times("With 10 times the items", many, "as above", few, 1, "{}"),
     ]

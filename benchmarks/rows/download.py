@@ -19,9 +19,9 @@ RATE = 25 * 10**6
 # What a host's job does for each file, without the lab around it.
 FETCH = """
 import json, pathlib, sys
-from sparkform.onhost.download import download
+from sparkform.agent.download import File, Source, download
 for file in json.loads(sys.argv[1]):
-    download({"label": "the Hub", "url": file["url"]}, file, pathlib.Path("out", file["name"]), int)
+    download(Source(file.pop("url")), File(**file), pathlib.Path("out", file["name"]), int)
 """
 
 

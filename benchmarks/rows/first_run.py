@@ -9,8 +9,8 @@ from harness.results import Result
 from harness.stage import only, python, staged
 from harness.timing import interleave
 
+from sparkform.agent.segments import CONNECTIONS
 from sparkform.lab import CMAKE_OPTIONS, chat_model, llama_cpp_archive
-from sparkform.onhost.segments import CONNECTIONS
 from support.crowd import CONVERGE, trust, trusted_registry
 from support.registry import layer
 from support.rig import CHAT, MODEL_FILE, REPO, service

@@ -31,7 +31,8 @@ def _compare(rig, rounds, work):
     seconds = interleave(
         rounds, ours=partial(idle_run, rig), true=partial(pyinfra_true, rig, plain)
     )
-    return times(work, seconds["ours"], "pyinfra `true`", seconds["true"], 2)
+    # No target: sixteen lab hosts share the controller's cores, which real ones do not.
+    return times(work, seconds["ours"], "pyinfra `true`", seconds["true"])
 
 
 def _divert(ssh_config, ports):

@@ -39,7 +39,7 @@ def measure(rounds):
         times(work, ours, "pyinfra `true`", seconds["true"], 1.5),
         times(work, ours, "stock operations", seconds["stock"]),
         times(work, ours, "Ansible with Mitogen", seconds["ansible"], 1 / 3),
-        times("The same by `sparkform apply`", seconds["apply"], "pyinfra `true`", seconds["true"]),
+        times("By `sparkform apply`", seconds["apply"], "pyinfra `true`", seconds["true"], 1.5),
         within("Its requests to the Hub and the registry", requests, 0),
     ]
 

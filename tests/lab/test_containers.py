@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from sparkform.lock.images import ARCHITECTURES
-from sparkform.target.units import START_LIMIT
+from sparkform.resources.units.desired import START_LIMIT
 from support.containers import contained, log_in, server_layer, serving_registry
 from support.hub import Proxy
 from support.nvidia import make_spark

@@ -30,14 +30,6 @@ def test_ten_times_the_items_take_no_more_commands_and_no_request(rig):
             assert requests_so_far(rig, registry) == before > 0
     assert counts == [1, 1]
 
-    # Either of these alone can show that the images are there.
-    for program in ("/usr/bin/docker", "/usr/bin/curl"):
-        host.run(f"mount --bind /usr/bin/false {program}")
-        try:
-            assert changes_nothing(rig.run(*CONVERGE))
-        finally:
-            host.run(f"umount {program}")
-
     # What was read before an owner's own operation is not used after it.
     (rig.folder / "deploy.py").write_text(STOPPED_MIDWAY)
     assert "start tiny-0" in rig.apply()

@@ -102,7 +102,7 @@ def test_no_secret_shows_anywhere(rig, llama_cpp_build, tmp_path_factory):
         seen += rig.sparkform("plan", "-vvv", "--diff", "--json", status=3)
         seen += rig.apply("-vvv", "--diff", status=1)
 
-    for sign in ("jobs.wait", "llama-server --model", "docker run", "-m pyinfra"):
+    for sign in ("call WaitForJobs", "llama-server --model", "docker run", "-m pyinfra"):
         assert any(sign in line for line in processes)
     seen += "\n".join(processes)
     for host in hosts:

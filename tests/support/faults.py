@@ -24,7 +24,7 @@ class StubbornHub(Hub):
 @dataclass(frozen=True)
 class _InAnOperation:
     fleet: type
-    # The end of its name.
+    # Words of its name.
     operation: str
     # Of the host that it strikes.
     letter: str = "a"
@@ -37,7 +37,7 @@ class _InAnOperation:
 
     @contextmanager
     def strike(self, fleet, outcome):
-        (number,) = (n for n, o in enumerate(outcome.operations) if o.name.endswith(self.operation))
+        (number,) = (n for n, o in enumerate(outcome.operations) if self.operation in o.name)
         seconds = outcome.operations[number].seconds * self.after
         with fleet.paused(number, seconds) as (controller, pyinfra):
             self.inflict(fleet.rig.host(self.letter), pyinfra)
@@ -131,7 +131,8 @@ OTHER_FAULTS = [
     FullDisk(Single, "Start downloads"),
     FullDisk(Single, "Switch services"),
     FullDisk(Group, "Keep or roll back each group"),
-    PowerCut(Single, "Install packages and guards"),
+    PowerCut(Single, "Install apt packages"),
+    PowerCut(Single, "Install the agent"),
     PowerCut(Stocked, "Start pulls"),
     PowerCut(Group, "Start workers", "b"),
     CutSsh(Single, "Start builds"),

@@ -4,8 +4,11 @@ import hashlib
 import os
 from textwrap import dedent
 
+from sparkform.engines.containers.unit import launch_of
+from sparkform.fleet.prepare import load, nodes_of, pin
+from sparkform.resources.platform.desired import STOCK_SPARK
+from sparkform.resources.services.desired import place, version_of
 from sparkform.spec import BadInput
-from sparkform.target.prepare import load, nodes_of, pin
 from support import gguf_models as models
 from support.hub import Unhashed
 
@@ -69,6 +72,15 @@ def publish_catalogue(hub, folder):
 
 def _unhashed(path):
     return Unhashed(path, hashlib.sha256(path.name.encode()).hexdigest())
+
+
+def stock_version(member, profile=STOCK_SPARK):
+    return version_of(member, place(member, profile))
+
+
+def command_of(member):
+    """What runs in its container."""
+    return member.engine.command(member.service, launch_of(place(member, STOCK_SPARK)))
 
 
 class FleetFolder:

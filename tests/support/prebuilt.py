@@ -6,8 +6,7 @@ from pathlib import Path
 
 from sparkform.lab import CMAKE_OPTIONS, chat_model, llama_cpp_archive
 from sparkform.lab.cache import cached
-from sparkform.onhost import build
-from sparkform.target import builds
+from sparkform.resources.builds import desired, host
 from support.hub import Hub
 from support.rig import Rig, service
 
@@ -16,7 +15,7 @@ def prebuilt(lab, scratch):
     archive, model = llama_cpp_archive(), chat_model()
     # Without RDMA they need no library that a bare host lacks.
     options = CMAKE_OPTIONS | {"GGML_RPC_RDMA": "OFF"}
-    recipe = [archive.name, options, *(Path(m.__file__).read_text() for m in (build, builds))]
+    recipe = [archive.name, options, *(Path(m.__file__).read_text() for m in (desired, host))]
 
     def make(folder):
         with Hub(lab.gateway) as hub:
@@ -25,11 +24,11 @@ def prebuilt(lab, scratch):
             chat = service(model={"file": str(model)})
             rig.declare(a={"llama_cpp": source, "services": {"chat": chat}})
             rig.apply()
-        host = rig.host("a")
-        host.run("systemctl stop sparkform-chat")
-        host.run("find /opt/sparkform/builds/*/bin -type f -exec strip {} +")
+        compiler = rig.host("a")
+        compiler.run("systemctl stop sparkform-chat")
+        compiler.run("find /opt/sparkform/builds/*/bin -type f -exec strip {} +")
         folder.mkdir()
-        copy = f"ssh -F {lab.ssh_config} {host.address} 'tar -cC /opt/sparkform/builds/*/bin .'"
+        copy = f"ssh -F {lab.ssh_config} {compiler.address} 'tar -cC /opt/sparkform/builds/*/bin .'"
         subprocess.run(f"{copy} | tar -x --no-same-owner", shell=True, check=True, cwd=folder)
         rig.close()
 

@@ -6,8 +6,10 @@ from hypothesis import settings
 
 from sparkform.cli.main import main
 from support.fleets import FleetFolder, publish_catalogue
+from support.host_paths import relocations
 from support.hub import Hub
 from support.registry import TokenRegistry
+from support.systemd import Systemd
 
 settings.register_profile("quick", derandomize=True, database=None, deadline=None, max_examples=40)
 settings.load_profile("quick")
@@ -57,6 +59,19 @@ def own_hub(folder, monkeypatch):
 def registry(controller):
     with TokenRegistry() as registry:
         yield registry
+
+
+@pytest.fixture
+def root(tmp_path, monkeypatch):
+    """A folder that stands for a host's /, for all that the agent keeps."""
+    for module, name, path in relocations(tmp_path / "root"):
+        monkeypatch.setattr(module, name, path)
+    return tmp_path / "root"
+
+
+@pytest.fixture
+def systemd(root, monkeypatch):
+    return Systemd(root, monkeypatch)
 
 
 @pytest.fixture

@@ -1,55 +1,81 @@
-"""Imports run one way."""
+"""Imports run one way, and each thing is known in one place."""
 
 import ast
+import re
 import sys
+from fnmatch import fnmatch
 from pathlib import Path
 
 import pytest
 
 import sparkform
+from sparkform.agent.bundle import sources
 
 PACKAGE = Path(sparkform.__file__).parent
-MAY_IMPORT = {
-    "onhost": "",
-    "spec": "",
-    "lock": "spec onhost",
-    "engines": "spec lock",
-    "recipes": "spec engines",
-    "target": "spec lock engines onhost",
+# Each may import only those before it.
+LAYERS = "agent spec lock engines recipes fleet runtime resources ssh roles starter checks lab cli"
+USE_PYINFRA = "runtime/*", "resources/*/operations*", "resources/updates/reboot.py", "roles/*"
+# roles/ is a link, which rglob does not follow.
+TEXTS = {
+    str(path.relative_to(PACKAGE)): path.read_text()
+    for path in (*PACKAGE.rglob("*.py"), *PACKAGE.glob("roles/*.py"))
 }
 
 
-def imports(layer):
-    """Each module that a layer's files import, at any depth of their code."""
-    for path in (PACKAGE / layer).rglob("*.py"):
-        package = ["sparkform", *path.relative_to(PACKAGE).parts[:-1]]
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Import):
-                yield from (alias.name.split(".") for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                base = package[: len(package) - node.level + 1] if node.level else []
-                base = base + (node.module.split(".") if node.module else [])
-                yield from ([*base, alias.name] for alias in node.names)
+def imports_in(text):
+    """Each module and name that it imports, at any depth of its code."""
+    for node in ast.walk(ast.parse(text)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
-def layers_used(layer):
-    return {name[1] for name in imports(layer) if name[0] == "sparkform"} - {layer}
+IMPORTS = {path: set(imports_in(text)) for path, text in TEXTS.items()}
 
 
-@pytest.mark.parametrize("layer", MAY_IMPORT)
-def test_a_layer_imports_only_those_below_it(layer):
-    assert layers_used(layer) <= set(MAY_IMPORT[layer].split())
-    assert not {name[0] for name in imports(layer)} & {"pyinfra", "fabric", "testinfra"}
+def importers(pattern, *, outside=()):
+    paths = (path for path in IMPORTS if not any(fnmatch(path, place) for place in outside))
+    return sorted(path for path in paths if any(re.match(pattern, name) for name in IMPORTS[path]))
 
 
-def test_programs_on_a_host_need_only_python():
-    assert {name[0] for name in imports("onhost")} - {"sparkform"} <= sys.stdlib_module_names
+@pytest.mark.parametrize("index", range(len(LAYERS.split())), ids=LAYERS.split())
+def test_a_layer_is_imported_only_by_those_above_it(index):
+    layer, *_ = allowed = LAYERS.split()[index:]
+    outside = [f"{name}/*" for name in allowed]
+    assert importers(rf"sparkform\.{layer}\b", outside=[*outside, "__main__.py"]) == []
 
 
-def test_nothing_imports_the_command_line():
-    layers = [path.name for path in PACKAGE.iterdir() if path.is_dir()]
-    assert [layer for layer in layers if "cli" in layers_used(layer)] == []
+def test_what_runs_on_a_host_needs_only_python_and_the_agent():
+    for module, text in sources().items():
+        foreign = (
+            name for name in imports_in(text) if name.split(".")[0] not in sys.stdlib_module_names
+        )
+        assert [
+            name for name in foreign if not {name, name.rpartition(".")[0]} & sources().keys()
+        ] == [], module
 
 
-def test_facts_and_operations_know_no_role():
-    assert "roles" not in layers_used("facts") | layers_used("operations")
+def test_plans_are_pure():
+    places = *USE_PYINFRA, "ssh/*", "cli/entry/*"
+    assert importers(r"pyinfra|sparkform\.runtime\.(?!report_format)", outside=places) == []
+
+
+def test_one_file_uses_pyinfras_internals():
+    internal = r"pyinfra\.(connectors|context|api\.(arguments|util))|pyinfra_cli\.(?!main)"
+    assert importers(internal) == ["runtime/pyinfra_internals.py"]
+
+
+def test_units_know_nothing_of_models():
+    knowing = importers(r"sparkform\.(engines|resources\.(services|models|builds|images))")
+    assert [path for path in knowing if path.startswith("resources/units/")] == []
+
+
+def test_nothing_outside_the_engines_asks_which_engine_it_has():
+    # A recipe is another tool's file, which names its own engine's flags.
+    places = "engines/*", "recipes/*"
+    assert importers(r"sparkform\.engines\.(llama_cpp|vllm|max|container)", outside=places) == []
+    asking = re.compile(r"\.engine (==|!=|in|not in|is) |isinstance\([\w.]*engine\b")
+    assert [
+        path for path, text in TEXTS.items() if asking.search(text) and "engines/" not in path
+    ] == []

@@ -2,6 +2,3 @@
 
 By hand: SPARKFORM_INVENTORY=inventories/NAME.yaml pytest --pyargs sparkform.checks
 """
-
-# A comma-separated list of the hosts to test; by default, all.
-LIMIT_VARIABLE = "SPARKFORM_LIMIT"

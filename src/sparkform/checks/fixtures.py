@@ -3,31 +3,35 @@
 import os
 import tempfile
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple
 
 import pytest
 from testinfra.host import Host
 
-from sparkform.checks import LIMIT_VARIABLE
-from sparkform.facts.links import ROUTES, Links
-from sparkform.facts.models import Models, Shelf
-from sparkform.facts.sections import Survey
-from sparkform.facts.services import Services, Serving
+from sparkform.agent.protocol import Query, R
+from sparkform.fleet.node import Member, Node
+from sparkform.fleet.prepare import load, prepare
+from sparkform.fleet.run_checks import LIMIT_VARIABLE
+from sparkform.resources.builds.facts import ReadBuilds
+from sparkform.resources.images.plan import query as images_query
+from sparkform.resources.links.facts import ReadWiring, Wiring
+from sparkform.resources.models.facts import ModelFacts, ReadStore
+from sparkform.resources.platform.facts import Profile, ReadProfile
+from sparkform.resources.services.plan import ServiceFacts
+from sparkform.resources.units.plan import query as units_query
 from sparkform.spec import find_inventory
 from sparkform.ssh.clients import testinfra_host
-from sparkform.target.links import Wiring
-from sparkform.target.node import Member, Node
-from sparkform.target.prepare import load, prepare
+from sparkform.ssh.shell import Shell
 
-T = TypeVar("T")
 # The name of a check's argument says which processes it applies to.
 _MEMBERS: dict[str, Callable[[Member], object]] = {
     "member": lambda member: True,
     "server": lambda member: not member.is_worker,
     "keyed_server": lambda member: not member.is_worker and member.service.key,
-    "native": lambda member: not member.in_container,
+    "native": lambda member: member.build_source,
     "container": lambda member: member.in_container,
     "gpu_member": lambda member: member.node.spec.uses_gpu,
 }
@@ -54,7 +58,7 @@ def _cases(arguments: list[str]) -> tuple[list[str], dict[str, tuple[object, ...
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if not {"node", "link", *_MEMBERS}.isdisjoint(metafunc.fixturenames):
         names, cases = _cases(metafunc.fixturenames)
-        metafunc.fixturenames += ["node"] * ("node" not in metafunc.fixturenames)
+        metafunc.fixturenames += [] if "node" in metafunc.fixturenames else ["node"]
         metafunc.parametrize(names, list(cases.values()), ids=list(cases))
 
 
@@ -80,37 +84,50 @@ def host(node: Node, control_folder: Path) -> Host:
     return testinfra_host(node.spec, control_folder)
 
 
-@pytest.fixture
-def serving(node: Node, host: Host) -> Serving:
-    return _read(Services, node, host)
+class Reader:
+    """Puts queries to a host's agent, with no root. Each connection serves the whole session."""
+
+    def __init__(self, shells: ExitStack) -> None:
+        self.shell = cache(lambda node: shells.enter_context(Shell(node.name, node.spec)))
+        self.serving = cache(self._serving)
+
+    def __call__(self, node: Node, query: Query[R]) -> R:
+        # Keeps a key out of the arguments that a long traceback prints.
+        __tracebackhide__ = True
+        return self.shell(node).read(query)
+
+    def _serving(self, node: Node) -> ServiceFacts:
+        return ServiceFacts(
+            **vars(self(node, units_query(node, is_root=False))),
+            profile=self(node, ReadProfile(node.spec.uses_gpu)),
+            builds=self(node, ReadBuilds()).builds,
+            fingerprints=self(node, q).fingerprints
+            if (q := images_query(node)).local_names
+            else {},
+        )
+
+
+class Store(NamedTuple):
+    profile: Profile
+    stored: ModelFacts
+
+
+@pytest.fixture(scope="session")
+def agent() -> Iterator[Reader]:
+    with ExitStack() as shells:
+        yield Reader(shells)
 
 
 @pytest.fixture
-def shelf(node: Node, host: Host) -> Shelf:
-    return _read(_PublicModels, node, host)
+def serving(node: Node, host: Host, agent: Reader) -> ServiceFacts:
+    return agent.serving(node)
 
 
 @pytest.fixture
-def wiring(node: Node, host: Host) -> Wiring:
-    return _read(_PublicLinks, node, host)
+def shelf(node: Node, serving: ServiceFacts, agent: Reader) -> Store:
+    return Store(serving.profile, agent(node, ReadStore(node.spec.storage, [], [])))
 
 
-class _PublicLinks(Links):
-    """The checks need no root, and only root may read netplan's files."""
-
-    def questions(self, node: Node) -> dict[str, str]:
-        return super().questions(node) | ROUTES | {"netplan": "true", "claims": "true"}
-
-
-class _PublicModels(Models):
-    def questions(self, node: Node) -> dict[str, str]:
-        return super().questions(node) | {"hub-cache": "true"}
-
-
-def _read(fact: type[Survey[T]], node: Node, host: Host) -> T:
-    return fact().process(_output(host, fact().command(node)))
-
-
-@cache
-def _output(host: Host, command: str) -> list[str]:
-    return str(host.check_output("sh -c %s", command)).split("\n")
+@pytest.fixture
+def wiring(node: Node, host: Host, agent: Reader) -> Wiring:
+    return agent(node, ReadWiring(has_links=True, is_root=False))

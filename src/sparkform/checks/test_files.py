@@ -2,14 +2,15 @@
 
 from testinfra.host import Host
 
-from sparkform.facts.models import Shelf
-from sparkform.facts.services import Serving
-from sparkform.target.builds import build_of
-from sparkform.target.node import Member, Node
-from sparkform.target.store import store_of, wanted_sets
+from sparkform.checks.fixtures import Store
+from sparkform.fleet.node import Member, Node
+from sparkform.resources.builds.desired import build_of
+from sparkform.resources.models.desired import store_of, wanted_sets
+from sparkform.resources.models.plan import is_marked
+from sparkform.resources.services.plan import ServiceFacts
 
 
-def test_build_is_whole_and_runs(host: Host, serving: Serving, native: Member) -> None:
+def test_build_is_whole_and_runs(host: Host, serving: ServiceFacts, native: Member) -> None:
     build = build_of(native, serving.profile)
     assert build.id in serving.builds, f"{build.label} is missing or damaged"
     version = host.run("%s --version 2>&1", build.program())
@@ -17,17 +18,17 @@ def test_build_is_whole_and_runs(host: Host, serving: Serving, native: Member) -
     assert serving.builds[build.id].version in version.stdout
 
 
-def test_no_rehash_has_found_a_model_damaged(shelf: Shelf, node: Node) -> None:
+def test_no_rehash_has_found_a_model_damaged(shelf: Store, node: Node) -> None:
     marked = [
         file.name
         for files in wanted_sets(node)
         for file in files.files
-        if shelf.stored.is_marked(files, file)
+        if is_marked(files, file, shelf.stored)
     ]
     assert not marked, f"{', '.join(marked)}: the hash is not the lock's; run `sparkform apply`"
 
 
-def test_models_have_their_locked_sizes(host: Host, serving: Serving, node: Node) -> None:
+def test_models_have_their_locked_sizes(host: Host, serving: ServiceFacts, node: Node) -> None:
     store = store_of(node, serving.profile)
     for files in wanted_sets(node):
         for pin in files.files:

@@ -2,9 +2,9 @@
 
 from testinfra.host import Host
 
-from sparkform.onhost.links import IP_AND_ICMP_HEADERS
-from sparkform.target.links import Wiring
-from sparkform.target.node import Node
+from sparkform.fleet.node import Node
+from sparkform.resources.links.facts import Wiring
+from sparkform.resources.links.host.netplan import IP_AND_ICMP_HEADERS
 
 
 def test_link_reaches_each_peer(host: Host, wiring: Wiring, node: Node, link: int) -> None:

@@ -2,29 +2,32 @@
 
 from testinfra.host import Host
 
-from sparkform.facts.services import Serving
-from sparkform.onhost.pool import GPU_PROCESSES, parse_gpu_processes
-from sparkform.onhost.records import revision
-from sparkform.target.container_units import slice_of
-from sparkform.target.credentials import secrets_of
-from sparkform.target.guards import EARLYOOM, WATCH
-from sparkform.target.node import Member, Node
-from sparkform.target.parts import Installed
-from sparkform.target.units import version_of
+from sparkform.agent.memory_usage import GPU_PROCESSES, parse_gpu_processes
+from sparkform.agent.unit_text import revision
+from sparkform.fleet.node import Member, Node
+from sparkform.resources.guards.desired import EARLYOOM, WATCH
+from sparkform.resources.managed_units.plan import OwnersUnits, plan_as_recorded
+from sparkform.resources.services.desired import place, secrets_of, version_of
+from sparkform.resources.services.plan import ServiceFacts
 
 
-def test_unit_runs_as_declared(serving: Serving, member: Member) -> None:
+def test_unit_runs_as_declared(serving: ServiceFacts, member: Member) -> None:
     record = serving.records.get(member.unit)
     assert record and record.current, f"{member.unit} has never answered"
     secrets = {slot: record.current.secrets.get(slot, "") for slot in secrets_of(member)}
-    installed = serving.installed(member)
-    if member.in_container and member.service.image not in serving.fingerprints:
-        # Only a user who may ask Docker can tell whether a local tag has moved since.
-        installed = Installed(fingerprint=record.current.uses[0].rpartition(":")[2])
-    wanted = version_of(member, serving.profile, installed, secrets).text
+    # Only a user who may ask Docker can tell whether a local tag has moved since.
+    images = {str(member.service.image): record.current.uses[0].rpartition(":")[2]}
+    placed = place(member, serving.profile, serving.builds, images | serving.fingerprints, secrets)
+    wanted = version_of(member, placed).text
     assert serving.files.get(member.unit) == wanted, f"{member.unit} is not what is declared"
     running = serving.running_revision(member.unit)
     assert running == revision(wanted), f"{member.unit} is not running in its declared version"
+
+
+def test_managed_units_run_as_recorded(serving: ServiceFacts, node: Node) -> None:
+    made = plan_as_recorded(OwnersUnits.of(serving, {}, ()), serving)
+    faults = [f"{unit}: {reason}" for unit, reason in (made.start | made.repair).items()]
+    assert not faults, "; ".join(faults)
 
 
 def test_unit_starts_at_boot(host: Host, member: Member) -> None:
@@ -50,20 +53,19 @@ def test_container_runs_and_is_first_to_be_killed(host: Host, container: Member)
     assert set(host.run(f"cat {' '.join(paths)}").stdout.split()) == {"1000"}
 
 
-def test_nothing_undeclared_runs(serving: Serving, node: Node) -> None:
+def test_nothing_undeclared_runs(serving: ServiceFacts, node: Node) -> None:
     up = {
         unit for unit, state in serving.states.items() if state["ActiveState"].startswith("activ")
     }
-    assert up & serving.records.keys() <= {member.unit for member in node.members}
+    managed = OwnersUnits.of(serving, {}, ()).recorded.keys()
+    assert up & serving.records.keys() <= {member.unit for member in node.members} | managed
 
 
 def test_guards_are_running(host: Host, member: Member) -> None:
-    for unit in [EARLYOOM] + [WATCH] * bool(member.service.workers):
+    for unit in (EARLYOOM, WATCH) if member.service.workers else (EARLYOOM,):
         assert host.run("systemctl is-active %s", unit).rc == 0, f"{unit} is not running"
 
 
 def _processes(host: Host, member: Member) -> set[int]:
-    if not member.in_container:
-        return {int(host.check_output("systemctl show --value -p MainPID %s", member.unit))}
-    found = host.run("grep -lsF %s /proc/[0-9]*/cgroup", f"/{slice_of(member)}/")
+    found = host.run("grep -lsF %s /proc/[0-9]*/cgroup", f"/{member.cgroup}")
     return {int(path.split("/")[2]) for path in found.stdout.split()}

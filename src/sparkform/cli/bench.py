@@ -4,16 +4,17 @@ import json
 import sys
 from argparse import Namespace
 
+from sparkform.agent.system import Json
 from sparkform.cli.bench_table import table
-from sparkform.cli.child import Child
-from sparkform.cli.choosing import service_named
+from sparkform.cli.child import run_pyinfra
 from sparkform.cli.exits import FAILED
-from sparkform.onhost.system import Json
+from sparkform.cli.select_service import service_named
+from sparkform.fleet.node import Member
+from sparkform.resources.bench.plan import DEPTHS, benchmark_of
+from sparkform.runtime.report_format import HostReport
 from sparkform.spec import BadInput
 from sparkform.spec.problems import Invalid, Place
 from sparkform.spec.scalars import parse_count
-from sparkform.target.node import Member
-from sparkform.target.sweep import DEPTHS
 
 
 def bench(options: Namespace) -> int:
@@ -28,10 +29,11 @@ def bench(options: Namespace) -> int:
             return FAILED
         arguments = f"service={head.group_key}", f"depths={json.dumps(depths)}"
         deploy, limit = ["sparkform.roles.bench.sweep", *arguments], list(head.devices)
-    child = Child(Namespace(**vars(options) | {"yes": True, "limit": limit}), dry=False)
-    status, accounts = child.run("fleet.py", *deploy)
-    hosts = {name: _summary(account) for name, account in accounts.items()}
-    if options.llama_bench and not child.executed:
+    status, report = run_pyinfra(
+        Namespace(**vars(options) | {"yes": True, "limit": limit}), *deploy
+    )
+    hosts = {name: _summary(host) for name, host in report.hosts.items()}
+    if options.llama_bench and not report.is_complete:
         print(f"If {head.name} was stopped, {head.head} restores it by itself.", file=sys.stderr)
     if hosts:
         print(
@@ -42,20 +44,20 @@ def bench(options: Namespace) -> int:
     return status or (FAILED if any(host["warnings"] for host in hosts.values()) else 0)
 
 
-def _summary(account: Json) -> Json:
-    found = account["findings"]
+def _summary(host: HostReport) -> Json:
+    found = host.findings
     clock = [found["clock"]] if "clock" in found else []
     return {
         "results": found.get("results", []),
         "notes": found.get("notes", []),
         "warnings": [*clock, *found.get("warnings", [])],
-        "errors": account["errors"],
+        "errors": host.errors,
     }
 
 
 def _sweepable(options: Namespace) -> Member:
     head = service_named(options.llama_bench, options)
-    if head.in_container or head.service.task != "chat":
+    if not benchmark_of(head):
         fix = "measure it through its API, with plain `sparkform bench`"
         cause = f"`{head.name}` is not a llama.cpp chat service"
         raise BadInput.at(Place(key="--llama-bench"), cause, fix)

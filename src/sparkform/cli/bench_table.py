@@ -2,7 +2,7 @@
 
 from tabulate import tabulate
 
-from sparkform.onhost.system import Json
+from sparkform.agent.system import Json
 
 _HEADINGS = "Host", "Of", "Test", "Measured", "Published", "Ceiling", "Last", "Change"
 # Beyond what two runs on one host differ by.
@@ -19,7 +19,7 @@ def table(hosts: dict[str, Json], markdown: bool) -> str:
         disable_numparse=True,
     )
     remarks = [f"{name}: {remark}" for name, host in hosts.items() for remark in _remarks(host)]
-    listed = "\n".join(f"{'- ' * markdown}{remark}" for remark in remarks)
+    listed = "\n".join(f"{'- ' if markdown else ''}{remark}" for remark in remarks)
     return "\n\n".join(filter(None, [text if rows else "Nothing was measured.", listed]))
 
 
@@ -43,7 +43,7 @@ def _test(result: Json) -> str:
     if result["method"] == "api":
         return f"{result['test']} of {result['tokens']}"
     kind = "pp" if result["test"] == "prompt" else "tg"
-    return f"{kind}{result['tokens']}" + f" @ d{result['depth']}" * bool(result["depth"])
+    return f"{kind}{result['tokens']}" + (f" @ d{result['depth']}" if result["depth"] else "")
 
 
 def _remarks(host: Json) -> list[str]:

@@ -1,4 +1,8 @@
-"""Start pyinfra for a verb, and read its report."""
+"""Start pyinfra for a verb, and read its report.
+
+It runs in a process of its own, since it patches the interpreter. That process alone reads the
+fleet, so nothing here imports more than the standard library.
+"""
 
 import json
 import os
@@ -7,81 +11,60 @@ import subprocess
 import sys
 import tempfile
 from argparse import Namespace
+from dataclasses import field
 from pathlib import Path
-from typing import Any
 
+from sparkform.agent.protocol import Data, decode, encode
 from sparkform.cli.exits import BAD_INPUT, FAILED
-from sparkform.cli.offline import selected
-from sparkform.lock.pins import Lock
-from sparkform.spec import BadInput, find_inventory
-from sparkform.spec.load import fleet_folder
-from sparkform.spec.problems import Place
-from sparkform.target.prepare import load, nodes_of
-
-_ENTRY = Path(__file__).with_name("entry")
-_PYINFRA = sys.executable, "-m", "sparkform.cli.entry.launch"
+from sparkform.runtime.report_format import Report
 
 
-class Child:
-    """pyinfra in a process of its own, since it patches the interpreter that it runs in."""
-
-    def __init__(self, options: Namespace, dry: bool) -> None:
-        self.options, self.dry, self.executed = options, dry, False
-        self.inventory = find_inventory(options.inventory)
-        self.nodes = selected(nodes_of(load(self.inventory), Lock()), options.limit)
-        if not dry and not options.yes and not sys.stdin.isatty():
-            raise BadInput.at(Place(), "there is no terminal to confirm on", "add -y")
-
-    def run(self, entry: str, *deploy: str) -> tuple[int, dict[str, Any]]:
-        """The exit status, and each host's `Account` and errors."""
-        with tempfile.TemporaryDirectory() as scratch:
-            path = Path(scratch, "report.json")
-            environment = os.environ | {
-                "SPARKFORM_INVENTORY": str(self.inventory),
-                "SPARKFORM_REPORT": str(path),
-            }
-            environment |= (
-                {"SPARKFORM_LOCKED": "1"} if getattr(self.options, "locked", False) else {}
-            )
-            argv = [*_PYINFRA, *self.flags(), str(_ENTRY / entry), *(deploy or [self.deploy()])]
-            done = _run_to_the_end(argv, environment, capture=self.dry)
-            report = json.loads(path.read_text()) if path.exists() else {"hosts": {}}
-        self.executed = report.get("executed", False)
-        if done.returncode:
-            return BAD_INPUT if done.returncode == BAD_INPUT else FAILED, report["hosts"]
-        # A dry run prints its JSON last of all.
-        if not ('"plan"' in done.stdout if self.dry else self.executed):
-            print("The run was cut short. Run it again to finish.", file=sys.stderr)
-            return FAILED, {}
-        return 0, report["hosts"]
-
-    def deploy(self) -> str:
-        own = fleet_folder(self.inventory) / "deploy.py"
-        return str(own) if own.exists() else "sparkform.roles.converge"
-
-    def flags(self) -> list[str]:
-        options = self.options
-        flags = ["--dry", "--json"] if self.dry else ["--yes"] * options.yes
-        flags += ["--diff"] * getattr(options, "diff", False) + ["-v"] * options.verbose
-        return flags + [f"--limit={node.name}" for node in self.nodes if options.limit]
+class Order(Data):
+    # A role and its arguments. By default, the fleet folder's deploy.py, or else `converge`.
+    deploy: list[str] = field(default_factory=list)
+    is_plan: bool = False
+    # Without pins, neither the Hub nor a fleet that fits is needed.
+    is_pinned: bool = True
+    # From the command line.
+    inventory: str | None = None
+    limit: list[str] | None = None
+    yes: bool = False
+    diff: bool = False
+    verbose: int = 0
 
 
-def _run_to_the_end(
-    argv: list[str], environment: dict[str, str], capture: bool
-) -> subprocess.CompletedProcess[str]:
-    """A signal goes on to the child, which would otherwise keep changing hosts unseen."""
+def run_pyinfra(
+    options: Namespace, *deploy: str, is_plan: bool = False, is_pinned: bool = True
+) -> tuple[int, Report]:
+    given = {key: value for key, value in vars(options).items() if key in Order.__annotations__}
+    order = Order(list(deploy), is_plan, is_pinned, **given)
+    environment = os.environ | ({"SPARKFORM_LOCKED": "1"} if vars(options).get("locked") else {})
     environment.pop("PYINFRA_YES", None)
-    with subprocess.Popen(
-        argv, env=environment, stdout=subprocess.PIPE if capture else None, text=True
-    ) as child:
-        numbers = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
-        before = [
-            signal.signal(number, lambda received, _: child.send_signal(received))
-            for number in numbers
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch, "report.json")
+        argv = [
+            sys.executable,
+            "-m",
+            "sparkform.cli.entry.launch",
+            json.dumps(encode(order)),
+            str(path),
         ]
-        try:
-            output = child.communicate()[0]
-        finally:
-            for number, handler in zip(numbers, before, strict=True):
-                signal.signal(number, handler)
-    return subprocess.CompletedProcess(argv, child.returncode, output or "")
+        # A plan's report replaces pyinfra's own, and JSON must stand alone.
+        output = subprocess.DEVNULL if is_plan else 2 if vars(options).get("json") else None
+        status = _wait(subprocess.Popen(argv, env=environment, stdout=output))
+        report = decode(Report, json.loads(path.read_text())) if path.exists() else Report()
+    if not status and not report.is_complete:
+        print("The run was cut short. Run it again to finish.", file=sys.stderr)
+        return FAILED, report
+    return status if status in (0, BAD_INPUT) else FAILED, report
+
+
+def _wait(child: "subprocess.Popen[bytes]") -> int:
+    """A signal goes on to the child, which would otherwise keep changing hosts unseen."""
+    numbers = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
+    before = [signal.signal(n, lambda received, _: child.send_signal(received)) for n in numbers]
+    try:
+        return child.wait()
+    finally:
+        for number, handler in zip(numbers, before, strict=True):
+            signal.signal(number, handler)

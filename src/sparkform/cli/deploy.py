@@ -1,52 +1,42 @@
 """The verbs that converge or remove: plan, apply, prune and destroy."""
 
-import json
 from argparse import Namespace
 
-from sparkform.cli.child import Child
+from sparkform.cli.child import run_pyinfra
 from sparkform.cli.exits import CHANGES_FOUND
-from sparkform.cli.summary import failures, show_accounts
-from sparkform.target.endpoints import curl_line, needs_tunnel, url_of
-from sparkform.target.node import Node
+from sparkform.cli.summary import failures, show_hosts, show_json
 
 
 def plan(options: Namespace) -> int:
-    status, hosts = Child(options, dry=True).run("fleet.py")
-    if options.json and hosts:
-        print(json.dumps({"hosts": hosts}, indent=2))
-    else:
-        show_accounts(hosts, "no changes")
-    return status or (CHANGES_FOUND if any(host["changes"] for host in hosts.values()) else 0)
+    status, report = run_pyinfra(options, is_plan=True)
+    show_json(report.hosts) if options.json else show_hosts(report.hosts, "no changes")
+    return status or (CHANGES_FOUND if any(host.changes for host in report.hosts.values()) else 0)
 
 
 def apply(options: Namespace) -> int:
-    child = Child(options, dry=False)
-    status, hosts = child.run("fleet.py")
-    for node in child.nodes if child.executed else ():
-        if node.name in hosts and not hosts[node.name]["errors"]:
-            _show_services(node, has_changed=bool(hosts[node.name]["changes"]))
-    for line in failures(hosts):
+    status, report = run_pyinfra(options)
+    if options.json:
+        show_json(report.hosts)
+        return status
+    for name, host in report.hosts.items():
+        if not host.errors:
+            verdict = f"{name}: {'converged' if host.changes else 'no changes'}"
+            print(verdict, *report.endpoints[name], sep="\n  ")
+    for line in failures(report.hosts):
         print(line)
     return status
 
 
 def prune(options: Namespace) -> int:
-    return _remove(options, "fleet.py", "sparkform.roles.prune", f"previous={options.previous}")
+    return _remove(options, "prune", f"previous={options.previous}")
 
 
 def destroy(options: Namespace) -> int:
-    return _remove(options, "hosts.py", "sparkform.roles.destroy", f"models={options.models}")
+    return _remove(options, "destroy", f"models={options.models}")
 
 
-def _remove(options: Namespace, inventory: str, *deploy: str) -> int:
-    status, hosts = Child(options, dry=options.dry).run(inventory, *deploy)
-    show_accounts(hosts, "nothing to remove")
+def _remove(options: Namespace, role: str, argument: str) -> int:
+    deploy, is_pinned = (f"sparkform.roles.{role}", argument), role != "destroy"
+    status, report = run_pyinfra(options, *deploy, is_plan=options.dry, is_pinned=is_pinned)
+    show_hosts(report.hosts, "nothing to remove")
     return status
-
-
-def _show_services(node: Node, has_changed: bool) -> None:
-    print(f"{node.name}: {'converged' if has_changed else 'no changes'}")
-    for member in (member for member in node.members if not member.is_worker):
-        where = f" on {node.name}, or here with `sparkform tunnel {member.name}`"
-        print(f"  {member.name} answers at {url_of(member)}{where if needs_tunnel(member) else ''}")
-        print(f"    {curl_line(member)}")

@@ -11,11 +11,13 @@ from queue import Empty, SimpleQueue
 from threading import Thread
 from typing import NamedTuple
 
-from sparkform.cli.choosing import services_named
+from sparkform.agent.system import Json
 from sparkform.cli.exits import FAILED
-from sparkform.onhost.system import Json
+from sparkform.cli.select_service import selected_nodes, services_named
+from sparkform.fleet.node import Member, Node, service_unit
+from sparkform.resources.units.plan import query
+from sparkform.spec import BadInput
 from sparkform.ssh.shell import Shell
-from sparkform.target.node import Member
 
 _READERS = {"root", "adm", "systemd-journal"}
 # A model's output can reach a log, and must not steer the terminal.
@@ -42,20 +44,19 @@ class Journal:
 
 
 def logs(options: Namespace) -> int:
-    units: dict[str, list[Member]] = {}
-    for head in services_named(options.service, options):
-        # The lock names a worker's unit, and has no entry for a group that has never run.
-        workers = head.service.workers if head.group_key in head.node.lock.groups else ()
-        pinned = (w for w in workers if w in head.node.lock.groups[head.group_key].ports)
-        for member in (head, *map(head.on, pinned)):
-            units.setdefault(member.node.name, []).append(member)
+    fleet = (nodes := selected_nodes(options))[0].fleet
+    try:
+        units = _of_service(services_named(options.service, nodes))
+    except BadInput:
+        if not (units := _of_managed_unit(options.service, nodes)):
+            raise
     width, status = max(map(len, units)), 0
     with ExitStack() as stack:
         pasts: dict[Journal, list[Entry]] = {}
-        for name, members in units.items():
+        for name, names in units.items():
             try:
-                shell = stack.enter_context(Shell(name, members[0].node.spec))
-                journal = Journal(shell, [member.unit for member in members])
+                shell = stack.enter_context(Shell(name, fleet.hosts[name]))
+                journal = Journal(shell, names)
                 pasts[journal] = list(journal.read(f"--lines={options.lines}"))
             except OSError as error:
                 # A dead worker is when the other journals are wanted most.
@@ -67,6 +68,33 @@ def logs(options: Namespace) -> int:
         elif not status and not any(pasts.values()):
             print("Nothing is logged. Has `sparkform apply` run?", file=sys.stderr)
     return status
+
+
+def _of_service(heads: list[Member]) -> dict[str, list[str]]:
+    """Give its units, by host."""
+    units: dict[str, list[str]] = {}
+    for head in heads:
+        # The lock names a worker's unit, and has no entry for a group that has never run.
+        pin = head.node.lock.groups.get(head.group_key)
+        workers = (worker for worker in head.service.workers if pin and worker in pin.ports)
+        for member in (head, *map(head.on, workers)):
+            units.setdefault(member.node.name, []).append(member.unit)
+    return units
+
+
+def _of_managed_unit(word: str, nodes: list[Node]) -> dict[str, list[str]]:
+    """Only the hosts' records know the units that a deploy declared."""
+    host, _, name = word.rpartition("/")
+    units, unit = dict[str, list[str]](), service_unit(name)
+    for node in (node for node in nodes if host in ("", node.name)):
+        try:
+            with Shell(node.name, node.spec) as shell:
+                units |= (
+                    {node.name: [unit]} if unit in shell.read(query(node, False)).records else {}
+                )
+        except OSError as error:
+            _complain(node.name, error)
+    return units
 
 
 def _follow(pasts: dict[Journal, list[Entry]], width: int) -> int:

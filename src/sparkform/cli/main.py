@@ -6,7 +6,6 @@ from importlib import import_module
 from typing import Any
 
 from sparkform.cli.exits import BAD_INPUT, FAILED
-from sparkform.spec import BadInput
 
 
 def _whole(text: str) -> int:
@@ -72,7 +71,7 @@ _VERBS = {
         "show what would change; exits 3 if anything",
         "json locked limit diff verbose",
     ),
-    "apply": ("deploy", "converge the hosts", "yes locked limit diff verbose"),
+    "apply": ("deploy", "converge the hosts", "yes json locked limit diff verbose"),
     "status": ("status", "show the fleet, and what is wrong with it", "json locked limit verbose"),
     "verify": (
         "verify",
@@ -116,15 +115,20 @@ def main(arguments: list[str] | None = None) -> int:
     module = import_module(f"sparkform.cli.{options.module}")
     try:
         return int(getattr(module, options.verb)(options))
-    except BadInput as error:
-        print(error, file=sys.stderr)
-        return BAD_INPUT
     except OSError as error:
         print(f"sparkform: {error}", file=sys.stderr)
         return FAILED
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return FAILED
+    except Exception as error:
+        # Late too, since `apply` itself has no use for pydantic.
+        from sparkform.spec import BadInput
+
+        if not isinstance(error, BadInput):
+            raise
+        print(error, file=sys.stderr)
+        return BAD_INPUT
 
 
 def parser() -> argparse.ArgumentParser:

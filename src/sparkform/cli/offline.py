@@ -5,19 +5,19 @@ from argparse import Namespace
 from collections.abc import Iterator
 from textwrap import fill
 
+from sparkform.agent.paths import UNITS
+from sparkform.agent.system import format_size
+from sparkform.cli.select_service import selected
+from sparkform.fleet.advice import notes
+from sparkform.fleet.budget import Budget, budget_of
+from sparkform.fleet.node import Node
+from sparkform.fleet.prepare import budget_problems, load, nodes_of, pin, prepare
 from sparkform.lock.file import lock_path, read_lock, write_lock
 from sparkform.lock.pins import Lock
-from sparkform.onhost.paths import UNITS
+from sparkform.resources.guards.desired import guard_files
+from sparkform.resources.platform.desired import STOCK_SPARK
+from sparkform.resources.services.desired import place, version_of
 from sparkform.spec import BadInput, find_inventory
-from sparkform.spec.problems import Place, suggest
-from sparkform.spec.scalars import format_size
-from sparkform.target.advice import notes
-from sparkform.target.budget import Budget, budget_of
-from sparkform.target.guards import guard_files
-from sparkform.target.node import Node
-from sparkform.target.prepare import budget_problems, load, nodes_of, pin, prepare
-from sparkform.target.profile import STOCK_SPARK
-from sparkform.target.units import version_of
 
 
 def check(options: Namespace) -> int:
@@ -57,7 +57,7 @@ def render(options: Namespace) -> int:
     nodes = prepare(load(find_inventory(options.inventory)), locked=options.locked)
     rendered = {}
     for node in selected(nodes, options.limit):
-        versions = (version_of(member, STOCK_SPARK) for member in node.members)
+        versions = (version_of(member, place(member, STOCK_SPARK)) for member in node.members)
         rendered[node.name] = {str(UNITS / v.unit): v.text for v in versions} | guard_files(node)
     if options.json:
         print(json.dumps({"hosts": rendered}, indent=2))
@@ -67,16 +67,6 @@ def render(options: Namespace) -> int:
         for path, text in files.items():
             print(f"\n# ---- {host}:{path}\n{text}", end="")
     return 0
-
-
-def selected(nodes: list[Node], limit: list[str] | None) -> list[Node]:
-    """`limit` names hosts and groups."""
-    names = [name for entry in limit or () for name in entry.split(",")]
-    known = {name for node in nodes for name in (node.name, *node.spec.groups)}
-    if unknown := [name for name in names if name not in known]:
-        cause = f"no host or group is named `{unknown[0]}`"
-        raise BadInput.at(Place(key="--limit"), cause, suggest(unknown[0], sorted(known)))
-    return [n for n in nodes if not names or {n.name, *n.spec.groups}.intersection(names)]
 
 
 def _describe(node: Node, budget: Budget) -> Iterator[str]:

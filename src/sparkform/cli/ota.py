@@ -2,18 +2,18 @@
 
 from argparse import Namespace
 
-from sparkform.cli.child import Child
-from sparkform.cli.summary import failures, show_accounts
+from sparkform.cli.child import run_pyinfra
+from sparkform.cli.summary import failures, show_hosts
 
 
 def ota(options: Namespace) -> int:
-    status, hosts = Child(options, dry=options.dry).run("fleet.py", "sparkform.roles.ota")
+    status, report = run_pyinfra(options, "sparkform.roles.ota", is_plan=options.dry)
     if options.dry:
-        show_accounts(hosts, "up to date")
+        show_hosts(report.hosts, "up to date")
         return status
-    for name, host in hosts.items():
-        if not status or (not host["errors"] and host["findings"].get("verified")):
+    for name, host in report.hosts.items():
+        if not status or (not host.errors and host.findings.get("verified")):
             print(f"{name} is up to date")
-    if failed := failures(hosts):
+    if failed := failures(report.hosts):
         print(*failed, "Mend the cause, and `sparkform ota` goes on from there.", sep="\n")
     return status

@@ -6,16 +6,17 @@ from typing import Any
 
 from tabulate import tabulate
 
-from sparkform.cli.child import Child
+from sparkform.cli.child import run_pyinfra
 from sparkform.cli.exits import FAILED
+from sparkform.runtime.report_format import HostReport
 from sparkform.spec.scalars import GIB
 
 _VERSIONS = "DGX OS", "kernel", "driver", "CUDA"
 
 
 def status(options: Namespace) -> int:
-    outcome, reports = Child(options, dry=True).run("fleet.py", "sparkform.roles.status")
-    hosts = {name: _findings(report) for name, report in reports.items()}
+    outcome, report = run_pyinfra(options, "sparkform.roles.status", is_plan=True)
+    hosts = {name: _findings(host) for name, host in report.hosts.items()}
     if options.json:
         print(json.dumps({"hosts": hosts}, indent=2))
     elif hosts:
@@ -23,10 +24,10 @@ def status(options: Namespace) -> int:
     return outcome or (FAILED if any(host["problems"] for host in hosts.values()) else 0)
 
 
-def _findings(report: dict[str, Any]) -> dict[str, Any]:
+def _findings(report: HostReport) -> dict[str, Any]:
     cure = "see that it is on, and that `ssh` and `sudo` work; a frozen Spark needs its power cut"
-    return report["findings"] or {
-        "problems": [{"problem": error, "cure": cure} for error in report["errors"]]
+    return report.findings or {
+        "problems": [{"problem": error, "cure": cure} for error in report.errors]
     }
 
 

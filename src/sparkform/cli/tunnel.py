@@ -9,13 +9,13 @@ from threading import Event
 from fabric.tunnels import Tunnel
 from paramiko import SSHException, Transport
 
-from sparkform.cli.choosing import service_named
 from sparkform.cli.exits import FAILED
+from sparkform.cli.select_service import service_named
+from sparkform.fleet.node import Member
 from sparkform.spec import BadInput
 from sparkform.spec.host import LOCAL
 from sparkform.spec.problems import Place
 from sparkform.ssh.clients import fabric_connection
-from sparkform.target.node import Member
 
 _LOOPBACK = "127.0.0.1"
 

@@ -7,12 +7,12 @@ from argparse import Namespace
 from pathlib import Path
 from xml.etree import ElementTree
 
-from sparkform.checks.running import run_checks
-from sparkform.cli.child import Child
+from sparkform.cli.child import run_pyinfra
 from sparkform.cli.exits import FAILED
-from sparkform.cli.offline import selected
+from sparkform.cli.select_service import selected
+from sparkform.fleet.prepare import load, prepare
+from sparkform.fleet.run_checks import run_checks
 from sparkform.spec import find_inventory
-from sparkform.target.prepare import load, prepare
 
 
 def verify(options: Namespace) -> int:
@@ -31,8 +31,7 @@ def verify(options: Namespace) -> int:
 
 
 def _rehash(options: Namespace) -> int:
-    child = Child(Namespace(**vars(options), yes=True), dry=False)
-    return child.run("fleet.py", "sparkform.roles.rehash")[0]
+    return run_pyinfra(Namespace(**vars(options), yes=True), "sparkform.roles.rehash")[0]
 
 
 def _outcomes(report: Path) -> list[dict[str, object]]:

@@ -1,56 +1,32 @@
-"""One module an engine: what it accepts, what it claims and how it fails."""
+"""One module an engine, with its keys, claim, unit parts, progress metrics and known failures."""
 
-from collections.abc import Iterator, Sequence
-from typing import Protocol
+import re
+from collections.abc import Iterator
+from importlib import import_module
 
-from sparkform.engines import container, container_failures, vllm
-from sparkform.engines import max as max_serve
-from sparkform.engines.claim import Claim
-from sparkform.engines.launch import Command, Launch
-from sparkform.engines.llama_cpp import engine as llama_cpp
-from sparkform.engines.llama_cpp import failures
-from sparkform.lock.pins import Lock
-from sparkform.spec import Host, Service
+from sparkform.engines.base import Engine
+from sparkform.spec import Service
 from sparkform.spec.problems import Invalid
+from sparkform.spec.service import ENGINE_NAMES
 
-
-class Engine(Protocol):
-    # Whether it fills whatever part of the pool it is given, however small the model.
-    TAKES_SHARE: bool
-
-    def check(self, service: Service) -> Iterator[Invalid]:
-        """What the YAML alone shows to be wrong."""
-
-    def check_models(
-        self, service: Service, host: Host, lock: Lock, total: int
-    ) -> Iterator[Invalid]:
-        """What is wrong once its models are known, on a host with `total` bytes."""
-
-    def claims(
-        self, service: Service, host: Host, lock: Lock, total: int, layers: Sequence[int] = ()
-    ) -> list[Claim]:
-        """One for each worker, and then the head's."""
-
-    def notes(self, service: Service, lock: Lock) -> list[str]:
-        """What its owner should know, though nothing is wrong."""
-
-
-class ContainerEngine(Engine, Protocol):
-    def needs_second_port(self, service: Service) -> bool:
-        """Whether its head needs a port beside `port`, which the lock then holds."""
-
-    def command(self, service: Service, given: Launch) -> Command:
-        """What runs in its container."""
-
-
-CONTAINER_ENGINES: dict[str, ContainerEngine] = {
-    "vllm": vllm,
-    "max": max_serve,
-    "container": container,
+ENGINES: dict[str, Engine] = {
+    name: import_module(f"{__name__}.{name.replace('.', '_')}").ENGINE for name in ENGINE_NAMES
 }
-ENGINES: dict[str, Engine] = {"llama.cpp": llama_cpp, **CONTAINER_ENGINES}
+# The keys of a service that only some engines take.
+_ENGINE_KEYS = frozenset(key for engine in ENGINES.values() for key in engine.keys)
+
+
+def check_service(service: Service) -> Iterator[Invalid]:
+    """Refuse the keys of other engines, and what its own engine objects to."""
+    engine = ENGINES[service.engine]
+    for key in sorted(service.model_fields_set & _ENGINE_KEYS - engine.keys):
+        if getattr(service, key):
+            cause = f"does not apply to `engine: {service.engine}`"
+            yield Invalid(cause, "remove it, or change `engine`", at=(key,))
+    yield from engine.check(service)
 
 
 def likely_cause(log: str) -> str | None:
-    """The containers' signs come first, as the more specific."""
-    return container_failures.likely_cause(log) or failures.likely_cause(log)
+    """Look for a known failure. The default engine's signs are the most general, and come last."""
+    known = (entry for engine in reversed(ENGINES.values()) for entry in engine.failures.items())
+    return next((advice for sign, advice in known if re.search(sign, log)), None)

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 
-from sparkform.engines import launch, share
-from sparkform.engines.launch import CACHE, Command, Launch
+from sparkform.engines.containers import launch
+from sparkform.engines.containers.engine import ContainerEngine
+from sparkform.engines.containers.launch import CACHE, Command, Launch
 from sparkform.lock.pins import Lock
 from sparkform.spec import Service
 from sparkform.spec.problems import Invalid
-
-TAKES_SHARE, check_models, claims = share.TAKES_SHARE, share.check_models, share.claims
 
 _KEYS = {
     "--model": "model",
@@ -29,44 +28,46 @@ _VARIABLES = {
 }
 
 
-def check(service: Service) -> Iterator[Invalid]:
-    yield from share.check(service)
-    yield from launch.inapplicable(service, "command", "workers", "parallel", "draft")
-    fixes = {flag: f"remove it, and set `{key}`" for flag, key in _KEYS.items()}
-    yield from launch.keyed_flags(service, fixes)
-    yield from launch.keyed_variables(service, _VARIABLES)
-    if service.key:
-        fix = "keep it on localhost, or write `api_key: none` to let anyone in"
-        yield Invalid("MAX cannot enforce an API key", fix, at=("api_key",))
-    if service.task == "rerank":
-        yield Invalid("MAX does not rerank", "use llama.cpp or vLLM", at=("task",))
+class Max(ContainerEngine):
+    keys = frozenset({"context", "image", "mods", "slots"})
+
+    def check(self, service: Service) -> Iterator[Invalid]:
+        yield from super().check(service)
+        fixes = {flag: f"remove it, and set `{key}`" for flag, key in _KEYS.items()}
+        yield from launch.keyed_flags(service, fixes)
+        yield from launch.keyed_variables(service, _VARIABLES)
+        if service.key:
+            fix = "keep it on localhost, or write `api_key: none` to let anyone in"
+            yield Invalid("MAX cannot enforce an API key", fix, at=("api_key",))
+        if service.task == "rerank":
+            yield Invalid("MAX does not rerank", "use llama.cpp or vLLM", at=("task",))
+
+    def notes(self, service: Service, lock: Lock) -> list[str]:
+        return [
+            *super().notes(service, lock),
+            "MAX is experimental on a GB10. It takes its share of the memory that is free when it "
+            "starts, so it may get less than the budget sets aside",
+        ]
+
+    def needs_second_port(self, service: Service) -> bool:
+        """For its metrics, which every instance with telemetry on would serve on 8001."""
+        return True
+
+    def command(self, service: Service, given: Launch) -> Command:
+        argv: list[object] = ["max", "serve", "--model", given.paths["model"]]
+        argv += ["--served-model-name", given.alias, "--port", service.port]
+        argv += ["--devices", "gpu" if given.gpu else "cpu"]
+        argv += ["--device-memory-utilization", given.share, "--max-batch-size", service.slots]
+        argv += ["--max-length", service.context] if service.context else []
+        argv += ["--task", "embeddings_generation"] if service.task == "embed" else []
+        variables = {
+            "MAX_SERVE_HOST": service.bind_address,
+            "MAX_SERVE_METRICS_ENDPOINT_PORT": str(given.second_port),
+            "MAX_SERVE_DISABLE_TELEMETRY": "1",
+            "HF_HUB_OFFLINE": "1",
+            "MODULAR_CACHE_DIR": f"{CACHE}/max",
+        }
+        return Command([*map(str, argv), *service.args], variables)
 
 
-def notes(service: Service, lock: Lock) -> list[str]:
-    return [
-        *share.notes(service, lock),
-        "MAX is experimental on a GB10. It takes its share of the memory that is free when it "
-        "starts, so it may get less than the budget sets aside",
-    ]
-
-
-def needs_second_port(service: Service) -> bool:
-    """For its metrics, which every instance with telemetry on would serve on 8001."""
-    return True
-
-
-def command(service: Service, given: Launch) -> Command:
-    argv: list[object] = ["max", "serve", "--model", given.paths["model"]]
-    argv += ["--served-model-name", given.alias, "--port", service.port]
-    argv += ["--devices", "gpu" if given.gpu else "cpu"]
-    argv += ["--device-memory-utilization", given.share, "--max-batch-size", service.slots]
-    argv += ["--max-length", service.context] if service.context else []
-    argv += ["--task", "embeddings_generation"] if service.task == "embed" else []
-    variables = {
-        "MAX_SERVE_HOST": service.bind_address,
-        "MAX_SERVE_METRICS_ENDPOINT_PORT": str(given.second_port),
-        "MAX_SERVE_DISABLE_TELEMETRY": "1",
-        "HF_HUB_OFFLINE": "1",
-        "MODULAR_CACHE_DIR": f"{CACHE}/max",
-    }
-    return Command([*map(str, argv), *service.args], variables)
+ENGINE = Max()

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from sparkform.engines import launch, share
-from sparkform.engines.launch import CACHE, Command, Launch
+from sparkform.engines.base import Published
+from sparkform.engines.containers import launch
+from sparkform.engines.containers.engine import ContainerEngine
+from sparkform.engines.containers.launch import CACHE, Command, Launch
 from sparkform.lock.pins import Lock
 from sparkform.spec import Service
 from sparkform.spec.problems import Invalid
-
-TAKES_SHARE, check_models, claims = share.TAKES_SHARE, share.check_models, share.claims
 
 _KEYS = {
     "model": "--model --revision",
@@ -38,45 +38,55 @@ _VARIABLES = {
 }
 
 
-def check(service: Service) -> Iterator[Invalid]:
-    yield from share.check(service)
-    yield from launch.inapplicable(service, "command")
-    yield from launch.keyed_flags(service, _FLAGS | (_BACKEND if service.workers else {}))
-    yield from launch.keyed_variables(service, {"VLLM_API_KEY": "remove it, and set `api_key`"})
-    yield from launch.unnamed_draft(service, '--speculative-config \'{"model": "{draft}", ...}\'')
-    if service.parallel and not service.workers:
-        yield Invalid("one host has nothing to divide", "add `workers`", at=("parallel",))
-    for key in (key for key, model in service.models.items() if model.path and service.workers):
-        cause = "a model on one host cannot be brought to the others"
-        yield Invalid(cause, "name a repository, or a {file: PATH}", at=(key,))
+class Vllm(ContainerEngine):
+    keys = frozenset({"context", "draft", "image", "mods", "parallel", "slots", "workers"})
+    progress_metrics = "vllm:prompt_tokens_total", "vllm:generation_tokens_total"
+    published = (Published("gemma-4-31b nvfp4", None, 6.6),)
+
+    def check(self, service: Service) -> Iterator[Invalid]:
+        yield from super().check(service)
+        yield from launch.keyed_flags(service, _FLAGS | (_BACKEND if service.workers else {}))
+        yield from launch.keyed_variables(service, {"VLLM_API_KEY": "remove it, and set `api_key`"})
+        yield from launch.unnamed_draft(
+            service, '--speculative-config \'{"model": "{draft}", ...}\''
+        )
+        if service.parallel and not service.workers:
+            yield Invalid("one host has nothing to divide", "add `workers`", at=("parallel",))
+        for key in (key for key, model in service.models.items() if model.path and service.workers):
+            cause = "a model on one host cannot be brought to the others"
+            yield Invalid(cause, "name a repository, or a {file: PATH}", at=(key,))
+
+    def notes(self, service: Service, lock: Lock) -> list[str]:
+        found = super().notes(service, lock)
+        if service.key and service.listen == "lan":
+            found.append("vLLM's key guards /v1, but other routes, such as /metrics, stay open")
+        return found
+
+    def needs_second_port(self, service: Service) -> bool:
+        """Where ranks meet."""
+        return bool(service.workers)
+
+    def command(self, service: Service, given: Launch) -> Command:
+        argv: list[object] = ["vllm", "serve", given.paths["model"]]
+        argv += ["--served-model-name", given.alias, "--gpu-memory-utilization", given.share]
+        argv += ["--max-num-seqs", service.slots]
+        argv += ["--max-model-len", service.context] if service.context else []
+        argv += ["--runner", "pooling"] if service.task != "chat" else []
+        argv += ["--headless"] if given.rank else ["--host", service.bind_address]
+        argv += [] if given.rank else ["--port", service.port]
+        variables = dict(_VARIABLES)
+        if service.workers:
+            ranks = len(service.workers) + 1
+            argv += [f"--{service.parallel or 'tensor'}-parallel-size", ranks]
+            argv += ["--nnodes", ranks, "--node-rank", given.rank]
+            argv += ["--master-addr", given.head_address, "--master-port", given.second_port]
+            variables["VLLM_HOST_IP"] = given.address
+        args = launch.filled(service.args, {"draft": given.paths.get("draft")})
+        return Command([*map(str, argv), *args], variables, "VLLM_API_KEY")
+
+    def hosts_reading_at_once(self, service: Service) -> int:
+        """A pipeline's hosts read their layers in turn."""
+        return 1 if service.parallel == "pipeline" else len(service.workers) + 1
 
 
-def notes(service: Service, lock: Lock) -> list[str]:
-    found = share.notes(service, lock)
-    if service.key and service.listen == "lan":
-        found.append("vLLM's key guards /v1, but other routes, such as /metrics, stay open")
-    return found
-
-
-def needs_second_port(service: Service) -> bool:
-    """Where ranks meet."""
-    return bool(service.workers)
-
-
-def command(service: Service, given: Launch) -> Command:
-    argv: list[object] = ["vllm", "serve", given.paths["model"]]
-    argv += ["--served-model-name", given.alias, "--gpu-memory-utilization", given.share]
-    argv += ["--max-num-seqs", service.slots]
-    argv += ["--max-model-len", service.context] if service.context else []
-    argv += ["--runner", "pooling"] if service.task != "chat" else []
-    argv += ["--headless"] if given.rank else ["--host", service.bind_address]
-    argv += [] if given.rank else ["--port", service.port]
-    variables = dict(_VARIABLES)
-    if service.workers:
-        ranks = len(service.workers) + 1
-        argv += [f"--{service.parallel or 'tensor'}-parallel-size", ranks]
-        argv += ["--nnodes", ranks, "--node-rank", given.rank]
-        argv += ["--master-addr", given.head_address, "--master-port", given.second_port]
-        variables["VLLM_HOST_IP"] = given.address
-    args = launch.filled(service.args, {"draft": given.paths.get("draft")})
-    return Command([*map(str, argv), *args], variables, "VLLM_API_KEY")
+ENGINE = Vllm()

@@ -5,11 +5,11 @@ from pathlib import Path
 import yaml
 from pydantic import ValidationError
 
+from sparkform.agent.system import format_size, write_file
 from sparkform.lock.pins import FORMAT, Lock
-from sparkform.onhost.system import write_file
 from sparkform.spec.document import MAX_DEPTH
 from sparkform.spec.problems import BadInput, Place
-from sparkform.spec.scalars import MIB, format_size
+from sparkform.spec.scalars import MIB
 
 MAX_BYTES = 16 * MIB
 _HEADING = "# Written by sparkform. Commit it; move a pin with `sparkform lock --upgrade`.\n"

@@ -10,12 +10,12 @@ from collections.abc import Callable
 from typing import Any, BinaryIO, TypeVar, cast
 from urllib.parse import quote, urlsplit
 
+from sparkform.agent.download import Source, open_url, retry_after
 from sparkform.lock.gguf_header import read_shape
 from sparkform.lock.gguf_stream import UnreadableModel
 from sparkform.lock.pins import FilePin, ModelPin, Part, check_file_name
 from sparkform.lock.selection import candidates, select, shards_of
 from sparkform.lock.unreachable import Unreachable
-from sparkform.onhost.download import open_url, retry_after
 from sparkform.spec import Hub, Model
 from sparkform.spec.problems import Invalid
 
@@ -39,10 +39,10 @@ def token_of(hub: Hub) -> str | None:
     return get_token()
 
 
-def file_source(hub: Hub, repo: str, commit: str, name: str) -> dict[str, Any]:
+def file_source(hub: Hub, repo: str, commit: str, name: str) -> Source:
     """A file's place on the Hub, in the form that downloads take."""
     url = f"{endpoint_of(hub)}/{repo}/resolve/{commit}/{quote(name)}"
-    return {"label": urlsplit(url).hostname, "url": url, "token": token_of(hub)}
+    return Source(url, str(urlsplit(url).hostname), token_of(hub))
 
 
 def pin_hub_model(model: Model, part: Part, hub: Hub, commit: str | None = None) -> ModelPin:
@@ -133,7 +133,7 @@ def _token_advice(hub: Hub) -> str:
 class _RemoteFile(io.RawIOBase):
     """Reads front to back, in ranges that double, so a long header takes few requests."""
 
-    def __init__(self, source: dict[str, Any], size: int) -> None:
+    def __init__(self, source: Source, size: int) -> None:
         self._source, self._size = source, size
         self._fetched, self._chunk = 0, io.BytesIO()
 

@@ -5,11 +5,11 @@ import urllib.error
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from sparkform.agent.download import is_transient
+from sparkform.agent.registry import Repository
+from sparkform.agent.system import Failure, Json
 from sparkform.lock.pins import FilePin, ImageBuild, ImagePin
 from sparkform.lock.unreachable import Unreachable
-from sparkform.onhost.download import is_transient
-from sparkform.onhost.registry import Repository
-from sparkform.onhost.system import Failure, Json
 from sparkform.spec import Host
 from sparkform.spec.image import Image
 from sparkform.spec.problems import Invalid

@@ -8,10 +8,10 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import BinaryIO
 
+from sparkform.agent.system import write_file
 from sparkform.lock.hub import with_shape
 from sparkform.lock.pins import FilePin, ModelPin, Part, check_file_name
 from sparkform.lock.selection import shards_of
-from sparkform.onhost.system import write_file
 from sparkform.spec.problems import Invalid
 
 

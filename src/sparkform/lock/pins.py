@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt
 
+from sparkform.agent.download import File
 from sparkform.lock.shape import Shape
-from sparkform.spec import Model, Service
-from sparkform.spec.service import LLAMA_CPP
+from sparkform.spec import Model
 
 FORMAT = 1
 # What is taken from a model's source: its weights, its projector, or a whole repository.
@@ -37,6 +37,9 @@ class FilePin(Pin):
     size: NonNegativeInt
     # A sha256; for a small file on the Hub, which has none, its 40-digit git blob id.
     digest: str = Field(pattern=r"^([0-9a-f]{40}|[0-9a-f]{64})$")
+
+    def for_agent(self) -> File:
+        return File(self.name, self.size, self.digest)
 
 
 class ModelPin(Pin):
@@ -106,9 +109,3 @@ class Lock(Pin):
 
 def model_key(model: Model, part: Part) -> str:
     return str(model) if part == "gguf" else f"{model} ({part})"
-
-
-def part_for(service: Service, key: str) -> Part:
-    if service.engine != LLAMA_CPP:
-        return "snapshot"
-    return "projector" if key == "mmproj" else "gguf"

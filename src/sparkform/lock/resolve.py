@@ -1,17 +1,17 @@
 """Bring a lock's models, sources and images up to date with a fleet, moving no pin unasked."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 from sparkform.lock.hub import pin_hub_model
 from sparkform.lock.images import pin_image
 from sparkform.lock.local import pin_local_files, pin_local_model
-from sparkform.lock.pins import ImagePin, Lock, ModelPin, Part, SourcePin, model_key, part_for
+from sparkform.lock.pins import ImagePin, Lock, ModelPin, Part, SourcePin, model_key
 from sparkform.lock.source import local_source, pin_source
-from sparkform.spec import BadInput, Fleet, Host, LlamaCpp, Model, Problem
+from sparkform.spec import BadInput, Fleet, Host, LlamaCpp, Model, Problem, Service
 from sparkform.spec.image import is_local
 from sparkform.spec.problems import Invalid, KeyPath, Place, suggest
-from sparkform.spec.service import LLAMA_CPP
 
 # Keeps an image apart from a model of the same name.
 _IMAGE = " (image)"
@@ -20,6 +20,16 @@ MISSING = Invalid(
     "the lock file has no entry for this",
     "run `sparkform lock`, with SPARKFORM_LOCKED unset, and commit the file",
 )
+
+
+class Inputs(Protocol):
+    """What an engine needs to have pinned."""
+
+    def part(self, key: str) -> Part:
+        """What it takes from the model that a service's `key` names."""
+
+    def build_source(self, service: Service, host: Host) -> LlamaCpp | None:
+        """What is built on the host for it, if anything."""
 
 
 @dataclass(frozen=True)
@@ -46,10 +56,15 @@ class _Use:
 
 
 def resolve(
-    fleet: Fleet, lock: Lock, *, locked: bool = False, upgrade: Collection[str] | None = None
+    fleet: Fleet,
+    lock: Lock,
+    engines: Mapping[str, Inputs],
+    *,
+    locked: bool = False,
+    upgrade: Collection[str] | None = None,
 ) -> Lock:
     """`upgrade` names the pins to move; empty, it moves them all."""
-    uses = [use for name in fleet.hosts for use in _uses(name, fleet.hosts[name])]
+    uses = [use for name in fleet.hosts for use in _uses(name, fleet.hosts[name], engines)]
     moving = _keys_to_move(uses, upgrade)
     if locked and upgrade is not None:
         cause, fix = "no pin moves while SPARKFORM_LOCKED is set", "unset it"
@@ -82,7 +97,7 @@ def resolve(
     return lock.model_copy(update={"llama_cpp": sources, "models": models, "images": images})
 
 
-def _uses(name: str, host: Host) -> Iterator[_Use]:
+def _uses(name: str, host: Host, engines: Mapping[str, Inputs]) -> Iterator[_Use]:
     def aliases(model: Model) -> list[str]:
         return [alias for alias, known in host.models.items() if known == model]
 
@@ -94,21 +109,20 @@ def _uses(name: str, host: Host) -> Iterator[_Use]:
 
     for service_name, service in host.services.items():
         at: KeyPath = "services", service_name
-        weights = service.model
+        weights, engine = service.model, engines[service.engine]
         for key, model in service.models.items():
             if model.path:
                 continue
-            use = model_use(model, part_for(service, key), (*at, key))
+            use = model_use(model, engine.part(key), (*at, key))
             use = replace(use, names=use.names | {service_name}, needed=service.enabled)
             if key == "mmproj" and model.repo and _origin(model) == _origin(weights):
                 names = use.names | {str(weights), *aliases(weights)}
                 use = replace(use, names=names, beside=weights)
             yield use
-        if service.engine == LLAMA_CPP:
-            source = host.llama_cpp_for(service)
+        if source := engine.build_source(service, host):
             own = service.llama_cpp and str(service.llama_cpp) == str(source)
             at = ("hosts", name, *(at if own else ()), "llama_cpp")
-            called = frozenset({"llama_cpp", LLAMA_CPP, str(source)})
+            called = frozenset({"llama_cpp", service.engine, str(source)})
             yield _Use(source, "gguf", host, at, called, service.enabled)
         elif service.image and not is_local(service.image):
             at, called = ("hosts", name, *at, "image"), frozenset({service_name, service.image})

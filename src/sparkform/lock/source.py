@@ -8,10 +8,10 @@ import subprocess
 import urllib.error
 from pathlib import Path
 
+from sparkform.agent.download import STALL_SECONDS, Source, is_transient, open_url
 from sparkform.lock.local import cache_folder, pack_prebuilt, pin_file
 from sparkform.lock.pins import FilePin, SourcePin
 from sparkform.lock.unreachable import Unreachable
-from sparkform.onhost.download import STALL_SECONDS, is_transient, open_url
 from sparkform.spec import LlamaCpp
 from sparkform.spec.problems import Invalid
 from sparkform.spec.scalars import LocalPath
@@ -113,7 +113,7 @@ def _git(repo: str, *arguments: str) -> str:
 def _pin_url(url: str) -> FilePin:
     digest, size = hashlib.sha256(), 0
     try:
-        with open_url({"url": url}) as response:
+        with open_url(Source(url)) as response:
             while chunk := response.read(2**20):
                 digest.update(chunk)
                 size += len(chunk)

@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from sparkform.engines import ENGINES
 from sparkform.recipes.conversion import Conversion
 
 # The unit has its own way with these, and the server's behaviour does not depend on them.
@@ -13,7 +14,7 @@ _ALREADY_SO = {"entrypoint": "", "network": "host", "privileged": "false", "user
 def carry_image(job: Conversion, default: str, mods: Path | None) -> None:
     fields = job.recipe.fields
     _check_executor(job)
-    if job.keys["engine"] == "llama.cpp":
+    if "image" not in ENGINES[str(job.keys["engine"])].keys:
         if fields.container:
             job.note("`container` is left out: sparkform builds llama.cpp on the host.")
         if fields.mods:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from sparkform.engines import ENGINES
+from sparkform.engines import check_service
 from sparkform.recipes.block import block_of
 from sparkform.recipes.command import Command
 from sparkform.recipes.conversion import Conversion
@@ -78,6 +78,6 @@ def _objections(job: Conversion, keys: dict[str, object]) -> Iterator[Problem]:
     except ValidationError as error:
         yield from explain(error, Service, document)
         return
-    for fault in ENGINES[service.engine].check(service):
+    for fault in check_service(service):
         fix = f"remove it from the recipe, and import again. In a service: {fault.fix}"
         yield Problem(document.locate(fault.at), fault.cause, fix)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import yaml
@@ -19,6 +20,8 @@ LETTERS_A_VALUE = 256
 _NULLS = {"", "~", "null", "Null", "NULL"}
 # YAML takes it for a letter, where its writer sees indentation or the space after a colon.
 _STRAY_SPACE = re.compile(r"(^|[:-])\xa0|\xa0$")
+# What a number would not give back as it was written, such as 007 or 1.10, stays text.
+_TYPED = re.compile(r"[Tt]rue|TRUE|[Ff]alse|FALSE|-?(0|[1-9][0-9]{0,17})(\.([0-9]{0,14}[1-9]|0))?")
 _SPLIT = "move shared keys to group_data/"
 _RETYPE = "the file has no-break spaces, as pasted from a web page; retype them"
 
@@ -27,6 +30,7 @@ _RETYPE = "the file has no-break spaces, as pasted from a web page; retype them"
 class Node:
     value: str | list[Node] | dict[str, Node] | None
     place: Place
+    is_quoted: bool = False
 
     def plain(self) -> object:
         if isinstance(self.value, dict):
@@ -34,6 +38,16 @@ class Node:
         if isinstance(self.value, list):
             return [child.plain() for child in self.value]
         return self.value
+
+    def typed(self) -> object:
+        """Give it as `plain` does, but with bare true, false and numbers as what they say."""
+        if isinstance(self.value, dict):
+            return {key: child.typed() for key, child in self.value.items()}
+        if isinstance(self.value, list):
+            return [child.typed() for child in self.value]
+        if self.is_quoted or not self.value or not _TYPED.fullmatch(self.value):
+            return self.value
+        return json.loads(self.value.lower())
 
     @property
     def entries(self) -> dict[str, Node]:
@@ -92,7 +106,7 @@ class _Reader:
                 raise BadInput.at(place, "this `*` names no earlier `&` anchor", "quote the value")
             node, size, height = self.anchors[event.anchor]
             self.count(size, depth + height, place)
-            return Node(node.value, place)
+            return replace(node, place=place)
         values_before, deepest_before, self.deepest = self.values, self.deepest, depth
         self.count(1 + len(getattr(event, "value", "")) // LETTERS_A_VALUE, depth, place)
         if getattr(event, "tag", None) not in (None, "tag:yaml.org,2002:str"):
@@ -100,7 +114,11 @@ class _Reader:
         if isinstance(event, yaml.ScalarEvent):
             if not event.style and _STRAY_SPACE.search(event.value):
                 raise BadInput.at(Place(self.label, place.line), "has a no-break space", _RETYPE)
-            node = Node(None if not event.style and event.value in _NULLS else event.value, place)
+            node = Node(
+                None if not event.style and event.value in _NULLS else event.value,
+                place,
+                bool(event.style),
+            )
         elif isinstance(event, yaml.SequenceStartEvent):
             items = enumerate(self.children())
             node = Node([self.node(e, f"{key}[{i}]", depth + 1) for i, e in items], place)
@@ -119,7 +137,7 @@ class _Reader:
             if not isinstance(name := heading.value, str):
                 raise BadInput.at(heading.place, "a key must be text", "quote it")
             place = Place(self.label, heading.place.line, f"{key}.{name}" if key else name)
-            child = Node(self.node(next(self.events), place.key, depth + 1).value, place)
+            child = replace(self.node(next(self.events), place.key, depth + 1), place=place)
             if name == "<<":
                 for base in child.value if isinstance(child.value, list) else [child]:
                     if not isinstance(base.value, dict):

@@ -50,6 +50,14 @@ User = Annotated[str, matching(r"\w[\w.@-]*", "a user name", "write it like nvid
 Package = Annotated[
     str, matching(r"[a-z0-9][a-z0-9+.-]*[a-z0-9+]", "an apt package", "write it like nvtop")
 ]
+VarName = Annotated[
+    str,
+    matching(
+        r"(?!ssh_|sparkform$|vars$)[A-Za-z][\w.-]*",
+        "a name for a variable",
+        "start with a letter; `ssh_...`, `sparkform` and `vars` are taken in pyinfra's `host.data`",
+    ),
+]
 
 
 def _parse_proxy(value: object, info: ValidationInfo) -> str | Secret:
@@ -153,6 +161,10 @@ class Host(Section):
     memory: Memory = Field(default=Memory(), description="The [budget](memory.md)")
     services: dict[Name, Service] = Field(
         default_factory=dict, description="[Services](#service-keys) by name"
+    )
+    vars: dict[VarName, Any] = Field(
+        default_factory=dict,
+        description="[Your own values](library.md#variables), for your roles and checks",
     )
 
     @model_validator(mode="before")

@@ -127,6 +127,7 @@ class _Loader:
 
     def host(self, node: Node) -> Host:
         entry: Any = node.plain()
+        entry |= {"vars": node.entries["vars"].typed()} if "vars" in entry else {}
         try:
             return Host.model_validate(entry, context={"folder": self.folder})
         except ValidationError as error:

@@ -7,12 +7,10 @@ from sparkform.spec.fleet import Fleet, Link
 from sparkform.spec.host import Host
 from sparkform.spec.problems import Invalid, Problem, suggest
 from sparkform.spec.secret import Secret
-from sparkform.spec.service import LLAMA_CPP, Service
+from sparkform.spec.service import Service
 from sparkform.spec.sources import LlamaCpp
 
 MAX_WORKERS = 15
-_LLAMA_CPP_KEYS = {"llama_cpp", "kv_cache_type", "ubatch", "mmproj", "split"}
-_CONTAINER_KEYS = {"image", "command", "mods", "parallel"}
 
 
 def broken_rules(fleet: Fleet) -> Iterator[Problem]:
@@ -73,16 +71,6 @@ def _service_rules(host: Host, service: Service) -> Iterator[Invalid]:
     if service.listen == "lan" and service.api_key is None:
         fix = "add `api_key: {env: NAME}`, or `api_key: none` to let anyone in"
         yield Invalid("a service on the LAN needs a key", fix, at=("listen",))
-    foreign = _CONTAINER_KEYS if service.engine == LLAMA_CPP else _LLAMA_CPP_KEYS
-    for key in service.model_fields_set & foreign:
-        cause = f"does not apply to `engine: {service.engine}`"
-        yield Invalid(cause, "remove it, or change `engine`", at=(key,))
-    if service.engine != LLAMA_CPP and service.memory is None:
-        cause = f"{service.engine} takes a share of the host's memory, and none is declared"
-        yield Invalid(cause, "add `memory:` with a fraction such as 0.4, or a size")
-    if service.engine != LLAMA_CPP and service.image is None:
-        cause = f"{service.engine} runs in a container, and no image is named"
-        yield Invalid(cause, "add `image:` with one from a registry, or a tag built on the host")
     if len(service.mod_folders) < len(service.mods):
         yield Invalid("two mods have one name", "list each once, or rename a folder", at=("mods",))
     if service.llama_cpp:
@@ -113,10 +101,6 @@ def _worker_rules(fleet: Fleet, head: str, service: Service) -> Iterator[Invalid
         elif fleet.hosts[worker].accelerator != fleet.hosts[head].accelerator:
             cause = f"{worker} and {head} differ in `accelerator`, so they cannot share a build"
             yield Invalid(cause, "give both the same one", at=at)
-    links = {fleet.link_between(head, worker) for worker in service.workers} - {None}
-    if service.engine != LLAMA_CPP and len(links) > 1:
-        cause = "ranks all talk to each other, and these hosts are on separate links"
-        yield Invalid(cause, "join them through one switch", at=("workers",))
     if service.split and (not service.workers or {*service.split} != {head, *service.workers}):
         fix = f"give a weight for each of: {', '.join((head, *service.workers))}"
         cause = "`split` must weigh this host and each of its `workers`"

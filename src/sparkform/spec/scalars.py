@@ -52,12 +52,6 @@ class LocalPath:
     written: str = field(compare=False)
 
 
-def format_size(size: float) -> str:
-    if abs(size) >= GIB:
-        return f"{size / GIB:.1f} GiB"
-    return f"{size / MIB:.0f} MiB" if abs(size) >= MIB or not size else f"{size / 1024:.1f} KiB"
-
-
 def choice(*names: str, **synonyms: str) -> BeforeValidator:
     def fold(word: str) -> str:
         return re.sub(r"[\s._-]", "", word.lower())

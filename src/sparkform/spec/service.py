@@ -24,7 +24,8 @@ from sparkform.spec.scalars import (
 from sparkform.spec.secret import Secret
 from sparkform.spec.sources import LlamaCpp, Model
 
-LLAMA_CPP = "llama.cpp"
+# Each is a module of sparkform.engines. The first is the default.
+ENGINE_NAMES = "llama.cpp", "vllm", "max", "container"
 CACHE_TYPES = ("f16", "bf16", "f32", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl")
 
 
@@ -42,7 +43,7 @@ def _parse_variable(value: object, info: ValidationInfo) -> Secret | str:
     return check_text(value)
 
 
-Engine = Annotated[str, choice(LLAMA_CPP, "vllm", "max", "container", llamaserver=LLAMA_CPP)]
+Engine = Annotated[str, choice(*ENGINE_NAMES, llamaserver="llama.cpp")]
 _TASK_SYNONYMS = {"embedding": "embed", "embeddings": "embed", "reranking": "rerank"}
 Task = Annotated[str, choice("chat", "embed", "rerank", **_TASK_SYNONYMS)]
 Listen = Annotated[str, choice("localhost", "lan", **{"127.0.0.1": "localhost", "0.0.0.0": "lan"})]
@@ -57,7 +58,7 @@ Key = Annotated[
 
 class Service(Section):
     engine: Engine = Field(
-        default=LLAMA_CPP,
+        default=ENGINE_NAMES[0],
         description="Or `vllm`, `max`, `container`, which run in [containers](containers.md) and "
         "need `image` and `memory`",
     )

@@ -9,9 +9,9 @@ from pathlib import Path
 import fabric
 import paramiko
 import testinfra
-from pyinfra.connectors.sshuserclient import SSHClient
 from testinfra.host import Host as TestinfraHost
 
+from sparkform.runtime.pyinfra_internals import SSH_CONFIG_ARGUMENT, SSHClient
 from sparkform.spec import Host
 from sparkform.spec.host import LOCAL
 from sparkform.ssh.diagnosis import diagnosed
@@ -36,7 +36,7 @@ def fabric_connection(spec: Host) -> fabric.Connection:
             port=int(route.setting("port")),
             config=fabric.Config(ssh_config=paramiko.SSHConfig(), lazy=True),
             connect_timeout=_CONNECT_SECONDS,
-            connect_kwargs={"_pyinfra_ssh_config_file": way.config_file, "sock": way.sock},
+            connect_kwargs={SSH_CONFIG_ARGUMENT: way.config_file, "sock": way.sock},
         )
         # Fabric's own client accepts any host key. This one also logs in just as a deploy does.
         connection.client = SSHClient()

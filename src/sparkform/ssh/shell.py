@@ -5,12 +5,14 @@ import shlex
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from functools import cached_property
 from typing import IO, NamedTuple
 
 from paramiko import SSHException
 
+from sparkform.agent import bundle
+from sparkform.agent.protocol import Query, R, result_of
 from sparkform.spec import Host
 from sparkform.spec.host import LOCAL
 from sparkform.ssh.clients import fabric_connection
@@ -42,6 +44,15 @@ class Shell(AbstractContextManager["Shell"]):
     def run(self, argv: Sequence[str], text: str = "", *, as_root: bool = False) -> str:
         """`text` is its standard input, the one place for a secret."""
         return "".join(self.lines(argv, text, as_root=as_root))
+
+    def read(self, query: Query[R], *, as_root: bool = False) -> R:
+        """Have the agent answer it. Nothing is installed."""
+        outcome = bundle.read_reply(self.run(*bundle.invocation(query), as_root=as_root))
+        if outcome.error is not None:
+            raise CommandFailed(
+                f"{self.name} could not be read: {outcome.error}\n{outcome.log}".strip()
+            )
+        return result_of(query.run, outcome)
 
     def succeeds(self, argv: Sequence[str], text: str = "") -> bool:
         try:
@@ -93,7 +104,7 @@ class Shell(AbstractContextManager["Shell"]):
 
 
 def _exchange(stdin: IO[bytes], typed: bytes, stdout: IO[bytes]) -> Iterator[str]:
-    if typed:
+    # A command that never started says why in its errors.
+    with suppress(OSError), stdin:
         stdin.write(typed)
-    stdin.close()
     return (line.decode(errors="replace") for line in stdout)

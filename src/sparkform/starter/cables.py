@@ -1,13 +1,11 @@
 """Find which hosts share a cable or a switch."""
 
-import json
 import secrets
 from concurrent.futures import ThreadPoolExecutor
-from importlib.resources import files
 
-from sparkform.onhost.paths import PYTHON
+from sparkform.resources.links.facts import PORTS
+from sparkform.resources.links.host.cables import ListenForCalls
 from sparkform.ssh.shell import Shell
-from sparkform.target.links import PORTS
 
 # A host and one of its ports.
 End = tuple[str, int]
@@ -17,7 +15,6 @@ def listen(shells: dict[str, Shell], cabled: dict[str, list[int]]) -> dict[End, 
     """Who is heard at each end. A carrier alone does not say where a cable leads."""
     ends = [(host, port) for host, ports in cabled.items() for port in ports]
     by_call = {str(index): end for index, end in enumerate(ends)}
-    source = files("sparkform.onhost").joinpath("cables.py").read_text()
     token = secrets.token_hex(8)
     for host in cabled:
         # Passwords are asked for one at a time, before any host starts to listen.
@@ -25,8 +22,7 @@ def listen(shells: dict[str, Shell], cabled: dict[str, list[int]]) -> dict[End, 
 
     def on(host: str) -> dict[End, set[End]]:
         calls = {PORTS[port][0]: call for call, (name, port) in by_call.items() if name == host}
-        argv = [PYTHON, "-Ic", source, json.dumps({"token": token, "calls": calls})]
-        heard = json.loads(shells[host].run(argv, as_root=True))
+        heard = shells[host].read(ListenForCalls(token, calls), as_root=True)
         return {by_call[calls[name]]: {by_call[c] for c in heard[name]} for name in calls}
 
     with ThreadPoolExecutor(len(cabled)) as threads:

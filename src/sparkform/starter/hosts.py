@@ -2,22 +2,15 @@
 
 from dataclasses import dataclass
 
-from pyinfra.api.exceptions import FactProcessError
-
-from sparkform.facts import links, platform, profile
-from sparkform.facts.sections import Answers, script
-from sparkform.lock.pins import Lock
-from sparkform.spec import Fleet, Host
-from sparkform.ssh.shell import CommandFailed, Shell
-from sparkform.target.links import Wiring
-from sparkform.target.node import Node
-from sparkform.target.profile import Profile
+from sparkform.resources.links.facts import ReadWiring
+from sparkform.resources.platform.facts import Identity, Profile, ReadPlatform
+from sparkform.ssh.shell import Shell
 
 
 @dataclass(frozen=True)
 class Found:
     hostname: str
-    identity: platform.Identity
+    identity: Identity
     profile: Profile
     # The ConnectX-7 ports that have a carrier.
     cabled: list[int]
@@ -32,13 +25,5 @@ class Found:
 
 
 def read_host(shell: Shell) -> Found:
-    bare = Node(Fleet({shell.name: Host(address=shell.spec.address)}), Lock(), shell.name)
-    questions = platform.Platform().questions(bare) | links.ADDRESSES
-    output = shell.run(["sh"], script(questions | {"hostname": "uname -n"}))
-    answers = Answers(output.split("\n"))
-    try:
-        found = profile.parse(answers)
-        cabled = Wiring(links.interfaces(answers), [], "", {}).cabled
-        return Found(answers.text("hostname"), platform.identify(answers, found), found, cabled)
-    except (FactProcessError, ValueError, LookupError) as error:
-        raise CommandFailed(f"{shell.name} does not answer as Linux does: {error}") from None
+    found, wiring = shell.read(ReadPlatform(gpu=True)), shell.read(ReadWiring(False, is_root=False))
+    return Found(found.hostname, found.identity, found.profile, wiring.cabled)

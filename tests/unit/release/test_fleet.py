@@ -14,7 +14,7 @@ def hosts_in(sparkform, verb):
 
 
 def test_every_unit_has_the_same_text(released_fleet, sparkform):
-    """One other letter in a unit restarts its service on the first run after an upgrade."""
+    """What its program can see must stay, or the first run after an upgrade restarts it."""
     assert hosts_in(sparkform, "render") == {
         host: {path: "\n".join(lines) for path, lines in files.items()}
         for host, files in stored("render.json")["hosts"].items()

@@ -1,11 +1,65 @@
-"""pyinfra's command, without the lines that it prints before an inventory can silence it."""
+"""pyinfra's command, as a verb orders it. The arguments are the order and the report's path."""
 
-from sparkform.operations.startup import lasting
+# First, since it patches the interpreter.
+from pyinfra_cli.main import main  # type: ignore[import-untyped]  # isort: skip
 
-with lasting():
-    # First, since it patches the interpreter.
-    from pyinfra_cli.main import main  # type: ignore[import-untyped]  # isort: skip
-    from pyinfra import logger
+import json
+import os
+import sys
+from pathlib import Path
 
-logger.addFilter(lambda record: not str(record.msg).startswith("--> Loading"))
-main()
+from sparkform.agent.protocol import decode, encode
+from sparkform.cli.child import Order
+from sparkform.cli.exits import BAD_INPUT
+from sparkform.cli.select_service import selected
+from sparkform.fleet.prepare import load, nodes_of
+from sparkform.lock.pins import Lock
+from sparkform.resources.services.endpoints import endpoint_lines
+from sparkform.runtime.log_filter import log_only_news
+from sparkform.runtime.pyinfra_internals import current_state
+from sparkform.runtime.report import report_of
+from sparkform.runtime.run import current_run, node_of
+from sparkform.spec import BadInput, find_inventory
+from sparkform.spec.load import fleet_folder
+from sparkform.spec.problems import Place
+
+
+def arguments(order: Order) -> list[str]:
+    os.environ["SPARKFORM_INVENTORY"] = str(inventory := find_inventory(order.inventory))
+    cannot_confirm = not order.is_plan and not order.yes and not sys.stdin.isatty()
+    nodes = nodes_of(load(inventory), Lock()) if order.limit or cannot_confirm else []
+    flags = [f"--limit={node.name}" for node in selected(nodes, order.limit)]
+    if cannot_confirm:
+        raise BadInput.at(Place(), "there is no terminal to confirm on", "add -y")
+    flags += ["--dry", "--json"] if order.is_plan else ["--yes"] if order.yes else []
+    flags += ["--diff"] if order.diff else []
+    flags += [f"-{'v' * order.verbose}"] if order.verbose else []
+    own = fleet_folder(inventory) / "deploy.py"
+    deploy = order.deploy or [str(own) if own.exists() else "sparkform.roles.converge"]
+    return [
+        *flags,
+        str(Path(__file__).with_name("fleet.py" if order.is_pinned else "hosts.py")),
+        *deploy,
+    ]
+
+
+def write_report(order: Order, path: Path) -> None:
+    if (state := current_state()) and state.initialised:
+        report = report_of(current_run(), order.is_plan)
+        for node in filter(None, map(node_of, state.inventory)) if not order.deploy else ():
+            report.endpoints[node.name] = endpoint_lines(node)
+        path.write_text(json.dumps(encode(report)))
+
+
+given, report_path = decode(Order, json.loads(sys.argv[1])), Path(sys.argv[2])
+try:
+    sys.argv[1:] = arguments(given)
+except BadInput as error:
+    print(error, file=sys.stderr)
+    sys.exit(BAD_INPUT)
+if not given.verbose:
+    log_only_news(given.is_plan)
+try:
+    main()
+finally:
+    write_report(given, report_path)

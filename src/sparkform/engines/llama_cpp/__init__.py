@@ -1,1 +1,5 @@
 """llama-server and its RPC workers."""
+
+from sparkform.engines.llama_cpp.engine import LlamaCppEngine
+
+ENGINE = LlamaCppEngine()

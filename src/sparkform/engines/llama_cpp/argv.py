@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from sparkform.engines.llama_cpp import flags
-from sparkform.engines.llama_cpp.engine import settings_for
+from sparkform.engines.llama_cpp.sizing import settings_for
 from sparkform.lock.shape import Shape
 from sparkform.spec import Service
 from sparkform.spec.problems import Invalid, suggest
@@ -17,7 +17,7 @@ _SUCCESSORS = {"--no-mmap": "remove it: sparkform already loads without mmap"}
 
 
 @dataclass(frozen=True)
-class Launch:
+class ServerSetup:
     """What a service's command depends on, beyond its YAML."""
 
     program: str
@@ -34,11 +34,11 @@ class Launch:
     layers: Sequence[int] = ()
 
 
-def server_argv(service: Service, launch: Launch) -> list[str]:
+def server_argv(service: Service, setup: ServerSetup) -> list[str]:
     """The user's `args` come last, where they win."""
-    settings = settings_for(service, launch.shapes.get("model"), launch.gpu)
+    settings = settings_for(service, setup.shapes.get("model"), setup.gpu)
     overridden, given = flags.counted(service), {o.name for o in flags.options_of(service)}
-    known, argv = launch.known_flags, [launch.program]
+    known, argv = setup.known_flags, [setup.program]
 
     def add(*words: object) -> None:
         argv.extend(map(str, words))
@@ -48,10 +48,10 @@ def server_argv(service: Service, launch: Launch) -> list[str]:
         usable = (s for s in spellings if known is None or s.split()[0] in known)
         add(*next(usable, "").split())
 
-    add("--model", launch.paths["model"], "--alias", launch.alias)
+    add("--model", setup.paths["model"], "--alias", setup.alias)
     add("--host", service.bind_address, "--port", service.port)
-    if launch.key_file:
-        add("--api-key-file", launch.key_file)
+    if setup.key_file:
+        add("--api-key-file", setup.key_file)
     add("--ctx-size", settings.context, "--parallel", settings.slots)
     add("--ubatch-size", settings.ubatch)
     if service.kv_cache_type != "f16":
@@ -71,26 +71,26 @@ def server_argv(service: Service, launch: Launch) -> list[str]:
     offer("--fit off")
     if not given & _LOAD_FLAGS:
         offer("--load-mode none", "--no-mmap")
-    add(*_placement(launch, with_layers=not given.intersection(flags.GPU_LAYERS)))
-    local_device = "CUDA0" if launch.gpu else "none"
-    if "mmproj" in launch.paths:
-        add("--mmproj", launch.paths["mmproj"])
-        if launch.workers:
+    add(*_placement(setup, with_layers=not given.intersection(flags.GPU_LAYERS)))
+    local_device = "CUDA0" if setup.gpu else "none"
+    if "mmproj" in setup.paths:
+        add("--mmproj", setup.paths["mmproj"])
+        if setup.workers:
             offer(f"--mmproj-device {local_device}")
-    if "draft" in launch.paths:
-        add("--model-draft", launch.paths["draft"], "--device-draft", local_device)
-        add("--gpu-layers-draft", 999 if launch.gpu else 0)
+    if "draft" in setup.paths:
+        add("--model-draft", setup.paths["draft"], "--device-draft", local_device)
+        add("--gpu-layers-draft", 999 if setup.gpu else 0)
         hint = "draft-simple" if known is None else known.get("--spec-type", "")
-        if "speculation" not in overridden and "draft-simple" in hint and _is_plain(launch):
+        if "speculation" not in overridden and "draft-simple" in hint and _is_plain(setup):
             add("--spec-type", "draft-simple")
     if service.task == "chat" and not given & {"--jinja", "--no-jinja", "JINJA"}:
         offer("--jinja")
     if service.task != "chat":
         add("--embeddings" if service.task == "embed" else "--reranking")
-    shape = launch.shapes.get("model")
+    shape = setup.shapes.get("model")
     if service.task == "embed" and shape and not shape.has_pooling and not given & _POOLING_FLAGS:
         add("--pooling", "mean")
-    if launch.workers:
+    if setup.workers:
         # The watch's idle question would otherwise evict every conversation from its slot.
         offer("--no-cache-idle-slots")
     return [*argv, "--metrics", *service.args]
@@ -123,20 +123,21 @@ def check_against_build(service: Service, known: Mapping[str, str]) -> None:
             raise Invalid(f"this build of llama.cpp has no `{flag}`", fix)
 
 
-def _placement(launch: Launch, with_layers: bool) -> list[object]:
+def _placement(setup: ServerSetup, with_layers: bool) -> list[object]:
     """Naming the device makes a missing GPU an error, and not a slow service."""
-    devices = [f"RPC{index}" for index in range(len(launch.workers))] + ["CUDA0"] * launch.gpu
-    counts = launch.layers[: len(devices)]
-    words: list[object] = ["--rpc", ",".join(launch.workers)] if launch.workers else []
+    devices = [f"RPC{index}" for index in range(len(setup.workers))]
+    devices += ["CUDA0"] if setup.gpu else []
+    counts = setup.layers[: len(devices)]
+    words: list[object] = ["--rpc", ",".join(setup.workers)] if setup.workers else []
     words += ["--device", ",".join(devices) or "none"]
     if with_layers:
-        words += ["--n-gpu-layers", 999 if launch.gpu else sum(counts)]
-    return [*words, "--tensor-split", ",".join(map(str, counts))] if launch.workers else words
+        words += ["--n-gpu-layers", 999 if setup.gpu else sum(counts)]
+    return [*words, "--tensor-split", ",".join(map(str, counts))] if setup.workers else words
 
 
-def _is_plain(launch: Launch) -> bool:
+def _is_plain(setup: ServerSetup) -> bool:
     """llama.cpp recognises the special kinds of draft by itself, but not an ordinary model."""
-    draft = launch.shapes.get("draft")
+    draft = setup.shapes.get("draft")
     special = draft and (
         draft.architecture in ("dflash", "eagle3") or draft.count("nextn_predict_layers")
     )

@@ -1,139 +1,167 @@
-"""A llama.cpp service's settings, and the memory that follows from them."""
+"""llama.cpp's answers to what sparkform asks of an engine."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
 
+from sparkform.agent.system import format_size
+from sparkform.agent.unit_text import Parts
+from sparkform.engines.base import Engine
 from sparkform.engines.claim import Claim, declared_bytes
 from sparkform.engines.llama_cpp import flags, memory
-from sparkform.engines.llama_cpp.cache import sliding_cell_bytes
-from sparkform.engines.llama_cpp.layers import layers_of
-from sparkform.engines.llama_cpp.settings import Settings
-from sparkform.lock.pins import Lock, part_for
-from sparkform.lock.shape import Shape
-from sparkform.spec import Host, Service
+from sparkform.engines.llama_cpp.bench import PUBLISHED, LlamaBench
+from sparkform.engines.llama_cpp.failures import FAILURES
+from sparkform.engines.llama_cpp.sizing import (
+    computed_claims,
+    dense_bytes,
+    part_of,
+    settings_for,
+    shapes,
+)
+from sparkform.engines.llama_cpp.unit import unit_parts
+from sparkform.engines.placement import Placement
+from sparkform.lock.pins import Lock, ModelPin, Part
+from sparkform.spec import Host, LlamaCpp, Service
 from sparkform.spec.problems import Invalid
-from sparkform.spec.scalars import GIB, MIB, format_size
 
-TAKES_SHARE = False
-# An input to be embedded must fit one micro-batch, whose cost grows with the vocabulary.
-DEFAULT_CONTEXT = {"chat": 32768, "embed": 2048, "rerank": 2048}
-UNREAD_CONTEXT = 8192
-# llama.cpp's own limits, 8 GiB and 32 a slot, let Gemma 4 31B grow by more than 100 GiB.
-PROMPT_CACHE = 4 * GIB
-CHECKPOINTS = 2
-# A sliding-window cache grows with the micro-batch, and every generated token reads all of it.
-# A Spark reads this much in half a millisecond.
-MOST_SLIDING_GROWTH = 128 * MIB
+_CONTEXT_STEP = 1024
+_UBATCHES = 2048, 1024, 512
 
 
-def check(service: Service) -> Iterator[Invalid]:
-    yield from flags.objections(service)
-    for key, model in service.models.items():
-        if model.path and service.memory is None:
-            cause = "a model on the host cannot be measured from here"
-            yield Invalid(cause, "add `memory:` with the most that the service takes", at=(key,))
-    if service.model.path and service.workers:
-        cause = "a model on the host cannot be measured, so it cannot be split"
-        yield Invalid(cause, "name a repository, or a {file: PATH}", at=("model",))
-    if service.draft and service.task != "chat":
-        yield Invalid("only a chat service drafts", "remove `draft`", at=("draft",))
+class LlamaCppEngine(Engine):
+    keys = frozenset(
+        {
+            "context",
+            "draft",
+            "kv_cache_type",
+            "llama_cpp",
+            "mmproj",
+            "slots",
+            "split",
+            "ubatch",
+            "workers",
+        }
+    )
+    failures, published = FAILURES, PUBLISHED
+    progress_metrics, busy_metric = ("llamacpp:n_decode_total",), "llamacpp:requests_processing"
+    worker_kind, workers_hold_model = "rpc", False
 
+    def check(self, service: Service) -> Iterator[Invalid]:
+        yield from flags.objections(service)
+        for key, model in service.models.items():
+            if model.path and service.memory is None:
+                cause = "a model on the host cannot be measured from here"
+                yield Invalid(
+                    cause, "add `memory:` with the most that the service takes", at=(key,)
+                )
+        if service.model.path and service.workers:
+            cause = "a model on the host cannot be measured, so it cannot be split"
+            yield Invalid(cause, "name a repository, or a {file: PATH}", at=("model",))
+        if service.draft and service.task != "chat":
+            yield Invalid("only a chat service drafts", "remove `draft`", at=("draft",))
 
-def check_models(service: Service, host: Host, lock: Lock, total: int) -> Iterator[Invalid]:
-    for key, model in service.models.items():
-        pin = lock.model(model, part_for(service, key))
-        if pin and not pin.shape and (service.memory is None or service.workers):
-            fix = "check the file; to serve it anyway on one host, declare `memory`"
-            yield Invalid(
-                f"{pin.files[0].name} cannot be measured: {pin.unreadable}", fix, at=(key,)
-            )
-            return
-        if pin and pin.shape and pin.shape.is_projector != (key == "mmproj"):
-            what = "a projector, not a model" if pin.shape.is_projector else "not a projector"
-            yield Invalid(f"{pin.files[0].name} is {what}", "name another file", at=(key,))
-            return
-    shape = shapes(service, lock).get("model")
-    if shape and service.workers and shape.blocks < len(service.workers):
-        yield Invalid("there are more hosts than layers", "name fewer", at=("workers",))
-    elif service.memory is not None and not service.workers:
+    def check_models(
+        self, service: Service, host: Host, lock: Lock, total: int
+    ) -> Iterator[Invalid]:
+        for key, model in service.models.items():
+            pin = lock.model(model, part_of(key))
+            if pin and not pin.shape and (service.memory is None or service.workers):
+                fix = "check the file; to serve it anyway on one host, declare `memory`"
+                yield Invalid(
+                    f"{pin.files[0].name} cannot be measured: {pin.unreadable}", fix, at=(key,)
+                )
+                return
+            if pin and pin.shape and pin.shape.is_projector != (key == "mmproj"):
+                what = "a projector, not a model" if pin.shape.is_projector else "not a projector"
+                yield Invalid(f"{pin.files[0].name} is {what}", "name another file", at=(key,))
+                return
+        shape = shapes(service, lock).get("model")
+        if shape and service.workers and shape.blocks < len(service.workers):
+            yield Invalid("there are more hosts than layers", "name fewer", at=("workers",))
+        elif service.memory is not None and not service.workers:
+            declared = declared_bytes(service.memory, total)
+            needed = computed_claims(service, host, lock, ())[-1].total
+            if declared < needed:
+                cause = (
+                    f"is {format_size(declared)}, but the service can take {format_size(needed)}"
+                )
+                fix = (
+                    "raise it or lower `context`; it is a claim, and cannot be enforced as a limit"
+                )
+                yield Invalid(cause, fix, at=("memory",))
+
+    def claims(
+        self, service: Service, host: Host, lock: Lock, total: int, layers: Sequence[int] = ()
+    ) -> list[Claim]:
         declared = declared_bytes(service.memory, total)
-        needed = _computed(service, host, lock, ())[-1].total
-        if declared < needed:
-            cause = f"is {format_size(declared)}, but the service can take {format_size(needed)}"
-            fix = "raise it or lower `context`; it is a claim, which nothing can enforce as a limit"
-            yield Invalid(cause, fix, at=("memory",))
+        return [claim.at_least(declared) for claim in computed_claims(service, host, lock, layers)]
 
+    def notes(self, service: Service, lock: Lock) -> list[str]:
+        known = shapes(service, lock)
+        found = [note for shape in known.values() for note in memory.caveats(shape)]
+        if known.keys() != service.models.keys():
+            found.append("a model of its cannot be measured, so the claim rests on `memory`")
+        elif flags.has_uncounted(service):
+            found.append("a flag of its cannot be counted, so the claim rests on `memory`")
+        trained = known["model"].trained_context if "model" in known else None
+        if trained and service.context and service.context > trained * service.slots:
+            found.append(f"the model was trained for {trained} tokens, and no request can use more")
+        return found
 
-def claims(
-    service: Service, host: Host, lock: Lock, total: int, layers: Sequence[int] = ()
-) -> list[Claim]:
-    declared = declared_bytes(service.memory, total)
-    return [claim.at_least(declared) for claim in _computed(service, host, lock, layers)]
+    def part(self, key: str) -> Part:
+        return part_of(key)
 
+    def unit_parts(self, placed: Placement) -> Parts:
+        return unit_parts(placed)
 
-def notes(service: Service, lock: Lock) -> list[str]:
-    known = shapes(service, lock)
-    found = [note for shape in known.values() for note in memory.caveats(shape)]
-    if known.keys() != service.models.keys():
-        found.append("a model of its cannot be measured, so the claim rests on `memory`")
-    elif flags.has_uncounted(service):
-        found.append("a flag of its cannot be counted, so the claim rests on `memory`")
-    trained = known["model"].trained_context if "model" in known else None
-    if trained and service.context and service.context > trained * service.slots:
-        found.append(f"the model was trained for {trained} tokens, and no request can use more")
-    return found
+    def longest_request(self, service: Service, host: Host, lock: Lock) -> int:
+        settings = settings_for(service, shapes(service, lock).get("model"), host.uses_gpu)
+        return settings.context // settings.streams
 
+    def build_source(self, service: Service, host: Host) -> LlamaCpp:
+        return host.llama_cpp_for(service)
 
-def shapes(service: Service, lock: Lock) -> dict[str, Shape]:
-    pins = {key: lock.model(m, part_for(service, key)) for key, m in service.models.items()}
-    return {key: pin.shape for key, pin in pins.items() if pin and pin.shape}
-
-
-def settings_for(service: Service, shape: Shape | None, gpu: bool) -> Settings:
-    longest = DEFAULT_CONTEXT[service.task]
-    context = service.context or min(longest, (shape and shape.trained_context) or UNREAD_CONTEXT)
-    is_chat = service.task == "chat"
-    ubatch = service.ubatch or (
-        min(context, _chat_ubatch(service, shape, gpu)) if is_chat else context
-    )
-    settings = Settings(
-        context=context,
-        slots=service.slots,
-        ubatch=ubatch,
-        batch=max(ubatch, 2048) if is_chat else ubatch,
-        cache_type_k=service.kv_cache_type,
-        cache_type_v=service.kv_cache_type,
-        checkpoints=CHECKPOINTS if is_chat else 0,
-        embeddings=not is_chat,
-        gpu=gpu,
-    )
-    if is_chat and shape:
-        # Room for two whole contexts; a small model has no use for more.
-        state = memory.claim(shape, settings)
-        room = -(-2 * (state.kv + state.recurrent) // MIB) * MIB
-        settings = replace(settings, prompt_cache=min(room, PROMPT_CACHE))
-    return replace(settings, **flags.counted(service))
-
-
-def _chat_ubatch(service: Service, shape: Shape | None, gpu: bool) -> int:
-    """The best published Spark results use 2048. See "Defaults for speed" in docs/gpu.md."""
-    if not gpu:
-        return 512
-    # An image may have to fit one micro-batch.
-    if shape and not service.mmproj:
-        cell = sliding_cell_bytes(layers_of(shape, True))
-        if (2048 - 512) * cell > MOST_SLIDING_GROWTH:
-            return 1024
-    return 2048
-
-
-def _computed(service: Service, host: Host, lock: Lock, layers: Sequence[int]) -> list[Claim]:
-    known = shapes(service, lock)
-    if not (shape := known.get("model")):
+    def layer_count(self, service: Service, lock: Lock) -> int:
         pin = lock.model(service.model)
-        return [Claim(weights=pin.size if pin else 0)]
-    settings = settings_for(service, shape, host.uses_gpu)
-    layers = layers or (shape.blocks + 1,)
-    return memory.split_claims(
-        shape, settings, layers, projector=known.get("mmproj"), draft=known.get("draft")
+        return pin.shape.blocks + 1 if pin and pin.shape else 0
+
+    def can_shrink(self, service: Service, lock: Lock) -> bool:
+        is_measured = shapes(service, lock).keys() == service.models.keys()
+        return is_measured and not flags.has_uncounted(service)
+
+    def smaller_settings(
+        self, service: Service, host: Host, lock: Lock, fits: Callable[..., bool]
+    ) -> Iterator[str]:
+        current = settings_for(service, shapes(service, lock)["model"], host.uses_gpu)
+        steps = range(_CONTEXT_STEP, current.context, _CONTEXT_STEP)
+        if fitting := bisect_left(steps, True, key=lambda step: not fits(context=step)):
+            yield f"`context: {steps[fitting - 1]}` or less"
+        # An input to be embedded must fit one micro-batch, so only chat can do with less.
+        sizes = (size for size in _UBATCHES if size < current.ubatch and service.task == "chat")
+        if ubatch := next((size for size in sizes if fits(ubatch=size)), None):
+            yield f"`ubatch: {ubatch}`, with which it reads long prompts more slowly"
+        pin = lock.models[name := str(service.model)]
+        for quant, size in sorted(pin.quants.items(), key=lambda entry: -entry[1]):
+            trial = lock.model_copy(update={"models": lock.models | {name: _resized(pin, size)}})
+            if size < pin.size and fits(trial):
+                yield f"the quant `{quant}` of {service.model.repo} ({format_size(size)})"
+                return
+
+    def bytes_per_token(self, service: Service, lock: Lock) -> int | None:
+        return dense_bytes(shape) if (shape := shapes(service, lock).get("model")) else None
+
+    def benchmark(
+        self, service: Service, host: Host, lock: Lock, layers: Sequence[int]
+    ) -> LlamaBench | None:
+        return LlamaBench(service, lock, host.uses_gpu, layers) if service.task == "chat" else None
+
+
+def _resized(pin: ModelPin, size: int) -> ModelPin:
+    """Another quant of the model, whose header has not been read. Errs on the large side."""
+    assert pin.shape
+    # Embeddings shrink less than blocks do, and may be held twice, so they keep their size.
+    blocks = sum(pin.shape.block_bytes) or 1
+    scale = max(blocks + size - pin.size, 0) / blocks
+    block_bytes = tuple(int(block * scale) + 1 for block in pin.shape.block_bytes)
+    return pin.model_copy(
+        update={"shape": pin.shape.model_copy(update={"block_bytes": block_bytes})}
     )

@@ -1,8 +1,6 @@
 """Logs that have a known cause, and the next step for each."""
 
-import re
-
-_ADVICE = {
+FAILURES = {
     r"block scale|a/f suffix|not supported on \.target 'sm_12": (
         "this source needs the architecture spelled `121a-real`; remove CMAKE_CUDA_ARCHITECTURES "
         "from `cmake`, or use a `ref` from 2026 or later"
@@ -50,7 +48,3 @@ _ADVICE = {
     r"invalid magic|file bounds|missing tensor|wrong number of tensors|error loading model"
     r"|gguf_init": ("the model file is damaged, or is no GGUF model that this build can load"),
 }
-
-
-def likely_cause(log: str) -> str | None:
-    return next((advice for sign, advice in _ADVICE.items() if re.search(sign, log)), None)

@@ -1,0 +1,72 @@
+import inspect
+from collections.abc import Mapping, Sequence
+from os import PathLike
+
+from pydantic import ValidationError
+from pyinfra.api.exceptions import DeployError
+
+from sparkform.agent.paths import USER
+from sparkform.fleet.node import Node
+from sparkform.resources.managed_units.desired import ManagedUnit
+from sparkform.resources.managed_units.operations import (
+    declared_on,
+    refuse_what_does_not_fit,
+    remove_undeclared,
+    switch_unit,
+)
+from sparkform.runtime.remote import here
+from sparkform.spec import BadInput, Problem, Secret
+from sparkform.spec.document import Node as Document
+from sparkform.spec.explain import explain
+from sparkform.spec.problems import Place
+
+Word = str | int | PathLike[str]
+
+
+def managed_unit(
+    node: Node,
+    name: str,
+    *,
+    command: Sequence[Word] | str,
+    memory: str | int,
+    port: int | str | None = None,
+    health: str | None = None,
+    env: Mapping[str, Word | Secret] | None = None,
+    user: str = USER,
+    timeout: int = 60,
+) -> None:
+    """Run a program of your own as sparkform runs a service. docs/library.md has the details."""
+    caller = inspect.stack(context=0)[1]
+    place, remote = Place(caller.filename, caller.lineno, f"managed_unit {name}"), here()
+    words = command if isinstance(command, str) else list(map(str, command))
+    variables = {n: v if isinstance(v, Secret | dict) else str(v) for n, v in (env or {}).items()}
+    keys: dict[str, object] = {
+        "name": name,
+        "command": words,
+        "memory": memory,
+        "port": port,
+        "health": health,
+    }
+    keys |= {"env": variables, "user": user, "timeout": timeout}
+    try:
+        unit = ManagedUnit.model_validate(keys)
+    except ValidationError as error:
+        arguments = {
+            k: Document(None, Place(place.file, place.line, f"{place.key}: {k}")) for k in keys
+        }
+        raise DeployError(
+            str(BadInput(explain(error, ManagedUnit, Document(arguments, place))))
+        ) from None
+    if unit.unit in declared_on(remote):
+        raise DeployError(str(Problem(place, "is declared twice", "give each its own name")))
+    deploy = remote.run.deploy or caller.filename
+    declared_on(remote)[unit.unit] = unit.version(deploy, {})
+    switch_unit(f"Start {name}, and roll it back if it does not answer", node, unit, deploy)
+
+
+def finish_deploy(node: Node) -> None:
+    """Runs after an owner's deploy, when all of its units are known and none has changed yet."""
+    refuse_what_does_not_fit(node)
+    remove_undeclared(
+        "Remove units that the deploy no longer declares", node, here().has_operations
+    )

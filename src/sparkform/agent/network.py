@@ -1,0 +1,62 @@
+"""Look at addresses, sockets and the servers behind them."""
+
+import http.client
+import json
+import socket
+from contextlib import closing
+
+from sparkform.agent.system import Json, run
+
+ACCEPT_SECONDS = 60
+
+
+def request(
+    port: int,
+    path: str,
+    body: Json | None = None,
+    key: str | None = None,
+    timeout: float = 5,
+    address: str = "127.0.0.1",
+) -> tuple[int, str]:
+    """Give the status and text of the reply; status 0 if there was none."""
+    headers = {"Content-Type": "application/json"}
+    headers |= {"Authorization": f"Bearer {key}"} if key else {}
+    connection = http.client.HTTPConnection(address, port, timeout=timeout)
+    try:
+        method, content = ("POST", json.dumps(body)) if body else ("GET", None)
+        connection.request(method, path, content, headers)
+        response = connection.getresponse()
+        return response.status, response.read().decode(errors="replace")
+    except (OSError, http.client.HTTPException) as error:
+        return 0, str(error)
+    finally:
+        connection.close()
+
+
+def has_address(address: str) -> bool:
+    with closing(socket.socket()) as trial:
+        try:
+            trial.bind((address, 0))
+        except OSError:
+            return False
+    return True
+
+
+def accepts_a_client(endpoint: str) -> bool:
+    """Whether a peer that takes one client at a time is free: it hangs up on nonsense.
+
+    The kernel completes a connection even for a frozen peer, so only the hang-up counts.
+    """
+    address, _, port = endpoint.rpartition(":")
+    try:
+        with socket.create_connection((address, int(port)), timeout=3) as connection:
+            connection.settimeout(ACCEPT_SECONDS)
+            # No RPC command has this number. Staying connected alerts the peer's watch.
+            connection.sendall(b"\xff")
+            return connection.recv(1) == b""
+    except OSError:
+        return False
+
+
+def sockets(*selection: str) -> str:
+    return run("ss", "--no-header", "--numeric", "--tcp", "--processes", *selection).stdout

@@ -1,0 +1,38 @@
+"""Everything that sparkform keeps on a host is under one of these."""
+
+from pathlib import Path
+
+USER = "sparkform"
+PYTHON = "/usr/bin/python3"
+DOCKER = "/usr/bin/docker"
+STATE_FORMAT, MANIFEST_FORMAT = 2, 1
+
+HOME = Path("/opt/sparkform")
+AGENT = HOME / "onhost.pyz"
+BUILDS = HOME / "builds"
+STATE = Path("/var/lib/sparkform/state")
+RECORDS = STATE / "units"
+HOST_RECORD = STATE / "host.json"
+NETPLAN_FILE = Path("/etc/netplan/60-sparkform.yaml")
+SECRETS = Path("/etc/sparkform/secrets")
+# Marks a folder of a store or a build as sparkform's own.
+MANIFEST = ".sparkform.json"
+# The part of its cache folder that a container may write to.
+COMPILED = "compiled"
+CONTAINER_LABEL = "sparkform.unit"
+# Starts the tag of each image that sparkform keeps. No registry can have this name.
+IMAGES = "sparkform.invalid"
+# Holds an image for as long as it takes to copy it.
+SCRATCH = Path("/var/tmp")
+
+UNITS = Path("/etc/systemd/system")
+# Outranks UNITS and is gone after a reboot, so a version that froze the host never boots.
+TRIAL_UNITS = Path("/run/systemd/system.control")
+
+RUNTIME = Path("/run/sparkform")
+DEPLOY_LOCK = RUNTIME / "hold.json"
+JOBS = RUNTIME / "jobs"
+STARTS = RUNTIME / "starts"
+LINK_SETTINGS = RUNTIME / "links"
+
+COMMAND = (PYTHON, "-I", str(AGENT))

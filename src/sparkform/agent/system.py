@@ -1,0 +1,113 @@
+"""Commands, files and locks, as every program here needs them."""
+
+import fcntl
+import json
+import os
+import re
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+Json = dict[str, Any]
+
+
+class Failure(Exception):
+    """Something the owner should read, with the log that shows it."""
+
+    def __init__(self, message: str, log: str = "") -> None:
+        super().__init__(message)
+        self.log = log
+
+
+def run(
+    *argv: str | Path, check: bool = True, timeout: float | None = None, **options: Any
+) -> subprocess.CompletedProcess[str]:
+    try:
+        done = subprocess.run(
+            argv,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            errors="replace",
+            timeout=timeout,
+            **options,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        done = subprocess.CompletedProcess(argv, 127, str(error))
+    if check and done.returncode:
+        raise Failure(f"`{' '.join(map(str, argv[:3]))}` failed", tail(done.stdout))
+    return done
+
+
+def tail(text: str, lines: int = 25) -> str:
+    return "\n".join(line[:400] for line in text.splitlines()[-lines:])
+
+
+def write_file(path: Path, content: str | bytes, mode: int = 0o644) -> None:
+    """Whole or not at all, even across a power cut; never more open than `mode`."""
+    # Imported late, since it is slow and a query never needs it.
+    import tempfile
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".sparkform-")
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            file.flush()
+            os.fchmod(descriptor, mode)
+            os.fsync(descriptor)
+        Path(draft).replace(path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: Json, mode: int = 0o644) -> None:
+    write_file(path, json.dumps(value) + "\n", mode)
+
+
+def read_text(path: Path) -> str:
+    """Empty for a file that is not there. Any other failure is an error, and never "absent"."""
+    try:
+        return path.read_text(errors="replace")
+    except (FileNotFoundError, ProcessLookupError):
+        return ""
+
+
+def read_json(path: Path) -> Json:
+    try:
+        value: Json = json.loads(path.read_text())
+    except FileNotFoundError:
+        return {}
+    return value
+
+
+@contextmanager
+def exclusively(path: Path) -> Iterator[None]:
+    """The kernel frees the lock when its holder dies."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with os.fdopen(os.open(path, os.O_CREAT | os.O_RDWR, 0o600)) as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
+def process_stat(pid: int | str) -> list[str]:
+    """The name, then the fields of /proc/PID/stat from the state on; empty once it has died."""
+    try:
+        head, _, rest = Path(f"/proc/{pid}/stat").read_text(errors="replace").rpartition(") ")
+    except OSError:
+        return []
+    return [] if rest.startswith("Z") else [head.partition("(")[2], *rest.split()]
+
+
+def processes_in(cgroup: str) -> set[int]:
+    """Find the processes whose control group matches a pattern."""
+    pids = (int(path.name) for path in Path("/proc").iterdir() if path.name.isdecimal())
+    return {pid for pid in pids if re.search(cgroup, read_text(Path(f"/proc/{pid}/cgroup")))}
+
+
+def format_size(size: float) -> str:
+    if abs(size) >= 2**30:
+        return f"{size / 2**30:.1f} GiB"
+    return f"{size / 2**20:.0f} MiB" if abs(size) >= 2**20 or not size else f"{size / 1024:.1f} KiB"

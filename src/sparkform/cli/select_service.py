@@ -1,0 +1,46 @@
+"""Find the hosts and the service that a command line names."""
+
+from argparse import Namespace
+
+from sparkform.fleet.node import Member, Node
+from sparkform.fleet.prepare import load, nodes_of
+from sparkform.lock.file import read_lock
+from sparkform.spec import BadInput, find_inventory
+from sparkform.spec.problems import Place, suggest
+
+
+def selected(nodes: list[Node], limit: list[str] | None) -> list[Node]:
+    """Give those that `limit` names, by themselves or by a group."""
+    names = [name for entry in limit or () for name in entry.split(",")]
+    known = {name for node in nodes for name in (node.name, *node.spec.groups)}
+    if unknown := [name for name in names if name not in known]:
+        cause = f"no host or group is named `{unknown[0]}`"
+        raise BadInput.at(Place(key="--limit"), cause, suggest(unknown[0], sorted(known)))
+    return [n for n in nodes if not names or {n.name, *n.spec.groups}.intersection(names)]
+
+
+def selected_nodes(options: Namespace) -> list[Node]:
+    """The Hub is not asked."""
+    fleet = load(find_inventory(options.inventory))
+    return selected(nodes_of(fleet, read_lock(fleet.inventory)), options.limit)
+
+
+def services_named(word: str, nodes: list[Node]) -> list[Member]:
+    """Find the head of each service called SERVICE, or HOST/SERVICE."""
+    heads = [Member(node, node.name, name) for node in nodes for name in node.spec.services]
+    if found := [head for head in heads if word in (head.name, head.group_key)]:
+        return found
+    known = [head.group_key if "/" in word else head.name for head in heads]
+    fix = suggest(word, known) if known else "add one under `services`, or widen --limit"
+    raise BadInput.at(Place(), f"no service is named `{word}`", fix)
+
+
+def service_named(word: str, options: Namespace) -> Member:
+    first, *others = found = services_named(word, selected_nodes(options))
+    if others:
+        fix = f"name one: {', '.join(head.group_key for head in found)}"
+        raise BadInput.at(Place(), f"{len(found)} hosts serve `{word}`", fix)
+    if not first.service.enabled:
+        fix = "set `enabled: true`, and run `sparkform apply`"
+        raise BadInput.at(Place(), f"`{word}` is parked", fix)
+    return first

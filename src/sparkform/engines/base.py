@@ -1,0 +1,127 @@
+"""What the rest of sparkform may ask of an engine."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, Protocol
+
+from sparkform.agent.unit_text import Parts
+from sparkform.engines.claim import Claim
+from sparkform.engines.placement import Placement
+from sparkform.lock.pins import Lock, Part
+from sparkform.spec import Host, LlamaCpp, Service
+from sparkform.spec.problems import Invalid
+
+
+@dataclass(frozen=True)
+class Published:
+    """Tokens a second on one Spark. docs/bench.md gives the sources."""
+
+    # Words that the model's repository and file must have between them.
+    words: str
+    prompt: float | None
+    generation: float
+    # The prompt's and the generation's, by depth, in the engine's own benchmark.
+    sweep: Mapping[int, tuple[float, float]] = field(default_factory=dict)
+
+
+class Benchmark(Protocol):
+    """An engine's own benchmark program, which runs in a service's place."""
+
+    def objection(self, depth: int) -> str | None:
+        """Say why it cannot run at this depth, whatever the memory."""
+
+    def needs(self, depth: int) -> list[int] | None:
+        """Give the bytes for each worker and then the head; None for the service's own claim."""
+
+    def argv(self, usage: str, depths: Sequence[int], workers: Sequence[str]) -> list[str]:
+        """Give all its arguments but the model. `usage` is its --help."""
+
+
+class Engine(ABC):
+    # Of the keys that not every engine takes, its own.
+    keys: ClassVar[frozenset[str]]
+    # Patterns in a log, each with its cause and cure.
+    failures: ClassVar[Mapping[str, str]]
+    # Its metrics that grow while it works, and the one that counts its requests in hand.
+    progress_metrics: ClassVar[tuple[str, ...]] = ()
+    busy_metric: ClassVar[str | None] = None
+    published: ClassVar[tuple[Published, ...]] = ()
+    # What it may take beyond its claim while it loads.
+    start_up_allowance: ClassVar[int] = 0
+    # The word in its workers' unit names, and whether they need the model's files.
+    worker_kind: ClassVar[str]
+    workers_hold_model: ClassVar[bool]
+
+    @abstractmethod
+    def check(self, service: Service) -> Iterator[Invalid]:
+        """Refuse what the service's keys alone show to be wrong."""
+
+    def check_in_fleet(self, service: Service, links: int) -> Iterator[Invalid]:
+        """Refuse a merged service that is incomplete, or whose hosts span too many `links`."""
+        return iter(())
+
+    @abstractmethod
+    def check_models(
+        self, service: Service, host: Host, lock: Lock, total: int
+    ) -> Iterator[Invalid]:
+        """Refuse what is wrong once its models are known, on a host with `total` bytes."""
+
+    @abstractmethod
+    def claims(
+        self, service: Service, host: Host, lock: Lock, total: int, layers: Sequence[int] = ()
+    ) -> list[Claim]:
+        """Give one for each worker, and then the head's."""
+
+    @abstractmethod
+    def notes(self, service: Service, lock: Lock) -> list[str]:
+        """Give what its owner should know, though nothing is wrong."""
+
+    @abstractmethod
+    def part(self, key: str) -> Part:
+        """Say what it takes from the model that a service's `key` names."""
+
+    @abstractmethod
+    def unit_parts(self, placed: Placement) -> Parts:
+        """Give its part of a unit. Raises Invalid if the host's build cannot run the service."""
+
+    @abstractmethod
+    def longest_request(self, service: Service, host: Host, lock: Lock) -> int | None:
+        """Give it in tokens, if it is known."""
+
+    def build_source(self, service: Service, host: Host) -> LlamaCpp | None:
+        return None
+
+    def cgroup(self, unit: str, port: int) -> str:
+        """Name the control group that its processes are in."""
+        return unit
+
+    def needs_second_port(self, service: Service) -> bool:
+        """Whether its head needs a port beside `port`, which the lock then holds."""
+        return False
+
+    def layer_count(self, service: Service, lock: Lock) -> int:
+        """Count the layers that sparkform shares out; 0 if the engine divides a model itself."""
+        return 0
+
+    def can_shrink(self, service: Service, lock: Lock) -> bool:
+        """Whether other settings, or a lower `memory`, would really free any."""
+        return True
+
+    def smaller_settings(
+        self, service: Service, host: Host, lock: Lock, fits: Callable[..., bool]
+    ) -> Iterator[str]:
+        """Word settings that would do. `fits` takes changed keys, and perhaps another lock."""
+        return iter(())
+
+    def bytes_per_token(self, service: Service, lock: Lock) -> int | None:
+        """Give what is read for each token, where the lock shows it."""
+        return None
+
+    def hosts_reading_at_once(self, service: Service) -> int:
+        return 1
+
+    def benchmark(
+        self, service: Service, host: Host, lock: Lock, layers: Sequence[int]
+    ) -> Benchmark | None:
+        return None

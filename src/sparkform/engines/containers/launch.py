@@ -1,0 +1,65 @@
+"""What an engine that runs in a container is told, and what it answers with."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from sparkform.spec import Service
+from sparkform.spec.problems import Invalid
+
+# Kept between starts, for as long as the service keeps its image.
+CACHE = "/sparkform/cache"
+KEY_FILE = "/sparkform/secrets/api-key"
+
+
+@dataclass(frozen=True)
+class Launch:
+    alias: str
+    gpu: bool
+    # Of the host's whole memory.
+    share: float
+    # In the container, by the key that names each model.
+    paths: Mapping[str, str]
+    second_port: int | None = None
+    # In a group: the head is rank 0, and addresses are those on the link.
+    rank: int = 0
+    address: str = ""
+    head_address: str = ""
+
+
+@dataclass(frozen=True)
+class Command:
+    # The whole of it, since the image's entry point is not used.
+    argv: list[str]
+    # Defaults, which the service's `env` overrides.
+    env: dict[str, str] = field(default_factory=dict)
+    # The variable that takes the API key, which is set only inside the container.
+    key_variable: str | None = None
+
+
+def filled(words: Iterable[str], values: Mapping[str, object]) -> list[str]:
+    """Other braces stay as they are, since arguments hold JSON."""
+    return [
+        re.sub(r"\{(\w+)\}", lambda found: str(values.get(found[1], found[0])), word)
+        for word in words
+    ]
+
+
+def keyed_flags(service: Service, keys: Mapping[str, str]) -> Iterator[Invalid]:
+    """Refuse each flag in `args` that has a key. `keys` gives the fix, by flag."""
+    for index, word in enumerate(service.args):
+        if (flag := word.partition("=")[0].replace("_", "-")) in keys:
+            yield Invalid(f"`{flag}` cannot be set in `args`", keys[flag], at=("args", index))
+
+
+def keyed_variables(service: Service, keys: Mapping[str, str]) -> Iterator[Invalid]:
+    for name in sorted(service.env.keys() & keys.keys()):
+        yield Invalid(f"{name} cannot be set in `env`", keys[name], at=("env", name))
+
+
+def unnamed_draft(service: Service, example: str) -> Iterator[Invalid]:
+    is_named = any("{draft}" in word for word in (*service.command, *service.args))
+    if service.draft and not is_named:
+        yield Invalid("nothing tells the engine of this model", f"add {example}", at=("draft",))
+    elif is_named and not service.draft:
+        yield Invalid("`{draft}` stands for no model", "add `draft: org/repo`", at=("args",))

@@ -1,0 +1,91 @@
+"""A llama.cpp service's settings, and the memory that follows from them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from sparkform.engines.claim import Claim
+from sparkform.engines.llama_cpp import flags, memory
+from sparkform.engines.llama_cpp.cache import sliding_cell_bytes
+from sparkform.engines.llama_cpp.layers import layers_of
+from sparkform.engines.llama_cpp.settings import Settings
+from sparkform.lock.pins import Lock, Part
+from sparkform.lock.shape import Shape
+from sparkform.spec import Host, Service
+from sparkform.spec.scalars import GIB, MIB
+
+# An input to be embedded must fit one micro-batch, whose cost grows with the vocabulary.
+DEFAULT_CONTEXT = {"chat": 32768, "embed": 2048, "rerank": 2048}
+UNREAD_CONTEXT = 8192
+# llama.cpp's own limits, 8 GiB and 32 a slot, let Gemma 4 31B grow by more than 100 GiB.
+PROMPT_CACHE = 4 * GIB
+CHECKPOINTS = 2
+# A sliding-window cache grows with the micro-batch, and every generated token reads all of it.
+# A Spark reads this much in half a millisecond.
+MOST_SLIDING_GROWTH = 128 * MIB
+
+
+def part_of(key: str) -> Part:
+    return "projector" if key == "mmproj" else "gguf"
+
+
+def shapes(service: Service, lock: Lock) -> dict[str, Shape]:
+    pins = {key: lock.model(m, part_of(key)) for key, m in service.models.items()}
+    return {key: pin.shape for key, pin in pins.items() if pin and pin.shape}
+
+
+def settings_for(service: Service, shape: Shape | None, gpu: bool) -> Settings:
+    longest = DEFAULT_CONTEXT[service.task]
+    context = service.context or min(longest, (shape and shape.trained_context) or UNREAD_CONTEXT)
+    is_chat = service.task == "chat"
+    ubatch = service.ubatch or (
+        min(context, _chat_ubatch(service, shape, gpu)) if is_chat else context
+    )
+    settings = Settings(
+        context=context,
+        slots=service.slots,
+        ubatch=ubatch,
+        batch=max(ubatch, 2048) if is_chat else ubatch,
+        cache_type_k=service.kv_cache_type,
+        cache_type_v=service.kv_cache_type,
+        checkpoints=CHECKPOINTS if is_chat else 0,
+        embeddings=not is_chat,
+        gpu=gpu,
+    )
+    if is_chat and shape:
+        # Room for two whole contexts; a small model has no use for more.
+        state = memory.claim(shape, settings)
+        room = -(-2 * (state.kv + state.recurrent) // MIB) * MIB
+        settings = replace(settings, prompt_cache=min(room, PROMPT_CACHE))
+    return replace(settings, **flags.counted(service))
+
+
+def _chat_ubatch(service: Service, shape: Shape | None, gpu: bool) -> int:
+    """The best published Spark results use 2048. See "Defaults for speed" in docs/gpu.md."""
+    if not gpu:
+        return 512
+    # An image may have to fit one micro-batch.
+    if shape and not service.mmproj:
+        cell = sliding_cell_bytes(layers_of(shape, True))
+        if (2048 - 512) * cell > MOST_SLIDING_GROWTH:
+            return 1024
+    return 2048
+
+
+def computed_claims(service: Service, host: Host, lock: Lock, layers: Sequence[int]) -> list[Claim]:
+    known = shapes(service, lock)
+    if not (shape := known.get("model")):
+        pin = lock.model(service.model)
+        return [Claim(weights=pin.size if pin else 0)]
+    settings = settings_for(service, shape, host.uses_gpu)
+    layers = layers or (shape.blocks + 1,)
+    return memory.split_claims(
+        shape, settings, layers, projector=known.get("mmproj"), draft=known.get("draft")
+    )
+
+
+def dense_bytes(shape: Shape) -> int | None:
+    """Count what is read for each token. None for a mixture of experts, which reads only some."""
+    if shape.count("expert_count") > 1:
+        return None
+    looked_up = ["per_layer_token_embd.weight", *(() if shape.tied else ["token_embd.weight"])]
+    return shape.weights - sum(shape.tensor_bytes.get(name, 0) for name in looked_up)

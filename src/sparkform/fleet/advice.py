@@ -1,0 +1,58 @@
+"""Judge a budget: refuse it with what would fit, or note what its owner should know."""
+
+from collections.abc import Iterator
+
+from sparkform.agent.system import format_size
+from sparkform.fleet.budget import Budget
+from sparkform.fleet.node import Member, Node
+from sparkform.fleet.remedies import remedies
+from sparkform.spec import Problem
+from sparkform.spec.problems import Invalid
+
+_NO_ONE_CHANGE = "no one change is enough: serve fewer or smaller models here, or add Sparks"
+
+
+def model_problems(node: Node, total: int) -> Iterator[Problem]:
+    for member in node.members:
+        if member.holds_model:
+            for error in member.engine.check_models(member.service, node.spec, node.lock, total):
+                yield node.fleet.problem(error, *member.at)
+
+
+def overfilled(node: Node, budget: Budget) -> Iterator[Problem]:
+    if budget.fits:
+        return
+    cause = f"{node.name} would run out of memory\n  {budget.sum()}\n{budget}"
+    if any(member.service.memory for member in node.members):
+        cause += "\n  No limit can make this safe: cgroups do not see CUDA memory."
+    fixes = list(remedies(node, budget))
+    if managed := [name for name in budget.claims if name not in {m.label for m in node.members}]:
+        fixes.append(f"lower the `memory` of {' or '.join(managed)} in its deploy, or remove it")
+    largest = max(node.members, key=lambda m: budget.claims[m.label].total, default=None)
+    error = Invalid(cause, "\n   or: ".join(fixes) or _NO_ONE_CHANGE)
+    yield node.fleet.problem(error, *(largest.at if largest else ("hosts", node.name)))
+
+
+def notes(node: Node, budget: Budget) -> Iterator[str]:
+    for member in node.members:
+        if member.is_worker:
+            continue
+        for note in member.engine.notes(member.service, node.lock):
+            yield f"{member.name}: {note}"
+        if member.layers:
+            yield from _fits_alone(member, budget)
+    if budget.allowance > (spare := max(budget.spare, 0)):
+        yield (
+            f"warning: a share is not a ceiling. The start-up allowance of "
+            f"{format_size(budget.allowance)} does not fit in the {format_size(spare)} "
+            "that is spare, so loading may freeze the host; a lower `memory` is safer"
+        )
+
+
+def _fits_alone(head: Member, budget: Budget) -> Iterator[str]:
+    node = head.node
+    alone = head.engine.claims(head.service, node.spec, node.lock, budget.total)[-1].total
+    if alone <= budget.spare + budget.claims[head.label].total:
+        yield f"{head.name} would fit on one Spark, where it is faster: remove its `workers`"
+    elif alone <= budget.total - budget.reserve:
+        yield f"{head.name} would fit on one Spark of its own, where it is faster"

@@ -1,0 +1,171 @@
+"""One host of a pinned fleet, and the processes that it runs."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from ipaddress import IPv4Interface
+
+from sparkform.engines import ENGINES
+from sparkform.engines.base import Engine
+from sparkform.engines.claim import Claim
+from sparkform.fleet.apportion import apportion
+from sparkform.lock.pins import Lock
+from sparkform.spec import Fleet, Host, LlamaCpp, Service
+from sparkform.spec.problems import KeyPath
+
+# The least that a Spark has been seen to report.
+SPARK_MEMORY = int(119.6 * 2**30)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Node:
+    """What every role takes."""
+
+    fleet: Fleet
+    lock: Lock
+    name: str
+
+    def __repr__(self) -> str:
+        return f"Node({self.name})"
+
+    def to_json(self) -> str:
+        """How pyinfra's debug-inventory shows it."""
+        return repr(self)
+
+    @property
+    def spec(self) -> Host:
+        return self.fleet.hosts[self.name]
+
+    def peer(self, name: str) -> "Node":
+        return Node(self.fleet, self.lock, name)
+
+    @cached_property
+    def members(self) -> list["Member"]:
+        own = [(self.name, name) for name in self.spec.enabled_services]
+        return [Member(self, *pair) for pair in own + self.fleet.works_for(self.name)]
+
+    def total_memory(self, measured: int | None = None) -> int:
+        if measured is None:
+            return self.spec.memory.total or SPARK_MEMORY
+        # MemTotal moves by kilobytes between boots, which must not change a unit.
+        return min(self.spec.memory.total or measured, measured >> 24 << 24)
+
+    def addresses(self, link: int) -> tuple[IPv4Interface, ...]:
+        return self.lock.links[link].addresses[self.name]
+
+    def mtu(self, link: int) -> int:
+        return self.lock.links[link].mtu or self.fleet.links[link].mtu
+
+    def address_facing(self, other: str) -> str | None:
+        link = self.fleet.link_between(self.name, other)
+        return None if link is None else str(self.addresses(link)[0].ip)
+
+
+@dataclass(frozen=True)
+class Member:
+    """A service's process on one host: its head, or one of its workers."""
+
+    node: Node
+    head: str
+    name: str
+
+    @property
+    def head_spec(self) -> Host:
+        return self.node.fleet.hosts[self.head]
+
+    @property
+    def service(self) -> Service:
+        return self.head_spec.services[self.name]
+
+    @property
+    def engine(self) -> Engine:
+        return ENGINES[self.service.engine]
+
+    @property
+    def at(self) -> KeyPath:
+        return "hosts", self.head, "services", self.name
+
+    @property
+    def is_worker(self) -> bool:
+        return self.head != self.node.name
+
+    @property
+    def in_container(self) -> bool:
+        return self.service.image is not None
+
+    @property
+    def holds_model(self) -> bool:
+        """Otherwise its head sends it what it needs."""
+        return not self.is_worker or self.engine.workers_hold_model
+
+    @property
+    def build_source(self) -> LlamaCpp | None:
+        """A worker builds what its head does."""
+        return self.engine.build_source(self.service, self.head_spec)
+
+    @property
+    def cgroup(self) -> str:
+        return self.engine.cgroup(self.unit, self.port)
+
+    @property
+    def alias(self) -> str:
+        return self.service.alias or self.name
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} (worker for {self.head})" if self.is_worker else self.name
+
+    @property
+    def group_key(self) -> str:
+        return f"{self.head}/{self.name}"
+
+    @property
+    def devices(self) -> tuple[str, ...]:
+        """The service's hosts in the order of its layers."""
+        return *self.service.workers, self.head
+
+    @property
+    def port(self) -> int:
+        if self.is_worker:
+            return self.node.lock.groups[self.group_key].ports[self.node.name]
+        return self.service.port
+
+    @property
+    def needs_second_port(self) -> bool:
+        return not self.is_worker and self.engine.needs_second_port(self.service)
+
+    @property
+    def second_port(self) -> int | None:
+        groups = self.node.lock.groups
+        return groups[self.group_key].ports[self.head] if self.needs_second_port else None
+
+    @property
+    def unit(self) -> str:
+        if self.is_worker:
+            return f"sparkform.{self.engine.worker_kind}.{self.name}.{self.port}.service"
+        return service_unit(self.name)
+
+    @property
+    def layer_count(self) -> int:
+        return self.engine.layer_count(self.service, self.node.lock)
+
+    @property
+    def layers(self) -> tuple[int, ...]:
+        """How many each of `devices` holds; empty unless sparkform divides the model."""
+        if not self.service.workers or not self.layer_count:
+            return ()
+        if split := self.service.split:
+            return apportion(self.layer_count, [split[host] for host in self.devices])
+        return tuple(self.node.lock.groups[self.group_key].layers[host] for host in self.devices)
+
+    def claim(self, total: int, service: Service | None = None) -> Claim:
+        """On a host with `total` bytes. `service` tries other settings."""
+        service, lock = service or self.service, self.node.lock
+        claims = self.engine.claims(service, self.head_spec, lock, total, self.layers)
+        return claims[self.devices.index(self.node.name)]
+
+    def on(self, host: str) -> "Member":
+        return Member(self.node.peer(host), self.head, self.name)
+
+
+def service_unit(name: str) -> str:
+    return f"sparkform-{name}.service"

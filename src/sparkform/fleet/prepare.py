@@ -1,0 +1,96 @@
+"""From an inventory file to a pinned fleet that the files alone show to be sound."""
+
+import os
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+
+from sparkform.engines import ENGINES, check_service
+from sparkform.fleet.addresses import pin_links
+from sparkform.fleet.advice import model_problems, overfilled
+from sparkform.fleet.budget import budget_of
+from sparkform.fleet.node import Node
+from sparkform.fleet.split import pin_groups
+from sparkform.lock.file import read_lock
+from sparkform.lock.local import pin_file
+from sparkform.lock.pins import Lock
+from sparkform.lock.resolve import MISSING, resolve
+from sparkform.spec import BadInput, Fleet, Problem, load_fleet
+from sparkform.spec.problems import Invalid
+
+
+def load(inventory: Path) -> Fleet:
+    return load_fleet(inventory, _engine_rules)
+
+
+def is_locked() -> bool:
+    return os.environ.get("SPARKFORM_LOCKED", "").lower() not in ("", "0", "false", "no")
+
+
+def pin(fleet: Fleet, *, locked: bool = False, upgrade: Collection[str] | None = None) -> Lock:
+    """The fleet's lock with what it lacks filled in. Nothing is written."""
+    locked, stored = locked or is_locked(), read_lock(fleet.inventory)
+    absent = list(_absent_files(fleet))
+    try:
+        lock = resolve(fleet, stored, ENGINES, locked=locked, upgrade=upgrade)
+    except BadInput as error:
+        raise BadInput([*absent, *error.problems]) from None
+    nodes = nodes_of(fleet, lock)
+    _refuse([*absent, *(p for node in nodes for p in model_problems(node, node.total_memory()))])
+    lock = pin_groups(fleet, pin_links(fleet, lock))
+    if locked:
+        _refuse(_not_in_lock(fleet, stored, lock))
+    return lock
+
+
+def nodes_of(fleet: Fleet, lock: Lock) -> list[Node]:
+    return [Node(fleet, lock, name) for name in fleet.hosts]
+
+
+def budget_problems(nodes: list[Node]) -> list[Problem]:
+    return [problem for node in nodes for problem in overfilled(node, budget_of(node))]
+
+
+def prepare(fleet: Fleet, *, locked: bool = False) -> list[Node]:
+    """The fleet's hosts, ready to converge."""
+    nodes = nodes_of(fleet, pin(fleet, locked=locked))
+    _refuse(budget_problems(nodes))
+    return nodes
+
+
+def _refuse(found: Iterable[Problem]) -> None:
+    if problems := list(found):
+        raise BadInput(problems)
+
+
+def _engine_rules(fleet: Fleet) -> Iterator[Problem]:
+    for host_name, host in fleet.hosts.items():
+        for name, service in host.services.items():
+            links = {fleet.link_between(host_name, worker) for worker in service.workers} - {None}
+            in_fleet = ENGINES[service.engine].check_in_fleet(service, len(links))
+            for error in (*check_service(service), *in_fleet):
+                yield fleet.problem(error, "hosts", host_name, "services", name)
+
+
+def _absent_files(fleet: Fleet) -> Iterator[Problem]:
+    for host_name, host in fleet.hosts.items():
+        for name, service in host.enabled_services.items():
+            for file, source in service.files.items():
+                try:
+                    pin_file(source.path, file)
+                except Invalid as error:
+                    yield fleet.problem(error, "hosts", host_name, "services", name, "files", file)
+            for index, mod in enumerate(service.mods):
+                if not (mod.path / "run.sh").is_file():
+                    fault = Invalid(f"{mod.path} holds no run.sh", "name the folder of one mod")
+                    yield fleet.problem(fault, "hosts", host_name, "services", name, "mods", index)
+
+
+def _not_in_lock(fleet: Fleet, stored: Lock, lock: Lock) -> Iterator[Problem]:
+    known = {entry for link in stored.links for entry in link.addresses.items()}
+    for index, link in enumerate(lock.links):
+        if not known.issuperset(link.addresses.items()):
+            yield fleet.problem(MISSING, "links", index)
+    for key, group in lock.groups.items():
+        if stored.groups.get(key) != group:
+            head, name = key.split("/")
+            yield fleet.problem(MISSING, "hosts", head, "services", name, "workers")

@@ -1,0 +1,120 @@
+"""Changes that would make an overfilled host fit. Each is tried before it is offered."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from sparkform.fleet.apportion import apportion
+from sparkform.fleet.budget import Budget, budget_of
+from sparkform.fleet.node import SPARK_MEMORY, Member, Node
+from sparkform.fleet.split import balanced
+from sparkform.lock.pins import Lock
+from sparkform.spec import Memory, Service
+from sparkform.spec.scalars import GIB
+
+_EMPTY_SPARK = SPARK_MEMORY - Memory().reserve
+
+
+def remedies(node: Node, budget: Budget) -> Iterator[str]:
+    """Any one of them is enough. The cheapest come first."""
+    if strangers := _fewest(budget.strangers, -budget.spare):
+        yield f"stop {' and '.join(strangers)}"
+    sizes = {member: budget.claims[member.label].total for member in node.members}
+    largest = sorted(sizes, key=sizes.__getitem__, reverse=True)[:3]
+    trials = [_Trial(m, budget) for m in largest if m.engine.can_shrink(m.service, node.lock)]
+    for trial in trials:
+        yield from trial.lower_memory() if trial.member.service.memory else trial.other_settings()
+    names = {_name(member): size for member, size in sizes.items()}
+    parked = _fewest(names, -budget.spare)
+    if 0 < len(parked) < len(names):
+        them = "it" if len(parked) == 1 else "them"
+        yield f"park {' and '.join(parked)} with `enabled: false`, or move {them} to another Spark"
+    for trial in trials:
+        yield from trial.more_workers()
+
+
+def _name(member: Member) -> str:
+    return f"{member.head}'s {member.name}" if member.is_worker else member.name
+
+
+def _fewest(sizes: dict[str, int], lack: int) -> list[str]:
+    """The fewest that together free `lack` bytes, ending in the smallest that will do."""
+    chosen: list[str] = []
+    left = dict(sizes)
+    while left:
+        if enough := [name for name in left if left[name] >= lack]:
+            return [*chosen, min(enough, key=left.__getitem__)]
+        chosen.append(max(left, key=left.__getitem__))
+        lack -= left.pop(chosen[-1])
+    return []
+
+
+@dataclass(frozen=True)
+class _Trial:
+    member: Member
+    budget: Budget
+
+    def other_settings(self) -> Iterator[str]:
+        member, service, name = self.member, self.member.service, _name(self.member)
+        for setting in member.engine.smaller_settings(
+            service, member.head_spec, member.node.lock, self.fits
+        ):
+            yield f"give {name} {setting}"
+        if service.split and self.fits(split={}):
+            yield f"remove `split` from {name}, so that it follows the budgets"
+
+    def more_workers(self) -> Iterator[str]:
+        member, service = self.member, self.member.service
+        if service.memory or service.split:
+            return
+        first = "one more Spark" if service.workers else "a second Spark"
+        for count, more in enumerate((first, "two more Sparks", "three more Sparks"), start=1):
+            workers = (*service.workers, *(f"+{index}" for index in range(count)))
+            if len(workers) < member.layer_count and self.fits(workers=workers):
+                yield f"give {_name(member)} {more} under `workers`"
+                return
+
+    def lower_memory(self) -> Iterator[str]:
+        tenths = min(self.rooms.values()) * 10 // GIB
+        if tenths > 0 and self.fits(memory=tenths * GIB // 10):
+            yield f"give {_name(self.member)} `memory: {tenths / 10} GiB`"
+
+    @cached_property
+    def declared_rooms(self) -> dict[str, int]:
+        """What each of its hosts could give it, by the fleet's files."""
+        members = (self.member.on(host) for host in self.member.devices)
+        return {member.node.name: _room(member, budget_of(member.node)) for member in members}
+
+    @cached_property
+    def rooms(self) -> dict[str, int]:
+        return self.declared_rooms | {self.member.node.name: _room(self.member, self.budget)}
+
+    def fits(self, lock: Lock | None = None, **changes: object) -> bool:
+        """On every one of its hosts, with the split that the change would bring."""
+        member, service = self.member, self.member.service.model_copy(update=changes)
+        devices = *service.workers, member.head
+        rooms = [self.rooms.get(host, _EMPTY_SPARK) for host in devices]
+        sizes = self.sizes(service, lock, self.layers(service, lock))
+        return all(size <= room for size, room in zip(sizes, rooms, strict=True))
+
+    def layers(self, service: Service, lock: Lock | None) -> Sequence[int]:
+        member, devices = self.member, (*service.workers, self.member.head)
+        if not service.workers or not member.layer_count:
+            return ()
+        if service.split:
+            return apportion(member.layer_count, [service.split[host] for host in devices])
+        rooms = [self.declared_rooms.get(host, _EMPTY_SPARK) for host in devices]
+        if devices == member.devices and not member.service.split:
+            kept = self.sizes(service, lock, member.layers)
+            if all(size <= room for size, room in zip(kept, rooms, strict=True)):
+                return member.layers
+        return balanced(member.layer_count, rooms, lambda counts: self.sizes(service, lock, counts))
+
+    def sizes(self, service: Service, lock: Lock | None, layers: Sequence[int]) -> list[int]:
+        member, lock = self.member, lock or self.member.node.lock
+        claims = member.engine.claims(service, member.head_spec, lock, self.budget.total, layers)
+        return [claim.total for claim in claims]
+
+
+def _room(member: Member, budget: Budget) -> int:
+    return budget.spare + budget.claims[member.label].total

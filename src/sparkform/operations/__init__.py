@@ -1,1 +1,0 @@
-"""Compare a fact with the target, and yield only what differs."""

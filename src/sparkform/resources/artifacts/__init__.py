@@ -1,0 +1,1 @@
+"""What builds, images and models share: one host fetches each, and its peers copy it."""

@@ -1,0 +1,1 @@
+"""Fetch files, and hand them to peers."""

@@ -1,0 +1,1 @@
+"""Take measurements on a host."""

@@ -1,0 +1,126 @@
+"""Time a service through the OpenAI API, by the clock alone, so that all engines compare."""
+
+import json
+import secrets
+import time
+from pathlib import Path
+from statistics import median
+from typing import NamedTuple
+
+from sparkform.agent.deploy_lock import is_held_by
+from sparkform.agent.jobs import Job, Progress
+from sparkform.agent.network import request
+from sparkform.agent.protocol import Data
+from sparkform.agent.system import Failure, Json
+from sparkform.resources.services.host.health_request import question
+
+ROUNDS = 3
+_SECONDS = 900
+_FIRST_WORDS = 16
+_WORDS = "the", "river", "ran", "past", "an", "old", "mill", "under"
+
+
+class Timing(NamedTuple):
+    seconds: float
+    # Tokens that were read, less any that a cache supplied, and tokens that were written.
+    read: int
+    written: int
+
+
+class Speed(Data):
+    # Of one request, and the median of tokens a second.
+    tokens: int
+    value: float
+
+
+class TimeService(Job[dict[str, Speed]]):
+    run_id: str
+    port: int
+    task: str
+    model: str
+    # The host reads its own copy, so the key does not travel.
+    key_file: str | None
+    prompt_tokens: int
+    new_tokens: int
+
+    def run(self, progress: Progress) -> dict[str, Speed]:
+        key = Path(self.key_file).read_text().strip() if self.key_file else None
+        client = _Client(self.run_id, self.port, self.task, self.model, key)
+        progress("warming up")
+        words = client.words_for(self.prompt_tokens)
+        progress("timing prompts")
+        prompts = [client.send(words) for _ in range(ROUNDS)]
+        found = {"prompt": _rate([(reply.read, reply.seconds) for reply in prompts])}
+        if self.task == "chat":
+            progress("timing generation")
+            # The difference between two requests leaves out the prompt and the first token.
+            base = min(client.send(0).seconds for _ in range(ROUNDS))
+            replies = [client.send(0, self.new_tokens + 1) for _ in range(ROUNDS)]
+            found["generation"] = _rate([(r.written - 1, r.seconds - base) for r in replies])
+        return found
+
+
+def _rate(timings: list[tuple[int, float]]) -> Speed:
+    if not (usable := [(count, seconds) for count, seconds in timings if min(count, seconds) > 0]):
+        raise Failure("it handled too few tokens to be timed")
+    speed = median(count / seconds for count, seconds in usable)
+    return Speed(round(median(count for count, _ in usable)), speed)
+
+
+class _Client:
+    def __init__(self, run_id: str, port: int, task: str, model: str, key: str | None) -> None:
+        self.run_id, self.port, self.task, self.model, self.key = run_id, port, task, model, key
+        # Not in the OpenAI API, though llama.cpp, vLLM and MAX take it.
+        self.endless: Json = {"ignore_eos": True}
+
+    def words_for(self, tokens: int) -> int:
+        """Find about as many words as make `tokens`, or as the service takes."""
+        # The first request is the only one whose template comes from no cache.
+        _, few, more = (self.send(words).read for words in (0, _FIRST_WORDS, 2 * _FIRST_WORDS))
+        each = max((more - few) / _FIRST_WORDS, 1)
+        words = max(_FIRST_WORDS + int((tokens - few) / each), _FIRST_WORDS)
+        while words > _FIRST_WORDS:
+            try:
+                self.send(words)
+            except _Refused:
+                words //= 2
+            else:
+                return words
+        return _FIRST_WORDS
+
+    def send(self, words: int, new_tokens: int = 1) -> Timing:
+        if not is_held_by(self.run_id):
+            raise Failure("the run that asked for it has ended")
+        # A new beginning each time, which no prompt cache has seen.
+        filler = (_WORDS[index % len(_WORDS)] for index in range(words))
+        text = " ".join([str(secrets.randbelow(9 * 10**7) + 10**7), *filler])
+        path, body = question(self.task, self.model)
+        if self.task == "chat":
+            message = {"role": "user", "content": f"{text}\nWrite a very long story."}
+            body |= {"messages": [message], "max_tokens": new_tokens}
+            body |= self.endless if new_tokens > 1 else {}
+        else:
+            body |= {"input": text} if self.task == "embed" else {"documents": [text]}
+        started = time.perf_counter()
+        status, answer = request(self.port, path, body, self.key, _SECONDS)
+        seconds = time.perf_counter() - started
+        if status not in (0, 200) and body.keys() & self.endless:
+            self.endless = {}
+            return self.send(words, new_tokens)
+        if status != 200:
+            raise (_Refused if status else Failure)(f"it gave no answer: {status} {answer[:300]}")
+        return Timing(seconds, *_counts(answer))
+
+
+class _Refused(Failure):
+    pass
+
+
+def _counts(answer: str) -> tuple[int, int]:
+    try:
+        usage = json.loads(answer)["usage"]
+        cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
+        read = usage.get("prompt_tokens") or usage["total_tokens"]
+        return read - cached, usage.get("completion_tokens") or 0
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise Failure("its answers do not count their tokens, so it cannot be timed") from None

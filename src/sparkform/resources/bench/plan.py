@@ -1,0 +1,52 @@
+"""Cut an engine's own sweep to what a service's hosts have room for."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from sparkform.agent.system import format_size
+from sparkform.engines.base import Benchmark
+from sparkform.fleet.budget import Budget
+from sparkform.fleet.node import Member
+
+DEPTHS = 0, 4096, 8192, 16384, 32768
+
+
+@dataclass
+class SweepPlan:
+    benchmark: Benchmark
+    depths: list[int]
+    # What the head needs at the deepest of them.
+    claim: int
+    # Why each other depth is left out.
+    skipped: dict[int, str]
+
+
+def benchmark_of(head: Member) -> Benchmark | None:
+    return head.engine.benchmark(head.service, head.head_spec, head.node.lock, head.layers)
+
+
+def plan_sweep(head: Member, budgets: Mapping[str, Budget], depths: Sequence[int]) -> SweepPlan:
+    """On each host it may take what the service does, and what is spare."""
+    benchmark = benchmark_of(head)
+    assert benchmark
+    made = SweepPlan(benchmark, [], 0, {})
+    claims = [budgets[host].claims[head.on(host).label].total for host in head.devices]
+    rooms = [claim + budgets[host].spare for host, claim in zip(head.devices, claims, strict=True)]
+    for depth in sorted(set(depths)):
+        needs = benchmark.needs(depth) or claims
+        shortages = (
+            f"it needs {format_size(needed)} on {host}, which has {format_size(room)} for it"
+            for host, needed, room in zip(head.devices, needs, rooms, strict=True)
+            if needed > room
+        )
+        if objection := benchmark.objection(depth) or next(shortages, None):
+            made.skipped[depth] = objection
+        else:
+            made.depths.append(depth)
+            made.claim = needs[-1]
+    return made
+
+
+def endpoints(head: Member) -> list[str]:
+    workers = map(head.on, head.service.workers)
+    return [f"{worker.node.address_facing(head.head)}:{worker.port}" for worker in workers]

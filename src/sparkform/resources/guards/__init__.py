@@ -1,0 +1,1 @@
+"""What every unit relies on: the agent, its user, earlyoom and the watch's timer."""

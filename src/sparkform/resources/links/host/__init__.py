@@ -1,0 +1,1 @@
+"""Set, prove and trace links on a host."""

@@ -1,0 +1,103 @@
+"""Give a host's ConnectX ports their links' addresses, or adopt those that they have."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+from sparkform.fleet.node import Node
+from sparkform.lock.pins import Lock
+from sparkform.resources.links import desired
+from sparkform.resources.links.facts import PORTS, Interface, ReadWiring, Wiring
+from sparkform.resources.links.host.cables import FindPeers
+from sparkform.resources.links.host.netplan import JOB, Proof, SetLinks
+from sparkform.spec.problems import Invalid
+
+# The port of each link, by the link's place in the fleet. None where it has yet to be heard.
+Ports = Mapping[int, int | None]
+
+
+@dataclass
+class LinkPlan:
+    ports: Ports = field(default_factory=dict)
+    # Empty if the ports need no setting.
+    lines: list[str] = field(default_factory=list)
+    # The line and the proofs of each link whose addresses are taken from the owner's own file.
+    adoptions: dict[str, list[Proof]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    warning: str | None = None
+
+
+def query(node: Node) -> ReadWiring:
+    return ReadWiring(has_links=bool(node.fleet.links_of(node.name)))
+
+
+def plan(node: Node, wiring: Wiring, before: Lock, present: Collection[str]) -> LinkPlan:
+    """`before` is the lock before any adoption, and `present` are the hosts in the run."""
+    desired.check_overlaps(node, wiring)
+    try:
+        made = LinkPlan(ports := desired.known_ports(node, wiring))
+    except Invalid as error:
+        # A peer that is switched off takes the carrier with it.
+        if not is_deserted(node, int(error.at[0]), present):
+            raise
+        cause = f"links left as they are, since a peer is not in this run: {error.cause}"
+        return LinkPlan(warning=cause)
+    managed, lines = _managed(node, wiring, ports), []
+    for index, port in ports.items():
+        addresses = ", ".join(map(str, node.addresses(index)))
+        if port is None or index in managed:
+            lines.append(f"link {node.fleet.links[index]} with {addresses}")
+        elif before.links[index] != node.lock.links[index]:
+            line = f"adopt {addresses} from {wiring.claimant(port)}, at MTU {node.mtu(index)}"
+            made.adoptions[line] = proofs_of(node, index)
+    is_right = desired.netplan_text(node, managed) == wiring.netplan and None not in ports.values()
+    made.notes = list(drift(node, wiring, managed).values()) if is_right else []
+    if made.notes or not is_right:
+        made.lines = lines or ["remove its link's addresses"]
+    return made
+
+
+def discovery(node: Node, wiring: Wiring, ports: Ports) -> FindPeers | None:
+    """Give the request that finds the ports that are not known, in their order."""
+    asking = [proofs_of(node, index)[0] for index, port in ports.items() if port is None]
+    free = [PORTS[port][0] for port in wiring.cabled if port not in ports.values()]
+    return FindPeers(free, asking) if asking else None
+
+
+def setting(node: Node, wiring: Wiring, ports: Ports) -> SetLinks:
+    """Give the request that sets the ports, once all are known."""
+    managed = _managed(node, wiring, ports)
+    activate = list(drift(node, wiring, managed))
+    changed = [index for index, port in managed.items() if set(PORTS[port]) & set(activate)]
+    proofs = [proof for index in changed for proof in proofs_of(node, index)]
+    return SetLinks(JOB, "links", proofs, desired.netplan_text(node, managed), activate)
+
+
+def is_deserted(node: Node, link: int, present: Collection[str]) -> bool:
+    return not any(host in present for host in node.fleet.links[link].hosts if host != node.name)
+
+
+def drift(node: Node, wiring: Wiring, ports: dict[int, int]) -> dict[str, str]:
+    """Say, by interface, how it differs from its settings."""
+    faults = {}
+    for name, address, mtu in desired.settings_of(node, ports):
+        found = wiring.interfaces.get(name, Interface())
+        if found.addresses != (address,):
+            has = ", ".join(map(str, found.addresses)) or "no address"
+            faults[name] = f"{name} has {has}, and should have {address}"
+        elif found.mtu != mtu:
+            faults[name] = f"{name} has MTU {found.mtu}, and should have {mtu}"
+    return faults
+
+
+def _managed(node: Node, wiring: Wiring, ports: Ports) -> dict[int, int]:
+    known = ((index, port) for index, port in ports.items() if port is not None)
+    return {i: port for i, port in known if not desired.is_adopted(node, wiring, i, port)}
+
+
+def proofs_of(node: Node, link: int) -> list[Proof]:
+    """Give one for each of the port's interfaces."""
+    peers = [node.peer(host) for host in node.fleet.links[link].hosts if host != node.name]
+    return [
+        Proof(str(own.ip), node.mtu(link), [str(peer.addresses(link)[twin].ip) for peer in peers])
+        for twin, own in enumerate(node.addresses(link))
+    ]

@@ -1,0 +1,1 @@
+"""The units that an owner declares in a deploy."""

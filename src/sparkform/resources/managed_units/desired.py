@@ -1,0 +1,75 @@
+"""What an owner declares, and the unit that follows from it."""
+
+from typing import Annotated
+
+from pydantic import ConfigDict, Field, field_validator, model_validator
+
+from sparkform.agent.paths import COMMAND, USER
+from sparkform.agent.unit_text import Parts, Settings, environment
+from sparkform.fleet.node import service_unit
+from sparkform.resources.units.desired import unit_text
+from sparkform.resources.units.records import Version
+from sparkform.spec.host import User
+from sparkform.spec.problems import Invalid
+from sparkform.spec.scalars import Name, Port, Section, Size, Variable, Words, matching
+from sparkform.spec.service import Setting
+
+Health = Annotated[str, matching(r"/[!-~]*", "a path", "write it like /metrics")]
+
+
+class ManagedUnit(Section):
+    # Most runs declare none.
+    model_config = ConfigDict(defer_build=True)
+
+    name: Name
+    command: Words
+    memory: Annotated[Size, Field(gt=0)]
+    port: Port | None = None
+    health: Health | None = None
+    env: dict[Variable, Setting] = Field(default_factory=dict)
+    user: User = USER
+    timeout: int = Field(default=60, gt=0)
+
+    @field_validator("command")
+    @classmethod
+    def _starts_with_a_program(cls, words: tuple[str, ...]) -> tuple[str, ...]:
+        # systemd would read a sign before the program as an order, such as to run it as root.
+        if not words or not (words[0].startswith("/") or _is_a_bare_name(words[0])):
+            raise Invalid("does not start with a program", "give its absolute path first")
+        return words
+
+    @model_validator(mode="after")
+    def _health_needs_a_port(self) -> "ManagedUnit":
+        if self.health and not self.port:
+            raise Invalid("`health` is asked on a port, and none is given", "add `port=`")
+        return self
+
+    @property
+    def unit(self) -> str:
+        return service_unit(self.name)
+
+    def version(self, deploy: str, secrets: dict[str, str]) -> Version:
+        """`secrets` gives the file of each secret on the host."""
+        probe: list[object] = [*COMMAND, "ready", self.unit, "--timeout", self.timeout]
+        probe += ["--port", self.port] if self.port else []
+        probe += ["--health", self.health] if self.health else []
+        settings: Settings = [("User", self.user), ("NoNewPrivileges", "yes")]
+        settings += [("ProtectSystem", "full"), *environment(self.env)]
+        settings += [("EnvironmentFile", path) for path in secrets.values()]
+        # After every service, so that none waits for it at boot.
+        rank, parts = f"3-{self.name}", Parts(list(self.command), probe, settings)
+        return Version(
+            unit=self.unit,
+            text=unit_text(self.unit, self.name, self.memory, rank, parts),
+            service=self.name,
+            claim=self.memory,
+            port=self.port or 0,
+            rank=rank,
+            secrets=secrets,
+            declared_in=deploy,
+            health=self.health,
+        )
+
+
+def _is_a_bare_name(word: str) -> bool:
+    return word[:1].isalnum() and "/" not in word

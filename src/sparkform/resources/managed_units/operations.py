@@ -1,0 +1,67 @@
+from functools import cache
+
+from sparkform.fleet.advice import overfilled
+from sparkform.fleet.budget import budget_of
+from sparkform.fleet.node import Node
+from sparkform.resources.managed_units.desired import ManagedUnit
+from sparkform.resources.managed_units.plan import OwnersUnits, clashes, plan
+from sparkform.resources.platform.facts import ReadPlatform
+from sparkform.resources.units.facts import UnitFacts
+from sparkform.resources.units.operations import Switching, begin_switch, read_units
+from sparkform.resources.units.plan import UnitPlan, query
+from sparkform.resources.units.records import Version
+from sparkform.runtime.operation import Changes, operation, refuse_now
+from sparkform.runtime.remote import Remote, here
+from sparkform.runtime.run import REFUSALS, Refusal
+from sparkform.spec import BadInput
+
+
+@cache
+def declared_on(remote: Remote) -> dict[str, Version]:
+    """Give the units that the run's deploys have declared for a host so far, to read or add to."""
+    return {}
+
+
+def owners_units(remote: Remote, found: UnitFacts) -> OwnersUnits:
+    return OwnersUnits.of(found, declared_on(remote), remote.run.deploys)
+
+
+def refuse_what_does_not_fit(node: Node) -> None:
+    """Judge the declared units at the end of the deploy, before any operation is executed."""
+    remote, platform = here(), ReadPlatform(node.spec.uses_gpu)
+    if not declared_on(remote) or remote.host in remote.run.state.failed_hosts:
+        return
+    try:
+        remote.read_ahead(platform, query(node))
+        units, found = owners_units(remote, remote.read(query(node))), remote.read(platform)
+        problems = [node.fleet.problem(e, "hosts", node.name) for e in clashes(node, units, found)]
+        if problems := problems or list(overfilled(node, units.budget(node, found))):
+            raise BadInput(problems)
+    except REFUSALS as refusal:
+        refuse_now(refusal)
+
+
+@operation
+def switch_unit(node: Node, declared: ManagedUnit, deploy: str) -> Changes[None]:
+    remote, platform = here(), ReadPlatform(node.spec.uses_gpu)
+    remote.read_ahead(platform, query(node))
+    found = read_units(node, remote)
+    capacity = budget_of(node, remote.read(platform).profile.memory).capacity
+    return begin_switch(
+        Switching(plan(declared, deploy, owners_units(remote, found), found, capacity))
+    )
+
+
+@operation
+def remove_undeclared(node: Node, uses_sparkform: bool) -> Changes[None]:
+    """A deploy with no role of sparkform's may have had one, so it looks too, but without sudo."""
+    try:
+        found = here().read(query(node, uses_sparkform), sudo=uses_sparkform)
+    except Refusal as refusal:
+        if uses_sparkform:
+            raise
+        return here().warn(
+            f"it was not searched for units that the deploy once declared: {refusal}"
+        )
+    leaving = owners_units(here(), found).leaving
+    yield from begin_switch(Switching(UnitPlan(found, 0, remove=leaving)))

@@ -1,0 +1,77 @@
+"""Work out which of the owner's units a host keeps, changes and loses."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+
+from sparkform.fleet.budget import Budget, budget_of
+from sparkform.fleet.node import Node, service_unit
+from sparkform.resources.managed_units.desired import ManagedUnit
+from sparkform.resources.platform.facts import PlatformFacts
+from sparkform.resources.units.facts import UnitFacts
+from sparkform.resources.units.plan import UnitPlan
+from sparkform.resources.units.records import Version
+from sparkform.resources.units.secret_files import choose_files, secret_variables
+from sparkform.spec.problems import Invalid
+
+
+@dataclass(frozen=True)
+class OwnersUnits:
+    """By unit: what the host will have after this run, and what is on its record now."""
+
+    staying: dict[str, Version]
+    recorded: dict[str, Version]
+
+    @classmethod
+    def of(
+        cls, found: UnitFacts, declared: Mapping[str, Version], deploys: Collection[str]
+    ) -> "OwnersUnits":
+        """What this run's `deploys` once declared stays only if it is `declared` again."""
+        latest = {unit: record.latest for unit, record in found.records.items()}
+        recorded = {unit: one for unit, one in latest.items() if one and one.declared_in}
+        others = {unit: one for unit, one in recorded.items() if one.declared_in not in deploys}
+        return cls({**others, **declared}, recorded)
+
+    @property
+    def leaving(self) -> list[str]:
+        return [unit for unit in self.recorded if unit not in self.staying]
+
+    @property
+    def yielding(self) -> list[str]:
+        """Give those whose present memory or port this run frees."""
+        new = {unit: (one.claim, one.port) for unit, one in self.staying.items()}
+        return [u for u, old in self.recorded.items() if new.get(u) != (old.claim, old.port)]
+
+    def budget(self, node: Node, platform: PlatformFacts) -> Budget:
+        claims = {one.service: one.claim for one in self.staying.values()}
+        return budget_of(node, platform.profile.memory, platform.strangers, claims)
+
+
+def clashes(node: Node, units: OwnersUnits, platform: PlatformFacts) -> Iterator[Invalid]:
+    """Find the names and ports that something else on the host has."""
+    holders = {m.second_port: m.label for m in node.members} | {
+        m.port: m.label for m in node.members
+    }
+    holders |= platform.listeners.items()
+    for one in units.staying.values():
+        whose = f"{one.service}, which {one.declared_in} declares,"
+        if one.unit in map(service_unit, node.spec.services):
+            yield Invalid(f"{whose} has the name of a service", "rename one of them")
+        elif one.port and (holder := holders.setdefault(one.port, one.service)) != one.service:
+            yield Invalid(f"{whose} needs port {one.port}, as {holder} does", "change one's port")
+
+
+def plan(
+    declared: ManagedUnit, deploy: str, units: OwnersUnits, found: UnitFacts, capacity: int
+) -> UnitPlan:
+    made = UnitPlan(found, capacity, yielding=[u for u in units.yielding if u != declared.unit])
+    secrets = choose_files(declared.unit, secret_variables(declared.env), found)
+    made.want(declared.version(deploy, secrets.paths), declared.name, secrets)
+    return made
+
+
+def plan_as_recorded(units: OwnersUnits, found: UnitFacts) -> UnitPlan:
+    """Compare each with its own record, for a run that does not read the owner's deploys."""
+    made = UnitPlan(found, 0)
+    for version in units.recorded.values():
+        made.want(version, version.service)
+    return made

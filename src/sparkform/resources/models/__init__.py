@@ -1,0 +1,1 @@
+"""Models, and the other files that services read."""

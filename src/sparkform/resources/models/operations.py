@@ -1,0 +1,28 @@
+from pathlib import PurePosixPath
+
+from sparkform.fleet.node import Node
+from sparkform.resources.artifacts.plan import Artifact
+from sparkform.resources.models.desired import store_of, wanted_sets
+from sparkform.resources.models.facts import ModelFacts
+from sparkform.resources.models.plan import damage, plan, plan_rehash, query
+from sparkform.resources.platform.facts import ReadProfile
+from sparkform.runtime.operation import Changes, carry_out, operation
+from sparkform.runtime.remote import Remote, here
+
+
+def needed_models(node: Node, remote: Remote) -> list[Artifact]:
+    store, found = _read(node, remote)
+    for fault in (fault for files in wanted_sets(node) for fault in damage(files, found)):
+        remote.note(fault)
+    return plan(node, store, found)
+
+
+@operation
+def rehash_models(node: Node) -> Changes[None]:
+    return carry_out(plan_rehash(node, *_read(node, here())))
+
+
+def _read(node: Node, remote: Remote) -> tuple[PurePosixPath, ModelFacts]:
+    profile, stored = ReadProfile(node.spec.uses_gpu), query(node)
+    remote.read_ahead(profile, stored)
+    return store_of(node, remote.read(profile)), remote.read(stored)

@@ -1,0 +1,122 @@
+"""Work out what it takes to get each model, and each service's files, onto a host."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path, PurePosixPath
+
+from sparkform.agent.system import format_size
+from sparkform.fleet.node import Node
+from sparkform.fleet.plan import Plan, Step
+from sparkform.lock.hub import file_source
+from sparkform.lock.pins import FilePin
+from sparkform.lock.selection import shards_of
+from sparkform.resources.artifacts.host.fetch import HostFile, Origin, Wanted
+from sparkform.resources.artifacts.plan import Artifact, Attempt, Peer, Upload
+from sparkform.resources.models.desired import FileSet, wanted_sets
+from sparkform.resources.models.facts import FoundFile, ModelFacts, ReadStore, damage_mark
+from sparkform.resources.models.host import FetchFiles, Rehash
+
+
+def query(node: Node) -> ReadStore:
+    digests = [file.digest for files in wanted_sets(node) for file in files.files]
+    services = node.spec.enabled_services.values()
+    paths = [model.path for service in services for model in service.models.values() if model.path]
+    return ReadStore(node.spec.storage, digests, [s for path in paths for s in shards_of(path)])
+
+
+def plan(node: Node, store: PurePosixPath, found: ModelFacts) -> list[Artifact]:
+    artifacts = []
+    for files in wanted_sets(node):
+        lacking = missing(files, found)
+        left = (f.size - found.arrived(f.digest) for f in lacking if not in_cache(f, found))
+        to_come = max(sum(left), 0)
+        artifact = Artifact(
+            job_name=_job_name(files),
+            label=files.label,
+            work=f"fetch {files.label} ({format_size(to_come)} to transfer)",
+            download=to_come if files.repo else 0,
+            is_present=not lacking,
+            paths={file.digest: str(files.folder(store) / file.name) for file in files.files},
+            attempt=partial(_attempt, node, store, found, files),
+        )
+        artifacts.append(artifact)
+    return artifacts
+
+
+def plan_rehash(node: Node, store: PurePosixPath, found: ModelFacts) -> Plan:
+    whole = [
+        (Path(files.folder(store)), file.for_agent())
+        for files in wanted_sets(node)
+        for lacking in [missing(files, found)]
+        for file in files.files
+        if file not in lacking
+    ]
+    line = f"hash {format_size(sum(file.size for _, file in whole))} of models"
+    return Plan([Step(Rehash("rehash", "models", whole), [line])] if whole else [])
+
+
+def missing(files: FileSet, found: ModelFacts) -> list[FilePin]:
+    return [
+        file
+        for file in files.files
+        if _size(files, file.name, found) != file.size or is_marked(files, file, found)
+    ]
+
+
+def is_marked(files: FileSet, file: FilePin, found: ModelFacts) -> bool:
+    """Whether a rehash found it damaged."""
+    return _size(files, damage_mark(file.digest), found) is not None
+
+
+def damage(files: FileSet, found: ModelFacts) -> list[str]:
+    """Say what is wrong with each file that is there, and is not right."""
+    return [
+        f"{file.name} does not have the hash that the lock gives"
+        if size == file.size
+        else f"{file.name} has {size} bytes, and the lock gives {file.size}"
+        for file in missing(files, found)
+        if (size := _size(files, file.name, found)) is not None
+    ]
+
+
+def in_cache(file: FilePin, found: ModelFacts) -> FoundFile | None:
+    cached = found.cached.get(file.digest)
+    return cached if cached and cached.size == file.size else None
+
+
+def _size(files: FileSet, name: str, found: ModelFacts) -> int | None:
+    return found.sizes.get(f"{files.folder(PurePosixPath())}/{name}")
+
+
+def _job_name(files: FileSet) -> str:
+    return f"{files.section}-{files.id}"
+
+
+def _attempt(
+    node: Node,
+    store: PurePosixPath,
+    found: ModelFacts,
+    files: FileSet,
+    peer: Peer | None,
+    is_fallback: bool,
+) -> Attempt:
+    """Give each file its origins, in order: the host's cache, a peer, and where it came from."""
+    wanted = {pin: Wanted(pin.for_agent(), []) for pin in files.files}
+    uploads, has_fallback = [], False
+    for pin in missing(files, found):
+        origins: list[Origin] = wanted[pin].origins
+        if not is_fallback and (cached := in_cache(pin, found)):
+            origins.append(HostFile("the Hugging Face cache", cached.path, may_link=True))
+        origins += peer.sources(pin.digest) if peer else []
+        hub = partial(file_source, node.spec.hub, str(files.repo), str(files.commit), pin.name)
+        if pin.name not in files.local and node.spec.download == "host":
+            origins.append(replace(hub(), proxy=node.spec.proxy_url()))
+        elif origins:
+            has_fallback = True
+        else:
+            origin = files.local.get(pin.name) or hub
+            uploads.append(Upload(pin.for_agent(), origin, store, found.arrived(pin.digest)))
+            origins.append(uploads[-1].seen_from(node))
+    folders = Path(store), Path(files.folder(store))
+    job = FetchFiles(_job_name(files), files.label, *folders, list(wanted.values()))
+    return Attempt(job, uploads, has_fallback)

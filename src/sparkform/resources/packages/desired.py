@@ -1,0 +1,27 @@
+"""The apt packages that a host needs."""
+
+from typing import NamedTuple
+
+from sparkform.fleet.node import Node
+from sparkform.resources.builds.desired import sources_to_compile
+
+# What a host loses without each.
+OPTIONAL = {"earlyoom": "nothing guards this host", "libibverbs-dev": "RPC cannot use RDMA"}
+
+
+class Packages(NamedTuple):
+    required: list[str]
+    # The host does without these if apt cannot supply them.
+    optional: list[str]
+
+
+def packages_of(node: Node) -> Packages:
+    required, optional = list(node.spec.packages), []
+    is_offline = node.spec.download == "controller"
+    if sources := sources_to_compile(node):
+        required += ["cmake", "g++", "make"]
+        required += ["git"] if not is_offline and not all(s.archive for s in sources) else []
+        optional.append("libibverbs-dev")
+    if node.members:
+        (optional if is_offline else required).append("earlyoom")
+    return Packages(sorted(set(required)), sorted(set(optional) - set(required)))

@@ -1,0 +1,108 @@
+"""Install apt packages, in turn with whatever else on the host uses apt."""
+
+import os
+import re
+import time
+from dataclasses import field
+from pathlib import Path
+
+from sparkform.agent.jobs import Job, Progress
+from sparkform.agent.records import change_host_record
+from sparkform.agent.system import Failure, process_stat, run, tail
+from sparkform.resources.packages.facts import state_of_lists
+
+JOB = "packages"
+PATIENCE_SECONDS = 1800
+_LOCKS = (
+    "/var/lib/dpkg/lock-frontend",
+    "/var/lib/dpkg/lock",
+    "/var/lib/apt/lists/lock",
+    "/var/cache/apt/archives/lock",
+)
+# No upgrade and no removal: the driver, CUDA and Docker move only in an update of the system.
+_INSTALL = "install", "--yes", "--no-install-recommends", "--no-upgrade", "--no-remove"
+# By default, a source that cannot be reached is only a warning.
+WHOLE_LISTS = "-oAPT::Update::Error-Mode=any"
+_PASSING = re.compile("Failed to fetch|Unable to fetch|returned an error code")
+
+
+class Apt:
+    """apt-get, asking nothing and waiting for its lock."""
+
+    def __init__(self, progress: Progress, proxy: str | None) -> None:
+        self.progress = progress
+        self.environment = os.environ | {"DEBIAN_FRONTEND": "noninteractive", "LC_ALL": "C"}
+        self.environment |= {"NEEDRESTART_SUSPEND": "1"}
+        self.environment |= {"http_proxy": proxy, "https_proxy": proxy} if proxy else {}
+
+    def __call__(self, doing: str, *arguments: str) -> str | None:
+        """None if it worked, and otherwise its output."""
+        log = self._run(doing, *arguments)
+        if log and "dpkg --configure -a" in log:
+            # After a power cut, apt does nothing until this has run.
+            self.progress("finishing an interrupted installation")
+            run("dpkg", "--force-confold", "--configure", "-a", check=False, env=self.environment)
+            return self._run(doing, *arguments)
+        return log
+
+    def _run(self, doing: str, *arguments: str) -> str | None:
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while True:
+            if not (holder := _lock_holder()):
+                self.progress(doing)
+                done = run("apt-get", *arguments, check=False, env=self.environment)
+                if "Could not get lock" not in done.stdout:
+                    return (tail(done.stdout) or "no output") if done.returncode else None
+            if time.monotonic() > deadline:
+                raise Failure(f"{holder or 'another program'} still holds apt's lock; rerun later")
+            self.progress(f"waiting for {holder or 'another program'}, which holds apt's lock")
+            time.sleep(1)
+
+
+class InstallPackages(Job[list[str]]):
+    """Give the optional ones that apt could not supply."""
+
+    required: list[str]
+    optional: list[str]
+    is_offline: bool
+    proxy: str | None = field(compare=False, repr=False)
+
+    def run(self, progress: Progress) -> list[str]:
+        apt, wanted = Apt(progress, self.proxy), self.required + self.optional
+        # A source that is down need not matter: the install shows whether it does.
+        has_whole_lists = not apt("updating the package lists", "update", WHOLE_LISTS)
+        if (log := apt(f"installing {', '.join(wanted)}", *_INSTALL, *wanted)) is None:
+            return []
+        if "No space left" in log or "enough free space" in log:
+            raise Failure("the disk is too full for apt", log)
+        names = ", ".join(self.required)
+        if names and (log := apt(f"installing {names}", *_INSTALL, *self.required)):
+            raise Failure(f"apt could not install {names}", log)
+        logs = {
+            name: log
+            for name in self.optional
+            if (log := apt(f"installing {name}", *_INSTALL, name))
+        }
+        # A failure that may pass is not remembered, so the next run tries again.
+        lasting = {
+            name
+            for name, log in logs.items()
+            if self.is_offline or (has_whole_lists and not _PASSING.search(log))
+        }
+        with change_host_record() as record:
+            lists = state_of_lists()
+            record.unavailable = lasting | (
+                record.unavailable if record.apt_lists == lists else set()
+            )
+            record.apt_lists = lists if record.unavailable else ""
+        return list(logs)
+
+
+def _lock_holder() -> str | None:
+    inodes = {str(Path(lock).stat().st_ino) for lock in _LOCKS if Path(lock).exists()}
+    for line in Path("/proc/locks").read_text().splitlines():
+        *_, pid, file, _, _ = line.split()
+        if file.rpartition(":")[2] in inodes and (stat := process_stat(pid)):
+            group = Path(f"/proc/{pid}/cgroup").read_text().strip().rpartition("/")[2]
+            return f"{stat[0]} (pid {pid}{f', {group}' if group.endswith('.service') else ''})"
+    return None

@@ -1,0 +1,1 @@
+"""Refuse a host, before anything on it changes, for what only its facts show."""

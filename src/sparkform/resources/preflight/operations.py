@@ -1,0 +1,44 @@
+from sparkform.fleet.node import Node
+from sparkform.resources.builds.facts import ReadBuilds
+from sparkform.resources.docker.facts import ReadCdi
+from sparkform.resources.docker.plan import needs_gpu
+from sparkform.resources.guards.plan import QUERY as GUARDS
+from sparkform.resources.images.plan import query as images_query
+from sparkform.resources.links.plan import query as wiring_query
+from sparkform.resources.managed_units.operations import owners_units
+from sparkform.resources.models.plan import query as store_query
+from sparkform.resources.packages.plan import query as packages_query
+from sparkform.resources.platform.facts import ReadPlatform, ReadProfile
+from sparkform.resources.preflight.plan import HostFacts, describe, plan
+from sparkform.resources.units.plan import query as units_query
+from sparkform.runtime.operation import Changes, carry_out, converging
+from sparkform.runtime.remote import Remote, here
+from sparkform.runtime.run import Refusal
+
+
+def expect_every_role(node: Node) -> None:
+    """Have the first look at the host answer the later roles too, in the same command."""
+    gpu = node.spec.uses_gpu
+    here().expected = [ReadPlatform(gpu), ReadProfile(gpu), wiring_query(node), images_query(node)]
+    here().expected += [packages_query(node), GUARDS, ReadBuilds(), store_query(node)]
+    here().expected += [units_query(node), *([ReadCdi()] if needs_gpu(node) else [])]
+
+
+def read_host(node: Node, remote: Remote) -> HostFacts:
+    platform, builds = ReadPlatform(node.spec.uses_gpu), ReadBuilds()
+    stored, units = store_query(node), units_query(node)
+    remote.read_ahead(platform, builds, stored, units, GUARDS)
+    if lacks := remote.read(platform).lacks:
+        raise Refusal(f"it lacks {' and '.join(lacks)}, which DGX OS has")
+    # This refuses a host that has a newer agent.
+    remote.read(GUARDS)
+    found = remote.read(units)
+    owners = owners_units(remote, found)
+    return HostFacts(remote.read(platform), remote.read(builds), remote.read(stored), found, owners)
+
+
+@converging
+def check_host(node: Node) -> Changes[None]:
+    found = read_host(node, here())
+    here().host.noop(describe(found.platform))
+    return carry_out(plan(node, found))

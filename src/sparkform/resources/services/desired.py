@@ -1,0 +1,97 @@
+"""The unit of each process of a service."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from sparkform.engines.placement import API_KEY, GroupHost, Placement, StoredFiles
+from sparkform.fleet.node import Member
+from sparkform.resources.builds.desired import build_of
+from sparkform.resources.builds.facts import InstalledBuild
+from sparkform.resources.images.desired import image_of
+from sparkform.resources.models.desired import host_files, sets_of, store_of, worker_cache
+from sparkform.resources.platform.facts import Profile
+from sparkform.resources.units.desired import START_LIMIT, unit_text
+from sparkform.resources.units.records import Version
+from sparkform.resources.units.secret_files import secret_path, secret_variables
+from sparkform.spec import Secret
+
+# A worker is restarted whenever its head is, and costs nothing to start.
+_WORKER_START_LIMIT = 20
+
+
+def secrets_of(member: Member) -> dict[str, Secret]:
+    """Give those that its unit reads, by their slots."""
+    key = {API_KEY: member.service.key} if member.service.key and not member.is_worker else {}
+    return key | secret_variables(member.service.env) if member.holds_model else {}
+
+
+def place(
+    member: Member,
+    profile: Profile,
+    builds: Mapping[str, InstalledBuild] = {},
+    fingerprints: Mapping[str, str] = {},
+    secrets: Mapping[str, str] = {},
+) -> Placement:
+    """Gather what its engine must know. The last three are the host's own, where it was read."""
+    node, service, store = member.node, member.service, store_of(member.node, profile)
+    total, hosts = node.total_memory(profile.memory), (member.head, *service.workers)
+    build = build_of(member, profile) if member.build_source else None
+    fingerprint = fingerprints.get(str(service.image), "")
+    placed = Placement(
+        service=service,
+        lock=node.lock,
+        name=member.name,
+        unit=member.unit,
+        port=member.port,
+        gpu=node.spec.uses_gpu,
+        total=total,
+        claim=member.claim(total).total,
+        program=str(build.folder) if build else image_of(member).tag(fingerprint),
+        store=store,
+        stored={key: StoredFiles(s.folder(store), s.files) for key, s in sets_of(member).items()},
+        foreign=host_files(member, profile),
+        secrets=secrets or {slot: secret_path(member.unit, slot) for slot in secrets_of(member)},
+        group=[_group_host(member.on(host)) for host in hosts if service.workers],
+        rank=hosts.index(node.name),
+        layers=member.layers,
+        second_port=member.on(member.head).second_port,
+        worker_cache=None if member.holds_model else worker_cache(member, store),
+    )
+    if build and (installed := builds.get(build.id)):
+        return replace(placed, flags=installed.flags, rpc_server=installed.rpc_server)
+    return placed
+
+
+def version_of(member: Member, placed: Placement) -> Version:
+    parts, workers = member.engine.unit_parts(placed), member.service.workers
+    # Groups follow single services, in an order that all hosts share.
+    kind = 0 if parts.measures_free_memory else 2 if workers else 1
+    rank = f"{kind}-{member.name}@{member.head}" if workers else f"{kind}-{member.name}"
+    limit = _WORKER_START_LIMIT if member.is_worker else START_LIMIT
+    is_watched = bool(workers) and not member.is_worker
+    return Version(
+        unit=member.unit,
+        text=unit_text(member.unit, member.label, placed.claim, rank, parts, limit),
+        service=member.name,
+        claim=placed.claim,
+        port=member.port,
+        rank=rank,
+        uses=[placed.program, *map(str, parts.folders)],
+        secrets=dict(placed.secrets),
+        cache=str(placed.worker_cache) if placed.worker_cache else None,
+        group=[host.name for host in placed.group],
+        is_worker=member.is_worker,
+        progress_metrics=list(member.engine.progress_metrics) if is_watched else [],
+        busy_metric=member.engine.busy_metric if is_watched else None,
+    )
+
+
+def _group_host(member: Member) -> GroupHost:
+    node = member.node
+    worker = node.name if member.is_worker else member.service.workers[0]
+    link = node.fleet.link_between(member.head, worker)
+    assert link is not None
+    head_address = str(node.peer(member.head).addresses(link)[0].ip)
+    return GroupHost(
+        node.name, member.port, [str(a.ip) for a in node.addresses(link)], head_address
+    )

@@ -1,0 +1,1 @@
+"""The programs that a service's unit runs around its engine."""

@@ -1,0 +1,65 @@
+"""Put a real request to a service on this host: an open port proves nothing."""
+
+import json
+import sys
+from dataclasses import field
+from pathlib import Path
+from typing import Any
+
+from sparkform.agent.network import request
+from sparkform.agent.protocol import Data, Query
+from sparkform.agent.system import Json
+
+
+class Reply(Data):
+    status: int
+    answered: bool
+    text: str
+
+
+class Ask(Query[Reply]):
+    port: int
+    task: str
+    model: str | None
+    # The key, or the host's file that holds it.
+    key: str | None = field(default=None, repr=False)
+    key_file: str | None = None
+    seconds: float = 300
+
+    def run(self) -> Reply:
+        key = Path(self.key_file).read_text().strip() if self.key_file else self.key
+        status, text = request(self.port, *question(self.task, self.model), key, self.seconds)
+        return Reply(status, is_answer(self.task, text), text[:300])
+
+
+def main(arguments: list[str]) -> None:
+    """For the first release's checks, which send the key or its file on standard input."""
+    access, (port, task) = json.load(sys.stdin), arguments
+    asked = Ask(int(port), task, access.get("model"), access.get("key"), access.get("file"))
+    print(json.dumps(vars(asked.run())))
+
+
+def question(task: str, model: str | None = None) -> tuple[str, Json]:
+    named = {"model": model} if model else {}
+    if task == "embed":
+        return "/v1/embeddings", {**named, "input": "Hello"}
+    if task == "rerank":
+        return "/v1/rerank", {**named, "query": "Hello", "documents": ["Hello"]}
+    return "/v1/chat/completions", {
+        **named,
+        "messages": [{"role": "user", "content": "Hi"}],
+        "max_tokens": 1,
+    }
+
+
+def is_answer(task: str, text: str) -> bool:
+    """Whether a reply holds a sampled token, an embedding or a ranking. NaN arrives as null."""
+    try:
+        reply: Any = json.loads(text)
+        if task == "embed":
+            return any(map(float, reply["data"][0]["embedding"]))
+        if task == "rerank":
+            return isinstance(reply["results"][0]["relevance_score"], float | int)
+        return bool(reply["usage"]["completion_tokens"] >= 1)
+    except (ValueError, LookupError, TypeError):
+        return False

@@ -1,0 +1,46 @@
+from dataclasses import replace
+
+from sparkform.fleet.node import Node
+from sparkform.fleet.plan import Step
+from sparkform.resources.builds.facts import ReadBuilds
+from sparkform.resources.images.plan import query as images_query
+from sparkform.resources.managed_units.operations import owners_units
+from sparkform.resources.platform.facts import ReadPlatform
+from sparkform.resources.platform.host import RecordHealthy
+from sparkform.resources.services.plan import ServiceFacts, plan, starts_in_step
+from sparkform.resources.units.operations import Switching, begin_switch, read_units
+from sparkform.resources.units.plan import UnitPlan
+from sparkform.resources.units.plan import query as units_query
+from sparkform.runtime.fleet_facts import read_hosts
+from sparkform.runtime.operation import Changes, converging
+from sparkform.runtime.remote import Remote, here
+
+
+def read_services(node: Node, remote: Remote) -> ServiceFacts:
+    platform, builds, images = ReadPlatform(node.spec.uses_gpu), ReadBuilds(), images_query(node)
+    remote.read_ahead(platform, builds, images, units_query(node))
+    return ServiceFacts(
+        **vars(read_units(node, remote)),
+        profile=remote.read(platform).profile,
+        builds=remote.read(builds).builds,
+        fingerprints=remote.read(images).fingerprints,
+    )
+
+
+@converging
+def switch_services(node: Node) -> Changes[Switching]:
+    plans = read_hosts(node, [host for member in node.members for host in member.devices], _plan)
+    start, problems = starts_in_step(own := plans[node.name], plans)
+    repair = {unit: reason for unit, reason in own.repair.items() if unit not in start}
+    switching = Switching(replace(own, start=start, repair=repair), problems)
+    platform = here().read(ReadPlatform(node.spec.uses_gpu))
+    if node.members and platform.versions != platform.last_healthy:
+        line = "record that it is healthy on this platform"
+        switching.afterwards.append(Step(RecordHealthy(platform.versions), [line]))
+    yield from begin_switch(switching)
+    return switching
+
+
+def _plan(node: Node, remote: Remote) -> UnitPlan:
+    found = read_services(node, remote)
+    return plan(node, found, owners_units(remote, found))

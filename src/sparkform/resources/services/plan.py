@@ -1,0 +1,73 @@
+"""Work out which of a host's services and workers start, change in place, or go."""
+
+from collections.abc import Mapping
+
+from sparkform.fleet.budget import budget_of
+from sparkform.fleet.node import Node, service_unit
+from sparkform.resources.builds.facts import InstalledBuild
+from sparkform.resources.images.desired import local_images
+from sparkform.resources.managed_units.plan import OwnersUnits
+from sparkform.resources.platform.facts import Profile
+from sparkform.resources.services.desired import place, secrets_of, version_of
+from sparkform.resources.units.facts import UnitFacts
+from sparkform.resources.units.plan import UnitPlan
+from sparkform.resources.units.secret_files import choose_files
+from sparkform.spec import BadInput
+from sparkform.spec.problems import Invalid
+
+
+class ServiceFacts(UnitFacts):
+    profile: Profile
+    builds: dict[str, InstalledBuild]
+    # By name, of the images that were built on the host.
+    fingerprints: dict[str, str]
+
+
+def plan(node: Node, found: ServiceFacts, owners: OwnersUnits) -> UnitPlan:
+    """Raises BadInput for a service that the host cannot run."""
+    made, problems = UnitPlan(found, budget_of(node, found.profile.memory).capacity), []
+    for member in node.members:
+        try:
+            if member.service.image in set(local_images(node)) - found.fingerprints.keys():
+                cause = f"the Docker of {node.name} does not show this image"
+                raise Invalid(cause, "start Docker, or build the image there", at=("image",))
+            secrets = choose_files(member.unit, secrets_of(member), found)
+            placed = place(member, found.profile, found.builds, found.fingerprints, secrets.paths)
+            made.want(version_of(member, placed), member.label, secrets)
+        except Invalid as error:
+            problems.append(node.fleet.problem(error, *member.at))
+    if problems:
+        raise BadInput(problems)
+    # A damaged record may be that of a unit of the owner's.
+    damaged = [unit for unit, record in found.records.items() if not record.latest]
+    unknown = [unit for unit in damaged if unit not in {*made.wanted, *owners.staying}]
+    made.warnings += [f"{unit} is left as it is, since its record is damaged" for unit in unknown]
+    own = [
+        unit for unit in found.records if unit not in {*damaged, *owners.recorded, *owners.staying}
+    ]
+    made.let_go(own, parked=[service_unit(name) for name in node.spec.services])
+    made.yielding = [unit for unit in owners.yielding if unit not in made.wanted]
+    return made
+
+
+def starts_in_step(
+    own: UnitPlan, plans: Mapping[str, UnitPlan]
+) -> tuple[dict[str, str], list[str]]:
+    """Give what really starts, and why anything may not.
+
+    A group switches only with all of its hosts, and its head restarts if a worker does.
+    """
+    start, problems = dict(own.start), []
+    for unit, version in own.wanted.items():
+        others = (plans[host] for host in version.group if host in plans)
+        if version.group_name not in {p.wanted[u].group_name for p in others for u in p.start}:
+            continue
+        if absent := [host for host in version.group if host not in plans]:
+            start.pop(unit, None)
+            problems.append(
+                f"{version.service} was left as it is: it changes together with "
+                f"{' and '.join(absent)}, which failed or is outside --limit"
+            )
+        elif not version.is_worker:
+            start.setdefault(unit, "a worker restarts")
+    return start, problems

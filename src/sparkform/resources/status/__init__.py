@@ -1,0 +1,1 @@
+"""What `status` shows. It changes nothing."""

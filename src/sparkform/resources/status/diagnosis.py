@@ -1,0 +1,158 @@
+"""What is wrong with a host, each fault with its cure. Pure."""
+
+from collections.abc import Iterator
+
+from sparkform.agent import gpu_clock
+from sparkform.agent.memory_usage import driver_share
+from sparkform.agent.system import format_size
+from sparkform.agent.systemd import STARTING
+from sparkform.engines import likely_cause
+from sparkform.fleet.node import Member, Node
+from sparkform.resources.builds.desired import builds_of, cuda_architecture
+from sparkform.resources.links.desired import known_ports
+from sparkform.resources.links.facts import Wiring
+from sparkform.resources.links.host.netplan import Proof
+from sparkform.resources.links.plan import drift, proofs_of
+from sparkform.resources.models import plan as models
+from sparkform.resources.models.desired import wanted_sets
+from sparkform.resources.platform import hazards
+from sparkform.resources.platform.facts import PlatformFacts
+from sparkform.resources.preflight.plan import HostFacts
+from sparkform.resources.services.host.health_request import Reply
+from sparkform.resources.status.facts import Vitals
+from sparkform.resources.units.facts import UnitFacts
+from sparkform.resources.units.host.prestart import WAITS
+from sparkform.resources.units.records import Start, Version
+from sparkform.resources.updates.facts import Boot
+from sparkform.spec.problems import Invalid
+from sparkform.spec.scalars import GIB
+
+APPLY = "run `sparkform apply`"
+# A word for a table, and the fault if there is one.
+State = tuple[str, Invalid | None]
+_OTA = "run `sparkform ota`"
+
+
+def of_system(node: Node, found: PlatformFacts, boot: Boot, vitals: Vitals) -> Iterator[Invalid]:
+    yield from hazards.of_platform(node, found)
+    if moved := hazards.moves(found):
+        yield Invalid(f"its platform has moved since it was last healthy: {moved}", APPLY)
+    if boot.bare_kernel:
+        yield hazards.bare_kernel(boot.bare_kernel)
+    elif boot.wants_reboot and not boot.update:
+        yield Invalid("an update is waiting for a reboot", _OTA)
+    if boot.update:
+        yield Invalid("an update was begun and has not been seen through", f"{_OTA} again")
+    if vitals.unconfigured:
+        yield Invalid(f"an upgrade left {', '.join(vitals.unconfigured)} half installed", _OTA)
+    if len(vitals.fwupd_versions) > 1:
+        cause = "fwupd and its library differ in version, which has made fwupdmgr hang"
+        yield Invalid(cause, "run `sudo apt install fwupd`")
+    if vitals.gpu_error and not found.profile.gpu:
+        cure = f"{_OTA}; if it stays, unplug the power supply for a few minutes"
+        yield Invalid(f"the kernel logged `{vitals.gpu_error[:160]}`", cure)
+    if finding := gpu_clock.judge(vitals.clock):
+        yield Invalid(*finding.split(". ", 1))
+
+
+def of_memory(node: Node, found: PlatformFacts, vitals: Vitals) -> Iterator[Invalid]:
+    used_on_gpu = sum(size for _, size in vitals.gpu_processes.values())
+    retained = driver_share(found.meminfo, used_on_gpu)
+    if found.profile.gpu and retained > node.spec.memory.reserve + 2 * GIB:
+        yield Invalid(f"the GPU driver holds {format_size(retained)} for no process", "reboot")
+    if (available := found.meminfo["MemAvailable"]) < node.spec.memory.reserve // 2:
+        cure = "stop what runs beside the services, or lower a service's `context` or `memory`"
+        yield Invalid(f"only {format_size(available)} of memory is left, and it may freeze", cure)
+
+
+def of_files(node: Node, found: HostFacts) -> Iterator[Invalid]:
+    for files in wanted_sets(node):
+        missing = models.missing(files, found.stored)
+        if damage := models.damage(files, found.stored):
+            yield from (Invalid(fault, APPLY) for fault in damage)
+        elif arrived := sum(found.stored.arrived(file.digest) for file in missing):
+            state = "is at" if any(files.id in job for job in found.platform.jobs) else "stopped at"
+            cause = f"the download of {files.label} {state} {format_size(arrived)}"
+            yield Invalid(f"{cause} of {format_size(files.size)}", f"{APPLY}, which resumes it")
+        elif missing:
+            yield Invalid(f"{files.label} is not there", APPLY)
+    gpu = (profile := found.platform.profile).gpu
+    for build in builds_of(node, profile) if gpu or not node.spec.uses_gpu else ():
+        asked = build.cmake.get("CMAKE_CUDA_ARCHITECTURES", "native")
+        if gpu and asked != "native" and "".join(map(str, gpu.capability)) not in asked:
+            cause = f"{build.label} is not for this GPU's {cuda_architecture(gpu.capability)}"
+            yield Invalid(cause, "remove CMAKE_CUDA_ARCHITECTURES from `cmake`")
+        elif build.id not in found.builds.builds:
+            yield Invalid(f"{build.label} is not built for this platform, or is damaged", APPLY)
+
+
+def pings(node: Node) -> list[Proof]:
+    proofs = (proof for link in node.fleet.links_of(node.name) for proof in proofs_of(node, link))
+    return [Proof(proof.address, proof.mtu, [peer]) for proof in proofs for peer in proof.peers]
+
+
+def of_link(node: Node, link: int, wiring: Wiring, vitals: Vitals) -> list[Invalid]:
+    try:
+        port = known_ports(node, wiring)[link]
+    except Invalid as fault:
+        return [fault]
+    if port is None:
+        return [Invalid(f"the link {node.fleet.links[link]} is not set up", APPLY)]
+    if differences := drift(node, wiring, {link: port}):
+        return [Invalid(difference, APPLY) for difference in differences.values()]
+    return [
+        Invalid(
+            f"packets of {node.mtu(link)} bytes do not reach {peer} over the link",
+            "check the cable, the peer's own status, and any switch's MTU",
+        )
+        for peer in node.fleet.links[link].hosts
+        if vitals.silent & {str(address.ip) for address in node.peer(peer).addresses(link)}
+    ]
+
+
+def of_service(member: Member, units: UnitFacts, vitals: Vitals, reply: Reply | None) -> State:
+    unit, name = member.unit, member.label
+    logs = likely_cause(vitals.logs[unit]) or f"read `sparkform logs {member.name}`"
+    if down := _if_down(unit, name, member.port, units, logs, APPLY):
+        return down
+    reply = None if reply and "timed out" in reply.text and not reply.status else reply
+    if reply and not reply.answered:
+        cause = f"{name} runs and gives no answer: HTTP {reply.status} {reply.text[:160]}"
+        return "mute", Invalid(cause, logs)
+    if member.node.spec.uses_gpu and vitals.pids[unit].isdisjoint(vitals.gpu_processes):
+        cure = f"see that nvidia-smi works, and run `sudo systemctl restart {unit}`"
+        return "slow", Invalid(f"{name} holds no GPU memory, so it runs on the CPU", cure)
+    return "running" if member.is_worker else "answering" if reply else "busy", None
+
+
+def of_managed(version: Version, units: UnitFacts, lack: str | None) -> State:
+    name, logs = version.service, f"read `sparkform logs {version.service}`"
+    if down := _if_down(version.unit, name, version.port, units, logs, redeploy(version)):
+        return down
+    if lack:
+        return "mute", Invalid(f"{name} runs, but has not {lack}", logs)
+    return "answering" if version.health else "running", None
+
+
+def redeploy(version: Version) -> str:
+    deploy = version.declared_in
+    return APPLY if deploy == "deploy.py" else f"run `pyinfra inventory.py {deploy}`"
+
+
+def _if_down(
+    unit: str, name: str, port: int, units: UnitFacts, logs: str, cure: str
+) -> State | None:
+    state = units.state(unit)
+    if state["SubState"] in STARTING:
+        if awaited := WAITS.get(units.starts.get(unit, Start()).stage):
+            return "waiting", Invalid(f"{name} is waiting for {awaited}", logs)
+        return "loading", Invalid(f"{name} refuses requests while it loads", "give it time")
+    if state["ActiveState"] == "failed" or state["SubState"] == "auto-restart":
+        return "failed", Invalid(f"{name} has died", logs)
+    if state["ActiveState"] != "active":
+        word, effect = (
+            "stopped" if unit in units.files else "absent",
+            f", so nothing listens on port {port}",
+        )
+        return word, Invalid(f"{name} is {word}{effect if port else ''}", cure)
+    return None

@@ -1,0 +1,196 @@
+"""Try, keep, restore and remove one unit."""
+
+import re
+import shutil
+import subprocess
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from sparkform.agent.jobs import Progress
+from sparkform.agent.paths import SECRETS, STARTS, TRIAL_UNITS, UNITS
+from sparkform.agent.protocol import Request
+from sparkform.agent.records import remember_store, write_manifest
+from sparkform.agent.system import Failure, read_text, run, tail, write_file
+from sparkform.agent.systemd import STARTING, unit_state
+from sparkform.agent.unit_text import revision
+from sparkform.resources.guards.host import add_user
+from sparkform.resources.units.host.prestart import WAITS
+from sparkform.resources.units.host.probe import lack_of
+from sparkform.resources.units.records import (
+    Record,
+    Version,
+    migrated_start,
+    read_start,
+    record_of,
+    write_record,
+    write_start,
+)
+
+# At boot a unit waits for its peers without limit; in a switch they are known to be up.
+PEER_SECONDS = 90
+# A unit that has crashed before must also stay up this long.
+SOAK_SECONDS = 30
+
+
+class ResumeUnits(Request[None]):
+    units: list[str]
+
+    def run(self) -> None:
+        run("systemctl", "start", "--no-block", *self.units)
+
+
+def reload() -> None:
+    run("systemctl", "daemon-reload")
+
+
+def stop(unit: str) -> None:
+    # Its memory is about to be given to another, so one failed call must not leave it running.
+    if run("systemctl", "stop", unit, check=False).returncode:
+        run("systemctl", "stop", unit, check=False)
+
+
+def is_running(version: Version) -> bool:
+    """Whether this very version is seen to be up, or on its way up."""
+    try:
+        state = unit_state(version.unit)
+        start = migrated_start(version.unit, record_of(version.unit))
+    except (Failure, OSError):
+        return False
+    is_same = (start.revision, start.invocation) == (revision(version.text), state["InvocationID"])
+    return is_same and state["SubState"] in ("running", *STARTING)
+
+
+def stage(version: Version, secrets: dict[str, str]) -> None:
+    """Lay out what a version needs. The version that is running is not disturbed."""
+    add_user()
+    write_record(version.unit, replace(record_of(version.unit), trial=version))
+    SECRETS.mkdir(mode=0o700, parents=True, exist_ok=True)
+    for path in secrets.keys() & version.secrets.values():
+        write_file(Path(path), secrets[path], 0o600)
+    if version.cache:
+        remember_store(Path(version.cache).parents[1])
+        write_manifest(Path(version.cache), f"{version.service}'s share")
+
+
+def load_trial(version: Version) -> None:
+    write_file(TRIAL_UNITS / version.unit, version.text)
+    reload()
+
+
+def soak(version: Version, progress: Progress) -> None:
+    invocation, deadline = unit_state(version.unit)["InvocationID"], time.monotonic() + SOAK_SECONDS
+    while time.monotonic() < deadline:
+        progress(f"{version.service}: it crashed before, so checking that it stays up")
+        time.sleep(0.5)
+        state = unit_state(version.unit)
+        if (state["SubState"], state["InvocationID"]) != ("running", invocation):
+            raise Failure("it answered, and then died", log_of(invocation))
+
+
+def start(version: Version, progress: Progress) -> None:
+    """Return once it has answered."""
+    unit = version.unit
+    earlier = None if is_running(version) else read_start(unit).invocation
+    run("systemctl", "reset-failed", unit, check=False)
+    starter = subprocess.Popen(["systemctl", "start", unit], stderr=subprocess.DEVNULL)
+    alone_since = time.monotonic()
+    while starter.poll() is None:
+        noted = read_start(unit)
+        stage = noted.stage if noted.invocation != earlier else "turn"
+        awaited = None if stage in ("loading", "ready") else WAITS.get(stage, "its turn")
+        progress(f"{version.service}: {f'waiting for {awaited}' if awaited else 'loading'}")
+        if stage not in ("peers", "link"):
+            alone_since = time.monotonic()
+        elif time.monotonic() - alone_since > PEER_SECONDS:
+            starter.kill()
+            starter.wait()
+            raise Failure(f"it was still waiting for {awaited} after {PEER_SECONDS} s")
+        time.sleep(0.05)
+    # The gate's note outlasts systemd's own, which a restart replaces.
+    noted_id = read_start(unit).invocation
+    if starter.returncode:
+        invocation = unit_state(unit)["InvocationID"] if noted_id == earlier else noted_id
+        raise Failure("it did not answer", log_of(invocation))
+    if noted_id == earlier:
+        raise Failure("the version before it could not be stopped")
+
+
+def repair(version: Version) -> None:
+    """Change the files of a unit that runs as it should. A new probe must pass on it first."""
+    record = record_of(version.unit)
+    is_new_probe = record.current and not record.current.is_probed_like(version)
+    if is_new_probe and (lack := lack_of(version.unit, version.port, version.health)):
+        raise Failure(f"it runs, but has not {lack}")
+    # Its note may name the text that is about to go.
+    write_start(version.unit, migrated_start(version.unit, record))
+    keep(version)
+
+
+def keep(version: Version) -> None:
+    """Make a version that answered the one that boots. The caller reloads."""
+    write_record(version.unit, record_of(version.unit).with_healthy(version))
+    write_file(UNITS / version.unit, version.text)
+    (TRIAL_UNITS / version.unit).unlink(missing_ok=True)
+    run("systemctl", "enable", "--no-reload", version.unit)
+    _drop_unused_secrets(version.unit)
+
+
+def withdraw_trial(unit: str, healthy: Version | None) -> None:
+    """Have systemd go by the version that last answered. This needs no room on the disk."""
+    (TRIAL_UNITS / unit).unlink(missing_ok=True)
+    if healthy and read_text(UNITS / unit) != healthy.text:
+        try:
+            write_file(UNITS / unit, healthy.text)
+        except OSError:
+            write_file(TRIAL_UNITS / unit, healthy.text)
+    # systemd may fail to reload because it never read the trial's file either.
+    is_read = not run("systemctl", "daemon-reload", check=False).returncode
+    if not is_read and unit_state(unit)["FragmentPath"] != str(UNITS / unit):
+        time.sleep(1)
+        reload()
+
+
+def forget_trial(unit: str) -> None:
+    if (record := record_of(unit)).trial:
+        write_record(unit, replace(record, trial=None))
+    _drop_unused_secrets(unit)
+
+
+def park(unit: str) -> None:
+    _switch_off(unit)
+    write_record(unit, replace(record := record_of(unit), parked=True))
+    withdraw_trial(unit, record.current)
+    forget_trial(unit)
+
+
+def remove(unit: str) -> None:
+    """The caller reloads. Builds and models stay for `prune`."""
+    _switch_off(unit)
+    for path in (UNITS / unit, TRIAL_UNITS / unit, STARTS / f"{unit}.json"):
+        path.unlink(missing_ok=True)
+    shutil.rmtree(SECRETS / unit, ignore_errors=True)
+    write_record(unit, Record())
+
+
+def log_of(invocation: str, since: float = 0) -> str:
+    """Give its last lines, after any earlier errors, since a traceback can bury the cause."""
+    run("journalctl", "--sync", check=False)
+    selection = f"_SYSTEMD_INVOCATION_ID={invocation}", "+", f"INVOCATION_ID={invocation}"
+    options = "--output=cat", "--lines=2000", *([f"--since=@{since:.3f}"] if since else [])
+    lines = run("journalctl", *options, *selection, check=False).stdout.splitlines()
+    errors = [line for line in lines[:-40] if re.search(r"\b[A-Z]\w*(Error|Exception): ", line)]
+    return tail("\n".join([*errors[:3], *lines[-40:]]), 43)
+
+
+def _switch_off(unit: str) -> None:
+    stop(unit)
+    run("systemctl", "disable", "--no-reload", unit, check=False)
+    run("systemctl", "reset-failed", unit, check=False)
+
+
+def _drop_unused_secrets(unit: str) -> None:
+    current = record_of(unit).current
+    for path in (SECRETS / unit).glob("*"):
+        if not current or str(path) not in current.secrets.values():
+            path.unlink()

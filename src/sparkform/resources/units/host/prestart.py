@@ -1,0 +1,131 @@
+"""Runs before a unit's program starts, at boot too: waits for its GPU, peers, turn and memory."""
+
+import argparse
+import os
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from sparkform.agent.memory_usage import describe_holders, meminfo
+from sparkform.agent.network import accepts_a_client, has_address
+from sparkform.agent.paths import RUNTIME, STARTS, TRIAL_UNITS, UNITS
+from sparkform.agent.system import Failure, exclusively, format_size, run, tail
+from sparkform.agent.systemd import STARTING, unit_state
+from sparkform.agent.unit_text import revision
+from sparkform.resources.units.records import (
+    Start,
+    note_stage,
+    read_records,
+    read_start,
+    write_start,
+)
+
+GPU_SECONDS = 120
+MEMORY_SECONDS = 60
+_UVM = Path("/dev/nvidia-uvm")
+_MAKE_NODES = "nvidia-ctk system create-device-nodes --control-devices --load-kernel-modules"
+# While it waits for one of these, a unit holds up no other.
+WAITS = {"gpu": "the GPU", "link": "its link address", "peers": "its workers", "memory": "memory"}
+
+
+def main(arguments: list[str]) -> None:
+    parser = argparse.ArgumentParser("gate")
+    parser.add_argument("unit")
+    parser.add_argument("--claim", type=int, required=True, help="bytes that must be available")
+    parser.add_argument("--rank", required=True)
+    parser.add_argument("--gpu", metavar="SERVER", help="a program that can open the GPU")
+    parser.add_argument("--gpu-for-container", action="store_true")
+    parser.add_argument(
+        "--in-group", action="store_true", help="its ranks take their turn together"
+    )
+    parser.add_argument("--address", help="an address that this host must have")
+    parser.add_argument("--worker", action="append", default=[], metavar="ADDRESS:PORT")
+    parser.add_argument("--drop-cache", action="store_true")
+    options = parser.parse_args(arguments)
+    unit = options.unit
+    path = next(folder / unit for folder in (TRIAL_UNITS, UNITS) if (folder / unit).exists())
+    opener = [options.gpu, "--list-devices"] if options.gpu else []
+    opener = _MAKE_NODES.split() if options.gpu_for_container else opener
+    started = os.environ["INVOCATION_ID"], revision(path.read_text())
+    write_start(unit, Start(*started, options.rank, "gpu" if opener else "turn"))
+    if opener:
+        _await_gpu(*opener)
+    while options.address and not has_address(options.address):
+        pause(unit, "link", 1)
+    if options.in_group:
+        note_stage(unit, "peers")
+    else:
+        take_turn(unit, options.rank, options.claim, options.drop_cache, options.worker)
+
+
+def take_turn(
+    unit: str, rank: str, claim: int, drop_cache: bool, workers: Sequence[str] = ()
+) -> None:
+    _await_turn(unit, rank, claim, workers)
+    if drop_cache and meminfo()["MemFree"] < claim:
+        # CUDA counts the page cache as used, and such an engine trusts CUDA's figure.
+        os.sync()
+        Path("/proc/sys/vm/drop_caches").write_text("3\n")
+
+
+def pause(unit: str, stage: str, seconds: float) -> None:
+    if read_start(unit).stage != stage:
+        note_stage(unit, stage)
+        print(f"sparkform: waiting for {WAITS.get(stage, 'its turn')}", flush=True)
+    time.sleep(seconds)
+
+
+def _await_gpu(*opener: str) -> None:
+    deadline = time.monotonic() + GPU_SECONDS
+    while True:
+        seen = run("nvidia-smi", "-L", check=False, timeout=30)
+        if not seen.returncode and not _UVM.exists():
+            # CUDA makes this node on first use, which takes the root that the engine lacks.
+            seen = run(*opener, check=False, timeout=60)
+        if not seen.returncode and _UVM.exists():
+            return
+        if time.monotonic() > deadline:
+            raise Failure(f"no usable GPU after {GPU_SECONDS} s: {tail(seen.stdout, 3)}")
+        time.sleep(1)
+
+
+def _await_turn(unit: str, rank: str, claim: int, workers: Sequence[str]) -> None:
+    short_for = 0.0
+    while True:
+        # No limit: a peer may boot much later, and waiting must use up no restart.
+        if not all(map(accepts_a_client, workers)):
+            pause(unit, "peers", 2)
+            continue
+        if not _is_turn_of(unit, rank):
+            while not _is_turn_of(unit, rank):
+                pause(unit, "turn", 0.25)
+            continue
+        with exclusively(RUNTIME / "turn.lock"):
+            if not _is_turn_of(unit, rank):
+                continue
+            if (available := meminfo()["MemAvailable"]) >= claim:
+                return note_stage(unit, "loading")
+        if short_for >= MEMORY_SECONDS:
+            raise Failure(
+                f"it needs {format_size(claim)} and only {format_size(available)} came free in "
+                f"{MEMORY_SECONDS} s: {describe_holders()}"
+            )
+        pause(unit, "memory", 0.5)
+        short_for += 0.5
+
+
+def _is_turn_of(unit: str, rank: str) -> bool:
+    """A turn ends when its unit leaves `activating`, however it does, so none is ever returned."""
+    ranks = {name: record.latest.rank for name, record in read_records().items() if record.latest}
+    for other in {*ranks, *(path.stem for path in STARTS.glob("*.json"))} - {unit}:
+        state, start = unit_state(other), read_start(other)
+        stage = start.stage if start.invocation == state["InvocationID"] else "turn"
+        starting = state["SubState"] in STARTING
+        # A rank's unit is active all the while that it waits for its head, and loads later.
+        if (starting or state["SubState"] == "running") and stage == "loading":
+            return False
+        queued = state["ActiveState"] == "inactive" and state.get("Job")
+        # The GPU comes up for all at once, so waiting for it keeps a unit's place.
+        if (starting or queued) and stage in ("turn", "gpu") and ranks.get(other, rank) < rank:
+            return False
+    return True

@@ -1,0 +1,64 @@
+"""Choose the file on the host that holds each of a unit's secrets."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from secrets import token_hex
+
+from sparkform.agent.paths import SECRETS
+from sparkform.resources.units.facts import UnitFacts, fingerprint
+from sparkform.spec import Secret
+from sparkform.spec.problems import Invalid
+
+SALT = token_hex(16)
+_VARIABLE = "env-"
+
+
+@dataclass
+class SecretFiles:
+    # By slot, and what each path must hold.
+    paths: dict[str, str] = field(default_factory=dict)
+    contents: dict[str, str] = field(default_factory=dict, repr=False)
+    # These are not set on the controller, so the host's stay.
+    kept: list[Secret] = field(default_factory=list)
+
+
+def secret_variables(env: Mapping[str, object]) -> dict[str, Secret]:
+    """Give the secrets among a unit's variables, by their slots."""
+    return {_VARIABLE + name: value for name, value in env.items() if isinstance(value, Secret)}
+
+
+def secret_path(unit: str, slot: str, number: int | str = 1) -> str:
+    """A changed secret gets the next number, which tells nothing of its value."""
+    return str(SECRETS / unit / f"{slot}.{number}")
+
+
+def choose_files(unit: str, secrets: Mapping[str, Secret], found: UnitFacts) -> SecretFiles:
+    """Raises Invalid for one that neither the controller nor the host has."""
+    chosen, record = SecretFiles(), found.records.get(unit)
+    for slot, secret in secrets.items():
+        prefix = secret_path(unit, slot, "")
+        stored = {path: digest for path, digest in found.secrets.items() if path.startswith(prefix)}
+        in_use = record.latest.secrets.get(slot, "") if record and record.latest else ""
+        if (content := _content(slot, secret)) is None:
+            if in_use not in stored:
+                at = ("env", slot.removeprefix(_VARIABLE)) if _VARIABLE in slot else ("api_key",)
+                cause = f"{secret} is not set, and the host has no earlier value"
+                raise Invalid(cause, "set it, and rerun", at=at)
+            chosen.kept.append(secret)
+            chosen.paths[slot] = in_use
+            continue
+        digest = fingerprint(SALT, content.encode())
+        same = (path for path in (in_use, *stored) if stored.get(path) == digest)
+        numbers = [int(path.removeprefix(prefix)) for path in (*stored, in_use) if path]
+        chosen.paths[slot] = next(same, secret_path(unit, slot, max(numbers, default=0) + 1))
+        chosen.contents[chosen.paths[slot]] = content
+    return chosen
+
+
+def _content(slot: str, secret: Secret) -> str | None:
+    if not slot.startswith(_VARIABLE):
+        return (token := secret.reveal_token()) and f"{token}\n"
+    if (value := secret.reveal()) is None:
+        return None
+    escaped = "".join(f"\\{letter}" if letter in '"\\`$' else letter for letter in value)
+    return f'{slot.removeprefix(_VARIABLE)}="{escaped}"\n'

@@ -1,0 +1,1 @@
+"""Updates of DGX OS and of firmware."""

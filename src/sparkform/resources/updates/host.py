@@ -1,0 +1,102 @@
+"""Update the system in NVIDIA's order. The host remembers how far it got."""
+
+import shutil
+from dataclasses import field
+
+from sparkform.agent.deploy_lock import is_held_by
+from sparkform.agent.jobs import Job, Progress
+from sparkform.agent.protocol import Request
+from sparkform.agent.records import UpdateProgress, change_host_record
+from sparkform.agent.system import Failure, run, tail
+from sparkform.resources.packages.host import WHOLE_LISTS, Apt
+from sparkform.resources.units.records import read_records
+from sparkform.resources.updates.facts import FWUPD_OPTIONS, NOTHING_TO_DO, boot_id
+
+JOB = "update"
+FIRMWARE_SECONDS = 1800
+_KEEP_EDITED_FILES = "-oDpkg::Options::=--force-confdef", "-oDpkg::Options::=--force-confold"
+
+
+class DownloadUpdates(Job[None]):
+    """Fetch the packages while the units still run."""
+
+    proxy: str | None = field(compare=False, repr=False)
+
+    def run(self, progress: Progress) -> None:
+        _dist_upgrade(Apt(progress, self.proxy), "downloading packages", "--download-only")
+
+
+class InstallUpdates(Job[None]):
+    proxy: str | None = field(compare=False, repr=False)
+    run_id: str = field(compare=False)
+
+    def run(self, progress: Progress) -> None:
+        apt, awaits_reboot = Apt(progress, self.proxy), False
+        _note(installed=False)
+        progress("stopping services")
+        try:
+            StopUnits().run()
+            _dist_upgrade(apt, "upgrading packages", *_KEEP_EDITED_FILES)
+            _flash(progress, apt.environment)
+            _note(installed=True)
+            awaits_reboot = is_held_by(self.run_id)
+        finally:
+            # After any failure, or with no one left to reboot it, the host serves again.
+            if not awaits_reboot:
+                ResumeAllUnits().run()
+
+
+class StopUnits(Request[None]):
+    def run(self) -> None:
+        _on_every_unit("stop")
+        # A head whose worker went first has not crashed.
+        _on_every_unit("reset-failed")
+
+
+class ResumeAllUnits(Request[None]):
+    def run(self) -> None:
+        _on_every_unit("start", "--no-block")
+
+
+class Reboot(Request[None]):
+    def run(self) -> None:
+        # A moment later, so that the reply gets out.
+        timer = "--on-active=1", "--timer-property=AccuracySec=100ms"
+        run("systemd-run", "--collect", "--quiet", *timer, "systemctl", "reboot")
+
+
+class FinishUpdate(Request[None]):
+    def run(self) -> None:
+        with change_host_record() as record:
+            record.update = None
+
+
+def _on_every_unit(*verb: str) -> None:
+    if units := [unit for unit, r in read_records().items() if r.current and not r.parked]:
+        run("systemctl", *verb, *units, check=False)
+
+
+def _note(installed: bool) -> None:
+    with change_host_record() as record:
+        record.update = UpdateProgress(installed, boot_id())
+
+
+def _dist_upgrade(apt: Apt, doing: str, *options: str) -> None:
+    if log := apt("updating the package lists", "update", WHOLE_LISTS):
+        raise Failure("apt could not read every source, and half an update is worse than none", log)
+    log = apt(doing, "dist-upgrade", "--yes", *options)
+    if log and "--fix-broken" in log:
+        # An earlier upgrade broke off between packages that need each other.
+        log = apt(doing, "dist-upgrade", "--yes", "--fix-broken", *options)
+    if log:
+        raise Failure("`apt dist-upgrade` failed", log)
+
+
+def _flash(progress: Progress, environment: dict[str, str]) -> None:
+    for verb in ("refresh", "upgrade") if shutil.which("fwupdmgr") else ():
+        progress(f"firmware: {verb}")
+        argv = "fwupdmgr", verb, *FWUPD_OPTIONS
+        done = run(*argv, check=False, timeout=FIRMWARE_SECONDS, env=environment)
+        # Older versions exit with 1 for metadata that is fresh.
+        if done.returncode not in (0, NOTHING_TO_DO) and "up to date" not in done.stdout:
+            raise Failure(f"`fwupdmgr {verb}` failed", tail(done.stdout))

@@ -1,0 +1,1 @@
+"""pyinfra's side: operations, the connection to the agent, progress and the report."""

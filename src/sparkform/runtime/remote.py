@@ -1,0 +1,204 @@
+"""Send requests to the agent on one host."""
+
+import getpass
+import json
+import os
+import shlex
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import gevent
+from gevent.lock import RLock
+from paramiko import SSHException
+from pyinfra import logger
+from pyinfra.api import Host, State
+from pyinfra.api.state import BaseStateCallback
+
+from sparkform.agent import bundle
+from sparkform.agent.deploy_lock import LEASE_SECONDS, Holder, ReleaseLock, RenewLock
+from sparkform.agent.protocol import Malformed, Outcome, Query, R, Request, encode, result_of
+from sparkform.agent.serve import Inspect, InstallAgent
+from sparkform.engines import likely_cause
+from sparkform.runtime import pyinfra_internals as internals
+from sparkform.runtime.run import Refusal, current_run, node_of
+from sparkform.spec.host import LOCAL
+
+if TYPE_CHECKING:
+    from sparkform.runtime.jobs import Task
+
+# No request blocks on the host for more than a few seconds, but a removal can be slow.
+SILENCE_SECONDS = 300
+
+
+class Lost(Refusal):
+    """The host did not answer. What it was doing may go on."""
+
+
+class Crashed(Refusal):
+    """The host answered, and its agent failed for no reason that the owner gave it."""
+
+
+class Remote:
+    def __init__(self, host: Host) -> None:
+        node = node_of(host)
+        assert node
+        self.host, self.name, self.run = host, node.name, current_run()
+        self.is_local = node.spec.address == LOCAL
+        # Whether the deploy has an operation of sparkform's for it, and whether a plan shows those.
+        self.has_operations, self.is_planned = False, True
+        # Work that has been started and not yet waited for.
+        self.background: list[Task] = []
+        # Later operations will ask these, so the first read takes them along.
+        self.expected: list[Query[Any]] = []
+        self._answers: dict[str, Outcome] = {}
+        self._answered_in: object = None
+        # Two first commands at once would each ask for the sudo password.
+        self._reading = RLock()
+        self._warnings: set[str] = set()
+        self._heartbeat: gevent.Greenlet | None = None
+        # Kept out of the host's data, which debug-inventory prints.
+        if (secret := node.spec.ssh.sudo_password) and (password := secret.reveal()):
+            host.connector_data[internals.SUDO_PASSWORD] = password
+
+    def say(self, text: str, level: Callable[[str], None] = logger.info) -> None:
+        for line in text.splitlines():
+            level(f"{self.host.print_prefix}{line}")
+
+    def note(self, text: str) -> None:
+        """Say what the changes follow from."""
+        self.run.report(self.name).notes.append(text)
+        self.say(text)
+
+    def warn(self, text: str) -> None:
+        # Planning and executing would each say it.
+        if text not in self._warnings:
+            self._warnings.add(text)
+            self.say(f"warning: {text}", logger.warning)
+
+    def read(self, query: Query[R], *, sudo: bool = True) -> R:
+        with self._reading:
+            self.read_ahead(query, sudo=sudo)
+            return self.result(query.run, self._answers[_key(query)], "could not be read: ")
+
+    def read_ahead(self, *queries: Query[Any], sudo: bool = True) -> None:
+        """Ask them in one command. After the run's first change, answers last one operation."""
+        state, is_unchanged = self.run.state, self.run.has_changed_nothing()
+        # The owner may think for a long time between a plan and its execution.
+        phase = state.is_executing and state.should_check_for_changes()
+        period = phase if is_unchanged else internals.present_operation(internals.current_host())
+        with self._reading:
+            if period != self._answered_in:
+                self._answers, self._answered_in = {}, period
+                queries += tuple(self.expected) if is_unchanged else ()
+            if new := {key: q for q in queries if (key := _key(q)) not in self._answers}:
+                outcomes = self._exchange(Inspect(list(new.values())), sudo=sudo)
+                self._answers |= zip(new, outcomes, strict=True)
+
+    def call(self, request: Request[R]) -> R:
+        self.hold()
+        self._answers = {}
+        return self._exchange(request, self._holder(), is_installed=True)
+
+    def result(self, work: Callable[..., R], outcome: Outcome, heading: str = "") -> R:
+        """Give what `work` returned on the host, or raise what it failed with."""
+        if outcome.error is not None:
+            raise (Crashed if outcome.crashed else Refusal)(heading + explained(outcome))
+        try:
+            return result_of(work, outcome)
+        except Malformed as error:
+            raise Crashed(f"{heading}its agent's reply makes no sense: {error}") from None
+
+    def hold(self) -> None:
+        """Take the host's deploy lock for this run, and bring its agent up to date."""
+        if self._heartbeat is None:
+            self._answers = {}
+            self._exchange(InstallAgent(bundle.agent_zip().decode("latin-1")), self._holder())
+            self._heartbeat = gevent.spawn(self._keep_holding)
+            self.run.state.add_callback_handler(_Release(self))
+
+    def release(self) -> None:
+        if self._heartbeat is not None:
+            self._heartbeat.kill()
+            with suppress(Refusal), gevent.Timeout(5, False):
+                self.call(ReleaseLock())
+            self._heartbeat = None
+
+    def hang_up(self) -> None:
+        """Forget a connection that may be dead, without a word to the host."""
+        if self._heartbeat is not None:
+            self._heartbeat.kill()
+        self._heartbeat, self._answers = None, {}
+        if not self.is_local:
+            internals.drop_connection(self.host)
+
+    def reconnect(self) -> None:
+        try:
+            self.host.connector.connect()
+        except internals.ConnectError as error:
+            raise Lost(str(error)) from None
+
+    def _keep_holding(self) -> None:
+        while True:
+            gevent.sleep(LEASE_SECONDS / 4)
+            try:
+                self._exchange(RenewLock(), self._holder(), is_installed=True)
+            except Refusal as refusal:
+                self.warn(f"its deploy lock was not renewed, and is tried again: {refusal}")
+
+    def _holder(self) -> Holder:
+        owner = f"{getpass.getuser()}@{socket.gethostname()}"
+        return Holder(self.run.id, owner, os.getpid() if self.is_local else None)
+
+    def _exchange(
+        self,
+        request: Request[R],
+        holder: Holder | None = None,
+        *,
+        is_installed: bool = False,
+        sudo: bool = True,
+    ) -> R:
+        argv, stdin = bundle.invocation(request, holder, is_installed=is_installed)
+        # So an agent that is killed leaves a word, and only a lost connection leaves none.
+        command = f'{shlex.join(argv)} || echo "exit status $?"'
+        rerun = "a rerun joins any work that goes on"
+        try:
+            output = internals.run_command(
+                self.host, command, stdin, sudo=sudo, seconds=SILENCE_SECONDS
+            )
+        except (OSError, EOFError, SSHException) as error:
+            raise Lost(f"the connection was lost ({error!r}); {rerun}") from None
+        if not output.strip():
+            raise Lost(f"the connection was lost; {rerun}")
+        return self.result(request.run, bundle.read_reply(f"\n{output}"))
+
+
+class _Release(BaseStateCallback):
+    def __init__(self, remote: Remote) -> None:
+        self.remote = remote
+
+    def host_disconnect(self, state: State, host: Host) -> None:  # type: ignore[override]
+        if host is self.remote.host:
+            self.remote.release()
+
+
+def explained(failure: Outcome) -> str:
+    """Word a failure on the host, with its log and the likely cause."""
+    log = [f"  | {line}" for line in failure.log.splitlines()]
+    cause = not failure.crashed and likely_cause(f"{failure.error}\n{failure.log}")
+    return "\n".join([str(failure.error), *log, *([f"  likely cause: {cause}"] if cause else [])])
+
+
+def here() -> Remote:
+    return remote_of(internals.current_host())
+
+
+@cache
+def remote_of(host: Host) -> Remote:
+    return Remote(host)
+
+
+def _key(query: Query[Any]) -> str:
+    return json.dumps(encode(query))

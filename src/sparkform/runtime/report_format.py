@@ -1,0 +1,28 @@
+"""A run's report to the verb that started it."""
+
+from dataclasses import field
+
+from sparkform.agent.protocol import Data
+from sparkform.agent.system import Json
+
+
+class HostReport(Data):
+    """What is planned for a host or, once the run executes, what it set out to do."""
+
+    changes: list[str] = field(default_factory=list)
+    # What the changes follow from.
+    notes: list[str] = field(default_factory=list)
+    # Bytes from outside the fleet, and the services that stop for a while.
+    download: int = 0
+    down: list[str] = field(default_factory=list)
+    # What `status` or `bench` found, as their --json prints it.
+    findings: Json = field(default_factory=dict)
+    errors: list[str] = field(default_factory=list)
+
+
+class Report(Data):
+    hosts: dict[str, HostReport] = field(default_factory=dict)
+    # pyinfra exits with 0 when it is interrupted, so its status proves nothing.
+    is_complete: bool = False
+    # By host, the lines that say where its services answer.
+    endpoints: dict[str, list[str]] = field(default_factory=dict)

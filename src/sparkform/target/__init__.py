@@ -1,1 +1,0 @@
-"""Pure functions from a fleet, its lock and a host's profile to what the host should hold."""

@@ -1,0 +1,124 @@
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import yaml
+
+from sparkform.resources.platform.desired import STOCK_SPARK
+from sparkform.resources.platform.facts import Identity
+from sparkform.spec import Ssh
+from sparkform.spec.scalars import GIB
+from sparkform.ssh.diagnosis import explain
+from sparkform.ssh.route import Route
+from sparkform.starter import folder as starter
+from sparkform.starter.cables import links_from
+from sparkform.starter.hosts import Found
+from support.pages import ROOT
+
+SPARK = Found("spark", Identity(True, "GX10", "7.5.0"), STOCK_SPARK, [0])
+SMALL = Found("pc", Identity(False, "", None), replace(STOCK_SPARK, gpu=None, memory=8 * GIB), [])
+
+
+def test_what_is_written_passes_check_whatever_the_names(folder, sparkform):
+    odd = {"address": "fe80::1%eth0", "ssh": {"user": "007", "config": "/a b/#c: d, é"}}
+    hosts = [("@local", {}, SPARK), ("null", odd, SPARK), ("1.5", {}, SMALL)]
+    entries = [starter.Entry(*host, starter.default_model(host[2])) for host in hosts]
+    folder.write(
+        starter.inventory_text(entries, [{"@local": 0, "null": 0}]),
+        all=starter.shared_files()[starter.ALL],
+    )
+    assert sparkform("check")[::2] == (0, "")
+    fleet = folder.load()
+    assert fleet.links[0].hosts == ("@local", "null")
+    assert fleet.hosts["null"].ssh.config.path == Path(odd["ssh"]["config"])
+    assert [host.accelerator for host in fleet.hosts.values()] == ["cuda", "cuda", "cpu"]
+
+
+def test_its_models_are_those_of_the_examples():
+    examples = yaml.safe_load((ROOT / starter.ALL).read_text())["models"]
+    assert {name: examples[name] for name in starter.MODELS} == starter.MODELS
+
+
+@pytest.mark.parametrize(
+    ("segments", "links"),
+    [
+        (["a0 b1"], [{"a": 0, "b": 1}]),
+        (["a0", "b0"], []),
+        (["a0 b0", "a1 b1"], [{"a": 0, "b": 0}]),
+        (["a0 a1 b1 c0"], [{"a": 0, "b": 1, "c": 0}]),
+        (["a0 a1"], []),
+    ],
+)
+def test_cables_become_links(segments, links):
+    groups = [[(end[0], int(end[1])) for end in segment.split()] for segment in segments]
+    assert links_from({end: set(ends) - {end} for ends in groups for end in ends}) == links
+
+
+@pytest.mark.skipif(Path("/etc/dgx-release").exists(), reason="this machine may be a Spark")
+def test_on_a_machine_that_is_no_spark_it_says_what_to_do(folder, sparkform):
+    status, _, errors = sparkform("init")
+    assert status == 2 and "name a host" in errors and "demo" in errors
+    assert not list(folder.path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        (["a b"], "is not an address"),
+        (["--", "-oProxyCommand=x"], "is not an address"),
+        (["@local", "--model=gemma-31"], "did you mean `gemma-31b`"),
+        (["@local", "--llama-cpp=./absent"], "does not exist"),
+        (["@local", "-i", "../up"], "not a name"),
+    ],
+)
+def test_bad_arguments_are_refused(folder, sparkform, arguments, said):
+    status, _, errors = sparkform("init", *arguments)
+    assert status == 2 and said in errors
+
+
+@pytest.mark.parametrize("name", ["default.yaml", "prod.yml"])
+def test_it_never_displaces_an_inventory(folder, sparkform, name):
+    path = folder.host("").inventory.rename(folder.inventory.with_name(name))
+    status, _, errors = sparkform("init")
+    assert status == 2 and "--folder" in errors
+    assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.parametrize(
+    ("verb", "said"),
+    [
+        (["logs", "chta"], "did you mean `chat`"),
+        (["tunnel", "chat"], "name one: a/chat, b/chat"),
+        (["tunnel", "a/old"], "parked"),
+        (["bench", "--llama-bench", "a/embed"], "not a llama.cpp chat service"),
+        (["bench", "--llama-bench", "a/chat", "--depths", "deep"], "not a whole number"),
+        (["bench", "--depths", "0"], "--llama-bench"),
+    ],
+)
+def test_a_verb_needs_one_fit_service(folder, sparkform, verb, said):
+    folder.write(
+        """
+        hosts:
+          a:
+            address: 127.0.0.1
+            services:
+              old: {model: a/b, enabled: false}
+              embed: {model: a/b, task: embed, port: 30001}
+          b: {address: 127.0.0.2}
+        """,
+        all="services: {chat: {model: a/b}}",
+    )
+    status, _, errors = sparkform(*verb)
+    assert status == 2 and said in errors
+
+
+@pytest.mark.parametrize(
+    ("said", "advice"),
+    [
+        ("me@spark: Permission denied (publickey,password).", "`ssh-copy-id me@spark`"),
+        ("No ED25519 host key is known for spark and you have", "once in `ssh -l me spark`"),
+        ("ssh: connect to host jump port 22: No route to host", "unreachable: ssh: connect"),
+    ],
+)
+def test_ssh_failures_have_a_fix(said, advice):
+    assert advice in explain(Route("spark", Ssh(user="me")), said)

@@ -1,0 +1,115 @@
+"""Rendered commands against the real vLLM and MAX. Each runs if a variable names its venv."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from sparkform.agent.network import request
+from sparkform.resources.services.host.health_request import is_answer, question
+from support.fleets import command_of
+from support.rig import until
+
+CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+VLLM = "engine: vllm, image: vllm-node, model: google/gemma-4-E4B-it, port: 8000, memory: 0.4"
+# Stops short of the engine, which needs a GPU.
+PARSE = """
+import json, sys
+import vllm.platforms
+from vllm.platforms.cpu import CpuPlatform
+vllm.platforms._current_platform = CpuPlatform()
+from vllm import envs
+from vllm.entrypoints.cli.serve import ServeSubcommand
+from vllm.utils.argparse_utils import FlexibleArgumentParser
+
+parser, serve = FlexibleArgumentParser(), ServeSubcommand()
+serve.subparser_init(parser.add_subparsers(dest="subparser"))
+results = []
+for argv, variables in json.load(sys.stdin):
+    options = parser.parse_args(argv[1:])
+    serve.validate(options)
+    unknown = [n for n in variables if "VLLM_" in n and n not in envs.environment_variables]
+    results.append(vars(options) | {"unknown": unknown})
+print(json.dumps(results, default=str))
+"""
+
+
+def commands(folder, keys):
+    folder.write(
+        f"hosts:\n  a: {{services: {{chat: {{{keys}}}}}}}\n  b:\nlinks: [{{hosts: [a, b]}}]\n"
+    )
+    return [command_of(m) for node in folder.nodes().values() for m in node.members]
+
+
+@pytest.mark.needs_venv("VLLM_VENV")
+def test_vllm_parses_what_is_rendered(folder):
+    speculation = """'{"model": "{draft}", "num_speculative_tokens": 3}'"""
+    variants = [
+        f"context: 8k, draft: google/gemma-4-E4B-it, args: [--speculative-config, {speculation}]",
+        "task: embed, listen: lan, api_key: {env: KEY}, args: --attention-backend TRITON_ATTN",
+        "workers: [b]",
+        "workers: [b], parallel: pipeline",
+    ]
+    rendered = [command for keys in variants for command in commands(folder, f"{VLLM}, {keys}")]
+    cases = json.dumps([(c.argv, [*c.env, c.key_variable]) for c in rendered])
+    python = Path(os.environ["VLLM_VENV"], "bin/python")
+    done = subprocess.run([python, "-c", PARSE], input=cases, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    parsed = chat, embed, head, worker, _, stage = json.loads(done.stdout.splitlines()[-1])
+    for options in parsed:
+        assert (options["model_tag"], options["served_model_name"]) == (
+            "/sparkform/model",
+            ["chat"],
+        )
+        assert (options["gpu_memory_utilization"], options["unknown"]) == (0.4, [])
+    assert (chat["host"], chat["port"], chat["max_model_len"]) == ("127.0.0.1", 8000, 8192)
+    assert chat["speculative_config"]["model"] == "/sparkform/draft"
+    assert (embed["runner"], embed["host"]) == ("pooling", "0.0.0.0")
+    for rank, options in enumerate((head, worker)):
+        assert (options["node_rank"], options["headless"]) == (rank, bool(rank))
+        assert (options["nnodes"], options["tensor_parallel_size"]) == (2, 2)
+        assert (options["master_addr"], options["master_port"]) == ("192.168.100.10", 50052)
+    assert (stage["tensor_parallel_size"], stage["pipeline_parallel_size"]) == (1, 2)
+
+
+@pytest.fixture(scope="module")
+def snapshot(tmp_path_factory):
+    from huggingface_hub import snapshot_download
+
+    wanted = ["*.json", "*.txt", "model.safetensors"]
+    return snapshot_download(
+        CHAT_MODEL, local_dir=tmp_path_factory.mktemp("m"), allow_patterns=wanted
+    )
+
+
+@pytest.mark.needs_venv("MAX_VENV")
+def test_max_answers_on_the_cpu(snapshot, folder, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as trial:
+        port = trial.getsockname()[1]
+    keys = f"engine: max, image: max, port: {port}, memory: 4 GiB, context: 512"
+    keys += ", args: --quantization-encoding float32"
+    folder.service(
+        keys, model=f"{{file: {snapshot}}}", host="accelerator: cpu, memory: {total: 20G}"
+    )
+    (member,) = folder.nodes()["a"].members
+    command = command_of(member)
+
+    def outside(text):
+        return text.replace("/sparkform/model", snapshot).replace("/sparkform", str(tmp_path))
+
+    env = os.environ | {name: outside(value) for name, value in command.env.items()}
+    env["PATH"] = f"{os.environ['MAX_VENV']}/bin:{env['PATH']}"
+    server = subprocess.Popen(list(map(outside, command.argv)), env=env, start_new_session=True)
+    try:
+        until(lambda: server.poll() is not None or request(port, "/health")[0] == 200, 1500, 1)
+        status, text = request(port, *question("chat", "chat"), timeout=300)
+        assert status == 200 and is_answer("chat", text), text
+        assert any(path.is_file() for path in (tmp_path / "cache").rglob("*"))
+    finally:
+        if server.poll() is None:
+            os.killpg(server.pid, signal.SIGKILL)
+        server.wait()

@@ -1,0 +1,103 @@
+"""What the release left on a pair of hosts means the same to this agent."""
+
+import json
+import shlex
+import shutil
+from importlib import import_module
+
+import pytest
+
+from sparkform.agent import paths
+from sparkform.agent.programs import PROGRAMS
+from sparkform.agent.protocol import encode
+from sparkform.agent.records import host_record, read_stored
+from sparkform.agent.unit_text import revision
+from sparkform.resources.builds.facts import InstalledBuild
+from sparkform.resources.removal.facts import Item
+from sparkform.resources.services.host.watch import Watched
+from sparkform.resources.units.host import prestart
+from sparkform.resources.units.records import (
+    migrated_start,
+    read_record,
+    read_records,
+    write_record,
+)
+from support.release import STORED, lost, stored
+
+
+@pytest.fixture(params=["spark-a", "spark-b"])
+def released(request, root):
+    shutil.copytree(STORED / "hosts" / request.param, root)
+    return {path.stem: json.loads(path.read_text()) for path in paths.RECORDS.iterdir()}
+
+
+def without_format(stored):
+    return {key: value for key, value in stored.items() if key != "format"}
+
+
+def test_records_open_whole_and_stay_whole_when_written_again(released):
+    for unit, before in released.items():
+        assert list(lost(without_format(before), encode(read_record(unit)))) == []
+        write_record(unit, read_record(unit))
+        after = json.loads((paths.RECORDS / f"{unit}.json").read_text())
+        assert {key: after[key] for key in without_format(before)} == without_format(before)
+    before = json.loads(paths.HOST_RECORD.read_text())
+    assert list(lost(without_format(before), encode(host_record()))) == []
+
+
+def test_manifests_open_whole(released, root):
+    manifests = {path: json.loads(path.read_text()) for path in root.rglob(paths.MANIFEST)}
+    assert len(manifests) > 1
+    for path, before in manifests.items():
+        kinds = (Item, InstalledBuild) if "builds" in path.parts else (Item,)
+        read = {k: v for kind in kinds for k, v in encode(read_stored(kind, path)).items()}
+        assert list(lost(without_format(before), read)) == []
+
+
+def test_a_process_that_the_release_started_counts_as_its_version(released):
+    for unit, record in read_records().items():
+        start = migrated_start(unit, record)
+        assert start.revision == revision(record.current.text)
+        assert bool(start.watch) == bool(record.current.group)
+        assert not start.watch or Watched.__annotations__.keys() <= start.watch.keys()
+
+
+def test_a_released_unit_starts_from_its_released_record(released, systemd, monkeypatch):
+    for name in ("accepts_a_client", "has_address"):
+        monkeypatch.setattr(prestart, name, lambda peer: True)
+    paths.UNITS.mkdir(parents=True)
+    for unit, record in released.items():
+        (paths.UNITS / unit).write_text(text := record["current"]["text"])
+        assert systemd.start(unit) == 0
+        assert systemd.facts().running_revision(unit) == revision(text)
+
+
+def test_the_agent_takes_every_argument_that_a_released_unit_gives_it(monkeypatch):
+    class Parsed(Exception):
+        pass
+
+    def parse(parser, arguments):
+        assert parser.parse_known_args(arguments)[1] == []
+        raise Parsed
+
+    monkeypatch.setattr("argparse.ArgumentParser.parse_args", parse)
+    files = (lines for host in stored("render.json")["hosts"].values() for lines in host.values())
+    lines = (
+        line for text in map("\n".join, files) for line in text.replace("\\\n", "").split("\n")
+    )
+    calls = [
+        shlex.split(line.partition("onhost.pyz ")[2]) for line in lines if "onhost.pyz" in line
+    ]
+    assert {call[0] for call in calls} == {
+        "gate",
+        "probe",
+        "container",
+        "ranks",
+        "tensors",
+        "watch",
+    }
+    for program, *arguments in calls:
+        main = import_module(f"sparkform.{PROGRAMS[program]}").main
+        if program not in ("tensors", "watch"):
+            with pytest.raises(Parsed):
+                main(arguments)

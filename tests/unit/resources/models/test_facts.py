@@ -1,0 +1,31 @@
+from pathlib import Path
+
+import pytest
+
+from sparkform.resources.models.facts import ReadStore, unmounted_above
+
+
+@pytest.mark.parametrize(
+    ("storage", "target", "is_missed"),
+    [
+        ("/nowhere/models", "/nowhere", True),
+        ("/nowhere", "/nowhere/sparkform", True),
+        ("/nowhere/données", "/nowhere/données", True),
+        ("/nowhere2", "/nowhere", False),
+        ("/proc/models", "/proc", False),
+        ("/proc/models", "/proc/", False),
+    ],
+)
+def test_a_store_under_an_unmounted_disk_is_noticed(storage, target, is_missed):
+    entries = "/dev/a / ext4", "half-a-line", "/dev/b none swap", f"/dev/c {target} ext4"
+    fstab, mounted = "\n".join(entries), "/dev/a / ext4 rw 0 0\nproc /proc proc rw 0 0\n"
+    found = unmounted_above(Path(storage, "sparkform"), fstab, mounted)
+    assert found == ([target] if is_missed else [])
+
+
+def test_a_store_that_cannot_be_read_is_not_an_empty_one(tmp_path):
+    query = ReadStore(str(tmp_path), [], [])
+    assert query.run().sizes == {}
+    (tmp_path / "sparkform").write_text("not a folder")
+    with pytest.raises(NotADirectoryError):
+        query.run()
