@@ -1,6 +1,4 @@
 from support.crowd import (
-    CONVERGE,
-    changes_nothing,
     commands_of_an_idle_run,
     crowd,
     requests_so_far,

@@ -18,6 +18,7 @@ INSTALLED = (
     *("curl", "ca-certificates", "python3", "python3-venv", "ccache", "g++", "make", "docker.io"),
 )
 INSTALLABLE = ("cmake", "git", "earlyoom", "libibverbs-dev", "rsync", "tree")
+INSTALLABLE += ("prometheus-node-exporter",)
 DPKG_OPTIONS = (
     "force-unsafe-io",
     "path-exclude=/usr/share/doc/*",

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sparkform.roles import load_inventory
 from sparkform.spec import BadInput, Model, Secret, find_inventory
 from sparkform.spec.problems import Invalid
 from sparkform.spec.scalars import GIB, parse_count, parse_size
@@ -177,3 +178,35 @@ def test_a_key_that_a_server_would_misread_is_refused_unseen(monkeypatch, value)
     with pytest.raises(Invalid, match=r"\$KEY is not a usable key") as raised:
         Secret(env="KEY").reveal_token()
     assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("written", "value"),
+    [
+        ("9101", 9101),
+        ("-0.5", -0.5),
+        ("True", True),
+        ("'9101'", "9101"),
+        ("no", "no"),
+        ("007", "007"),
+        ("1.10", "1.10"),
+        ("2026-01-02", "2026-01-02"),
+        ("[1, {a: false}]", [1, {"a": False}]),
+    ],
+)
+def test_a_variable_is_typed_only_where_nothing_is_lost(folder, written, value):
+    found = folder.host(f"vars: {{x: {written}}}").load().hosts["a"].vars["x"]
+    assert (found, type(found)) == (value, type(value))
+
+
+def test_variables_merge_like_any_key_and_reach_pyinfra(folder):
+    inventory = "hosts: {a: {vars: {rack: {row: 2}, gone: null}}}"
+    folder.write(inventory, all="vars: {site: studio, gone: 1, rack: {row: 1, side: left}}")
+    ((_, data),) = load_inventory(folder.path)["all"]
+    assert data["vars"] == {"site": "studio", "rack": {"row": 2, "side": "left"}}
+    assert data["site"] == "studio"
+
+
+@pytest.mark.parametrize("name", ["ssh_user", "_sudo", "sparkform"])
+def test_a_variable_cannot_steer_pyinfra(folder, name):
+    assert "a name for a variable" in str(folder.host(f"vars: {{{name}: x}}").problem())
