@@ -1,5 +1,6 @@
 import inspect
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
 
 from pydantic import ValidationError
@@ -40,23 +41,14 @@ def managed_unit(
     place, remote = Place(caller.filename, caller.lineno, f"managed_unit {name}"), here()
     words = command if isinstance(command, str) else list(map(str, command))
     variables = {n: v if isinstance(v, Secret | dict) else str(v) for n, v in (env or {}).items()}
-    keys: dict[str, object] = {
-        "name": name,
-        "command": words,
-        "memory": memory,
-        "port": port,
-        "health": health,
-    }
-    keys |= {"env": variables, "user": user, "timeout": timeout}
+    keys: dict[str, object] = {"name": name, "command": words, "memory": memory, "port": port}
+    keys |= {"health": health, "env": variables, "user": user, "timeout": timeout}
     try:
         unit = ManagedUnit.model_validate(keys)
     except ValidationError as error:
-        arguments = {
-            k: Document(None, Place(place.file, place.line, f"{place.key}: {k}")) for k in keys
-        }
-        raise DeployError(
-            str(BadInput(explain(error, ManagedUnit, Document(arguments, place))))
-        ) from None
+        arguments = {k: Document(None, replace(place, key=f"{place.key}: {k}")) for k in keys}
+        problems = explain(error, ManagedUnit, Document(arguments, place))
+        raise DeployError(str(BadInput(problems))) from None
     if unit.unit in declared_on(remote):
         raise DeployError(str(Problem(place, "is declared twice", "give each its own name")))
     deploy = remote.run.deploy or caller.filename
@@ -67,6 +59,5 @@ def managed_unit(
 def finish_deploy(node: Node) -> None:
     """Runs after an owner's deploy, when all of its units are known and none has changed yet."""
     refuse_what_does_not_fit(node)
-    remove_undeclared(
-        "Remove units that the deploy no longer declares", node, here().has_operations
-    )
+    has_roles = here().has_operations
+    remove_undeclared("Remove units that the deploy no longer declares", node, has_roles)

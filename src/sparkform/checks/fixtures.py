@@ -97,13 +97,12 @@ class Reader:
         return self.shell(node).read(query)
 
     def _serving(self, node: Node) -> ServiceFacts:
+        images = images_query(node)
         return ServiceFacts(
             **vars(self(node, units_query(node, is_root=False))),
             profile=self(node, ReadProfile(node.spec.uses_gpu)),
             builds=self(node, ReadBuilds()).builds,
-            fingerprints=self(node, q).fingerprints
-            if (q := images_query(node)).local_names
-            else {},
+            fingerprints=self(node, images).fingerprints if images.local_names else {},
         )
 
 

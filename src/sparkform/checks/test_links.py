@@ -13,9 +13,7 @@ def test_link_reaches_each_peer(host: Host, wiring: Wiring, node: Node, link: in
         holders = [found for found in wiring.interfaces.values() if address in found.addresses]
         assert holders, f"no interface has {address}"
         for peer in peers:
-            size, target = (
-                str(holders[0].mtu - IP_AND_ICMP_HEADERS),
-                str(peer.addresses(link)[twin].ip),
-            )
+            size = str(holders[0].mtu - IP_AND_ICMP_HEADERS)
+            target = str(peer.addresses(link)[twin].ip)
             ping = host.run("ping -c 1 -W 3 -M do -s %s %s", size, target)
             assert ping.rc == 0, f"{holders[0].mtu} bytes do not reach {peer.name} at {target}"

@@ -18,6 +18,8 @@ from sparkform.agent.protocol import Data, decode, encode
 from sparkform.cli.exits import BAD_INPUT, FAILED
 from sparkform.runtime.report_format import Report
 
+_LAUNCHER = "sparkform.cli.entry.launch"
+
 
 class Order(Data):
     # A role and its arguments. By default, the fleet folder's deploy.py, or else `converge`.
@@ -42,13 +44,7 @@ def run_pyinfra(
     environment.pop("PYINFRA_YES", None)
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "report.json")
-        argv = [
-            sys.executable,
-            "-m",
-            "sparkform.cli.entry.launch",
-            json.dumps(encode(order)),
-            str(path),
-        ]
+        argv = [sys.executable, "-m", _LAUNCHER, json.dumps(encode(order)), str(path)]
         # A plan's report replaces pyinfra's own, and JSON must stand alone.
         output = subprocess.DEVNULL if is_plan else 2 if vars(options).get("json") else None
         status = _wait(subprocess.Popen(argv, env=environment, stdout=output))

@@ -89,9 +89,8 @@ def _of_managed_unit(word: str, nodes: list[Node]) -> dict[str, list[str]]:
     for node in (node for node in nodes if host in ("", node.name)):
         try:
             with Shell(node.name, node.spec) as shell:
-                units |= (
-                    {node.name: [unit]} if unit in shell.read(query(node, False)).records else {}
-                )
+                if unit in shell.read(query(node, is_root=False)).records:
+                    units[node.name] = [unit]
         except OSError as error:
             _complain(node.name, error)
     return units

@@ -17,8 +17,10 @@ INSTALLED = (
     *("iproute2", "iputils-ping", "netplan.io", "network-manager", "nftables"),
     *("curl", "ca-certificates", "python3", "python3-venv", "ccache", "g++", "make", "docker.io"),
 )
-INSTALLABLE = ("cmake", "git", "earlyoom", "libibverbs-dev", "rsync", "tree")
-INSTALLABLE += ("prometheus-node-exporter",)
+INSTALLABLE = (
+    *("cmake", "git", "earlyoom", "libibverbs-dev"),
+    *("prometheus-node-exporter", "rsync", "tree"),
+)
 DPKG_OPTIONS = (
     "force-unsafe-io",
     "path-exclude=/usr/share/doc/*",

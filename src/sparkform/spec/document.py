@@ -114,11 +114,8 @@ class _Reader:
         if isinstance(event, yaml.ScalarEvent):
             if not event.style and _STRAY_SPACE.search(event.value):
                 raise BadInput.at(Place(self.label, place.line), "has a no-break space", _RETYPE)
-            node = Node(
-                None if not event.style and event.value in _NULLS else event.value,
-                place,
-                bool(event.style),
-            )
+            is_null = not event.style and event.value in _NULLS
+            node = Node(None if is_null else event.value, place, bool(event.style))
         elif isinstance(event, yaml.SequenceStartEvent):
             items = enumerate(self.children())
             node = Node([self.node(e, f"{key}[{i}]", depth + 1) for i, e in items], place)

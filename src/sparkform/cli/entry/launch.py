@@ -36,11 +36,8 @@ def arguments(order: Order) -> list[str]:
     flags += [f"-{'v' * order.verbose}"] if order.verbose else []
     own = fleet_folder(inventory) / "deploy.py"
     deploy = order.deploy or [str(own) if own.exists() else "sparkform.roles.converge"]
-    return [
-        *flags,
-        str(Path(__file__).with_name("fleet.py" if order.is_pinned else "hosts.py")),
-        *deploy,
-    ]
+    hosts = Path(__file__).with_name("fleet.py" if order.is_pinned else "hosts.py")
+    return [*flags, str(hosts), *deploy]
 
 
 def write_report(order: Order, path: Path) -> None:

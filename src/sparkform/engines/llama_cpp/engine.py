@@ -28,19 +28,8 @@ _UBATCHES = 2048, 1024, 512
 
 
 class LlamaCppEngine(Engine):
-    keys = frozenset(
-        {
-            "context",
-            "draft",
-            "kv_cache_type",
-            "llama_cpp",
-            "mmproj",
-            "slots",
-            "split",
-            "ubatch",
-            "workers",
-        }
-    )
+    keys = frozenset({"context", "draft", "kv_cache_type", "llama_cpp", "mmproj", "slots"})
+    keys |= {"split", "ubatch", "workers"}
     failures, published = FAILURES, PUBLISHED
     progress_metrics, busy_metric = ("llamacpp:n_decode_total",), "llamacpp:requests_processing"
     worker_kind, workers_hold_model = "rpc", False

@@ -47,9 +47,8 @@ def switch_unit(node: Node, declared: ManagedUnit, deploy: str) -> Changes[None]
     remote.read_ahead(platform, query(node))
     found = read_units(node, remote)
     capacity = budget_of(node, remote.read(platform).profile.memory).capacity
-    return begin_switch(
-        Switching(plan(declared, deploy, owners_units(remote, found), found, capacity))
-    )
+    made = plan(declared, deploy, owners_units(remote, found), found, capacity)
+    return begin_switch(Switching(made))
 
 
 @operation
@@ -60,8 +59,6 @@ def remove_undeclared(node: Node, uses_sparkform: bool) -> Changes[None]:
     except Refusal as refusal:
         if uses_sparkform:
             raise
-        return here().warn(
-            f"it was not searched for units that the deploy once declared: {refusal}"
-        )
+        return here().warn(f"units that the deploy once declared were not looked for: {refusal}")
     leaving = owners_units(here(), found).leaving
     yield from begin_switch(Switching(UnitPlan(found, 0, remove=leaving)))

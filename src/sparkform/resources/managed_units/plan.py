@@ -48,9 +48,7 @@ class OwnersUnits:
 
 def clashes(node: Node, units: OwnersUnits, platform: PlatformFacts) -> Iterator[Invalid]:
     """Find the names and ports that something else on the host has."""
-    holders = {m.second_port: m.label for m in node.members} | {
-        m.port: m.label for m in node.members
-    }
+    holders = {port: m.label for m in node.members for port in (m.port, m.second_port)}
     holders |= platform.listeners.items()
     for one in units.staying.values():
         whose = f"{one.service}, which {one.declared_in} declares,"

@@ -78,24 +78,16 @@ class InstallPackages(Job[list[str]]):
         names = ", ".join(self.required)
         if names and (log := apt(f"installing {names}", *_INSTALL, *self.required)):
             raise Failure(f"apt could not install {names}", log)
-        logs = {
-            name: log
-            for name in self.optional
-            if (log := apt(f"installing {name}", *_INSTALL, name))
-        }
+        logs = {name: apt(f"installing {name}", *_INSTALL, name) for name in self.optional}
+        failed = {name: log for name, log in logs.items() if log}
         # A failure that may pass is not remembered, so the next run tries again.
-        lasting = {
-            name
-            for name, log in logs.items()
-            if self.is_offline or (has_whole_lists and not _PASSING.search(log))
-        }
+        lasting = {name for name in failed if has_whole_lists and not _PASSING.search(failed[name])}
         with change_host_record() as record:
             lists = state_of_lists()
-            record.unavailable = lasting | (
-                record.unavailable if record.apt_lists == lists else set()
-            )
+            earlier = record.unavailable if record.apt_lists == lists else set()
+            record.unavailable = earlier.union(failed if self.is_offline else lasting)
             record.apt_lists = lists if record.unavailable else ""
-        return list(logs)
+        return list(failed)
 
 
 def _lock_holder() -> str | None:

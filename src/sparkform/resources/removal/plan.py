@@ -18,11 +18,8 @@ from sparkform.spec.problems import Invalid
 def plan_prune(node: Node, profile: Profile, found: DiskUsage, previous: bool) -> Plan:
     if damaged := [unit for unit, record in found.records.items() if not record.latest]:
         cause = f"the record of {damaged[0]} is damaged, so what it uses is not known"
-        return Plan(
-            problems=[
-                node.fleet.problem(Invalid(cause, "run `sparkform apply`"), "hosts", node.name)
-            ]
-        )
+        fault = Invalid(cause, "run `sparkform apply`")
+        return Plan(problems=[node.fleet.problem(fault, "hosts", node.name)])
     made, in_use = Plan(), _in_use(node, profile, found)
     fallbacks = {path for r in found.records.values() if r.previous for path in r.previous.uses}
     unused = {path: item for path, item in found.items.items() if _whole(path) not in in_use}

@@ -42,9 +42,8 @@ def plan(node: Node, found: ServiceFacts, owners: OwnersUnits) -> UnitPlan:
     damaged = [unit for unit, record in found.records.items() if not record.latest]
     unknown = [unit for unit in damaged if unit not in {*made.wanted, *owners.staying}]
     made.warnings += [f"{unit} is left as it is, since its record is damaged" for unit in unknown]
-    own = [
-        unit for unit in found.records if unit not in {*damaged, *owners.recorded, *owners.staying}
-    ]
+    spared = {*damaged, *owners.recorded, *owners.staying}
+    own = [unit for unit in found.records if unit not in spared]
     made.let_go(own, parked=[service_unit(name) for name in node.spec.services])
     made.yielding = [unit for unit in owners.yielding if unit not in made.wanted]
     return made

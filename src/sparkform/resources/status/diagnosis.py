@@ -150,9 +150,7 @@ def _if_down(
     if state["ActiveState"] == "failed" or state["SubState"] == "auto-restart":
         return "failed", Invalid(f"{name} has died", logs)
     if state["ActiveState"] != "active":
-        word, effect = (
-            "stopped" if unit in units.files else "absent",
-            f", so nothing listens on port {port}",
-        )
-        return word, Invalid(f"{name} is {word}{effect if port else ''}", cure)
+        word = "stopped" if unit in units.files else "absent"
+        effect = f", so nothing listens on port {port}" if port else ""
+        return word, Invalid(f"{name} is {word}{effect}", cure)
     return None

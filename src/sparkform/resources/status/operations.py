@@ -45,11 +45,9 @@ def report_status(node: Node) -> Changes[None]:
     asks = {m.unit: _ask(m, units) for m in node.members if not m.is_worker}
     probes = {unit: Probe(unit, one.port, one.health) for unit, one in managed.items()}
     remote.read_ahead(reading, ReadBoot(gpu), *asks.values(), *probes.values())
-    vitals, boot, wiring = (
-        remote.read(reading),
-        remote.read(ReadBoot(gpu)),
-        remote.read(links.query(node)),
-    )
+    vitals, boot = remote.read(reading), remote.read(ReadBoot(gpu))
+    wiring = remote.read(links.query(node))
+
     rows = []
     for member in node.members:
         reply = None
@@ -59,9 +57,8 @@ def report_status(node: Node) -> Changes[None]:
         url = None if member.is_worker else url_of(member)
         rows.append((member.label, url, *diagnosis.of_service(member, units, vitals, reply)))
     for unit, one in managed.items():
-        rows.append(
-            (one.service, None, *diagnosis.of_managed(one, units, remote.read(probes[unit])))
-        )
+        state = diagnosis.of_managed(one, units, remote.read(probes[unit]))
+        rows.append((one.service, None, *state))
     link_faults = {
         i: diagnosis.of_link(node, i, wiring, vitals) for i in node.fleet.links_of(node.name)
     }
