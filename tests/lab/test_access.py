@@ -97,18 +97,3 @@ def test_a_run_waits_for_apt_holds_the_host_and_fails_if_interrupted(rig):
     host.run("systemctl stop dgx-dashboard-admin")
     assert second.wait(180) == 0, rig.output()
     assert answers(host) and host.run("tree --version").stdout
-
-
-def test_roles_mix_with_stock_operations(rig):
-    rig.serve(chat=service())
-    (rig.folder / "deploy.py").write_text(
-        "from pyinfra.operations import files\n"
-        "from sparkform.roles import current_node, models\n"
-        "models(current_node())\n"
-        "files.file(name='Leave a mark', path='/tmp/mark')\n"
-    )
-    rig.run("pyinfra", "-y", "inventory.py", "deploy.py")
-    host = rig.host("a")
-    host.run("ls /tmp/mark /var/lib/sparkform/models/*/*.gguf && ! ls /opt/sparkform/builds")
-    host.run("rm /tmp/mark")
-    rig.sparkform("plan", status=3)

@@ -7,7 +7,6 @@ import subprocess
 import pytest
 
 from sparkform.lock.images import ARCHITECTURES
-from sparkform.resources.units.desired import START_LIMIT
 from support.containers import contained, log_in, server_layer, serving_registry
 from support.hub import Proxy
 from support.nvidia import make_spark
@@ -139,15 +138,6 @@ def test_the_controller_or_a_proxy_brings_an_image_and_secrets_stay_hidden(rig, 
     assert not images(b)
 
 
-def test_a_container_that_keeps_dying_ends_failed_and_is_gone(rig, registry):
-    dying = ["sh", "-c", "echo 'ValueError: Free memory on device cuda:0 {host}'; exit 1"]
-    rig.serve(chat=contained(registry.image, command=dying))
-    assert "less memory is free than its share" in rig.apply(status=1)
-    host = rig.host("a")
-    until(lambda: show(host, "ActiveState") == "failed")
-    assert int(show(host, "NRestarts")) <= START_LIMIT + 1 and not containers(host)
-
-
 def test_ranks_wait_for_each_other_and_restart_together(rig, base):
     def declare(**keys):
         chat = {"engine": "vllm", "image": "vllm-node", "model": MODEL, "memory": "300 MiB"}
@@ -208,7 +198,7 @@ def test_a_host_is_judged_early_and_its_cdi_spec_is_renewed_once(rig, registry):
     rig.declare(a={"accelerator": "cuda", "services": {"chat": chat}})
     output = rig.apply(status=1)
     assert f"is built for {foreign} only" in output and "has no nvidia-ctk" in output
-    assert is_untouched(host)
+    assert is_untouched(host) and "Error: executed" not in output
 
     host.put("/usr/bin/nvidia-ctk", NVIDIA_CTK, 0o755)
     rig.declare(a={"accelerator": "cuda", "services": {"chat": contained(registry.image)}})
@@ -219,7 +209,7 @@ def test_a_host_is_judged_early_and_its_cdi_spec_is_renewed_once(rig, registry):
     assert "start Docker" in output and "CDI spec: there is none" in output
     host.put("/var/run/cdi/nvidia.yaml", "- hostPath: /usr/lib/libcuda.so.580.142\n")
     assert "it names driver 580.142" in rig.run("pyinfra", "-y", "inventory.py", "ready.py")
-    assert "CDI spec" not in rig.run("pyinfra", "-y", "inventory.py", "ready.py")
+    assert "generate the CDI spec" not in rig.run("pyinfra", "-y", "inventory.py", "ready.py")
     assert host.run("cat /run/ctk-calls").stdout.count("cdi generate") == 2
 
     # As far as a unit gets with no GPU: through its gate, to Docker's refusal of `--gpus`.

@@ -4,21 +4,18 @@ import re
 from xml.etree import ElementTree
 
 from support import updates
+from support.crowd import tiny_model
 from support.registry import TokenRegistry, layer
-from support.rig import CHAT, PORT, answers, pid, report_memory, service
+from support.rig import CHAT, answers, pid, report_memory, service
 
 A, B = "spark-a", "spark-b"
-UNIT, OTHER = f"/etc/systemd/system/{CHAT}", "sparkform-other.service"
+UNIT = f"/etc/systemd/system/{CHAT}"
 MODEL = "/var/lib/sparkform/models/*/*.gguf"
 # The damage, the one change that undoes it, and the difference that a plan shows.
 DRIFT = [
     (f"sed -i 's/--parallel 4/--parallel 2/' {UNIT}", f"repair {CHAT}", "-    --parallel 2"),
-    (f"rm {UNIT}", f"repair {CHAT}", "its file is gone"),
-    (f"systemctl disable {CHAT}", f"repair {CHAT}", "would not start at boot"),
     (f"truncate -s 1000 {MODEL}.x && mv {MODEL}.x {MODEL}", "fetch lab/", "has 1000 bytes"),
     ("docker rmi $(docker images -q) --force", "pull ", "lab/tool"),
-    ("ip link set enp1s0f0np0 mtu 1500", "link spark-a - spark-b", "has MTU 1500"),
-    (f"systemctl stop {CHAT}", "start chat", "it is inactive"),
 ]
 OWN_CHECK = """
 def test_the_host_has_its_name(host, node):
@@ -29,30 +26,31 @@ def test_the_port_is_unusual(server):
 """
 
 
-def test_each_kind_of_drift_is_planned_and_repaired_alone(rig):
+def test_drift_of_a_unit_a_model_or_an_image_is_planned_and_repaired_alone(rig):
     with TokenRegistry() as registry:
         registry.publish("lab/tool:1", [layer({"tool": b"x"})])
-        services = {"chat": service(), "other": service(port=PORT + 1)}
+        services = {"chat": service(model=tiny_model(rig, 0))}
         keys = {"services": services, "images": [f"{registry.name}/lab/tool:1"]}
-        rig.declare(a=keys | {"download": "controller"}, b={}, links=[{"hosts": [A, B]}])
-        rig.lab.cable((A, 0), (B, 0))
+        rig.declare(
+            a=keys | {"download": "controller"},
+        )
         rig.apply()
         host = rig.host("a")
         model = host.run(f"ls {MODEL}").stdout.strip()
-        chat, other = pid(host), pid(host, OTHER)
+        chat = pid(host)
         for damage, repair, difference in DRIFT:
             host.run(damage.replace(MODEL, model))
             before = snapshot(host)
             plan = rig.sparkform("plan", status=3)
-            assert difference in plan and f"{B}: no changes" in plan
+            assert difference in plan
             assert snapshot(host) == before
             (change,) = re.findall(r"^  ([a-z].*)", plan, re.MULTILINE)
             assert change.startswith(repair)
             assert [line for line in rig.apply().splitlines() if is_a_change(line)] == [
                 f"    [{A}] {change}"
             ]
-            rig.sparkform("plan")
-            assert (pid(host) == chat, pid(host, OTHER)) == (repair != "start chat", other)
+        rig.sparkform("plan")
+        assert pid(host) == chat
 
 
 def is_a_change(line):

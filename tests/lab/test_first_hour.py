@@ -58,10 +58,15 @@ def install(source, folder, env):
     return folder / "bin"
 
 
-@pytest.mark.parametrize("packed", [wheel, git_url])
-def test_once_installed_init_and_pyinfra_converge_a_host(rig, llama_cpp_build, packed):
+def test_it_installs_from_a_git_url(tmp_path):
+    env = {k: v for k, v in os.environ.items() if k != "PYTHONPATH"}
+    programs = install(git_url(tmp_path / "source"), tmp_path / "venv", env)
+    assert "sparkform" in run(programs / "sparkform", "--version", env=env)
+
+
+def test_once_installed_init_and_pyinfra_converge_a_host(rig, llama_cpp_build):
     env = {k: v for k, v in rig.env.items() if k != "PYTHONPATH"} | {"HF_ENDPOINT": rig.hub.url}
-    programs = install(packed(rig.folder / "source"), rig.folder / "venv", env)
+    programs = install(wheel(rig.folder / "source"), rig.folder / "venv", env)
     host, fleet = rig.host("a"), rig.folder / "new"
     fleet.mkdir()
     options = {"cwd": fleet, "env": env, "stdin": subprocess.DEVNULL}
@@ -72,12 +77,11 @@ def test_once_installed_init_and_pyinfra_converge_a_host(rig, llama_cpp_build, p
     run(*pyinfra, "-y", "inventory.py", "deploy.py", **options)
     assert answers(host)
 
-    for example in deploy_examples() if packed is wheel else ():
+    for example in deploy_examples():
         Path(fleet, "own.py").write_text(example.text)
         mode = "-y" if example.page == "library.md" else "--dry"
         run(*pyinfra, mode, "inventory.py", "own.py", **options)
-    if packed is wheel:
-        assert "chat is on port 30000" in host.run("tree --version && cat /etc/motd").stdout
+    assert "chat is on port 30000" in host.run("tree --version && cat /etc/motd").stdout
 
 
 def test_init_tells_sparks_from_others_and_follows_their_cables(rig):

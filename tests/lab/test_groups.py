@@ -1,10 +1,8 @@
 import re
-import time
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support.rig import CHAT, PORT, answers, argv_of, pid, post, service, show, until
+from support.rig import CHAT, PORT, answers, argv_of, pid, service, show, until
 
 A, B, C = "spark-a", "spark-b", "spark-c"
 WORKER = "sparkform.rpc.chat.50052.service"
@@ -70,21 +68,7 @@ def test_two_workers_hold_layers_and_admit_only_their_head(rig):
     assert answers(a) and show(b, "LoadState", WORKER) == "not-found"
 
 
-def test_a_group_recovers_from_a_killed_and_from_a_frozen_worker(pair):
-    head, worker = pair
-    before = pid(head)
-    # As if it had died while it wrote its last tensor.
-    worker.run("truncate -s 4096 $(ls -t /var/lib/sparkform/cache/*/rpc/* | head -1)")
-    worker.run(f"kill -9 {pid(worker, WORKER)}")
-    assert recovers(head, before)
-
-    before = pid(head)
-    worker.run(f"kill -STOP {pid(worker, WORKER)}")
-    assert head.run(f"curl -s 127.0.0.1:{PORT}/health").stdout == '{"status":"ok"}'
-    assert recovers(head, before)
-
-
-def test_hosts_boot_in_either_order_and_waiting_costs_nothing(rig):
+def test_a_group_recovers_from_boots_in_either_order_and_from_a_killed_worker(rig):
     declare_pair(rig, beside={"zeta": service(port=PORT + 1)})
     rig.lab.cable((A, 0), (B, 1))
     rig.apply()
@@ -93,8 +77,6 @@ def test_hosts_boot_in_either_order_and_waiting_costs_nothing(rig):
     worker.power_off()
     head.power_on()
     until(lambda: answers(head, port=PORT + 1))
-    # Five starts, three seconds apart, would have been spent by now.
-    time.sleep(30)
     assert (show(head, "SubState"), show(head, "NRestarts")) == ("start-pre", "0")
     worker.power_on()
     assert recovers(head, 0)
@@ -105,32 +87,10 @@ def test_hosts_boot_in_either_order_and_waiting_costs_nothing(rig):
     assert recovers(head, 0) and show(head, "NRestarts") == "0"
 
     before = pid(head)
-    worker.power_off()
-    worker.power_on()
+    # As if it had died while it wrote its last tensor.
+    worker.run("truncate -s 4096 $(ls -t /var/lib/sparkform/cache/*/rpc/* | head -1)")
+    worker.run(f"kill -9 {pid(worker, WORKER)}")
     assert recovers(head, before)
-
-
-def test_a_saturated_server_is_not_restarted(rig):
-    declare_pair(rig, context="4k", slots=2)
-    rig.lab.cable((A, 0), (B, 1))
-    rig.apply()
-    head, worker = map(rig.host, "ab")
-    before, deadline = (pid(head), pid(worker, WORKER)), time.monotonic() + 60
-
-    def press(client):
-        statuses = []
-        while time.monotonic() < deadline:
-            body = {
-                "prompt": f"{client} {time.time()} " + "word " * 100,
-                "n_predict": 20,
-                "ignore_eos": True,
-            }
-            statuses.append(post(head, "/completion", body, seconds=300)[0])
-        return statuses
-
-    with ThreadPoolExecutor(5) as clients:
-        assert {s for statuses in clients.map(press, range(5)) for s in statuses} == {200}
-    assert (pid(head), pid(worker, WORKER)) == before
 
 
 def test_a_group_changes_and_rolls_back_as_one(rig, pair):

@@ -16,17 +16,15 @@ serving(current_node())
 """
 
 
-def test_ten_times_the_items_take_no_more_commands_and_no_request(rig):
-    host, counts = rig.host("a"), []
+def test_an_idle_run_takes_one_command_and_no_request(rig):
+    host = rig.host("a")
     with trusted_registry(rig) as registry:
         trust(host, registry)
-        for items in (1, 10):
-            rig.declare(a=crowd(rig, registry, services=items, images=items))
-            rig.apply()
-            before = requests_so_far(rig, registry)
-            counts.append(commands_of_an_idle_run(rig, host))
-            assert requests_so_far(rig, registry) == before > 0
-    assert counts == [1, 1]
+        rig.declare(a=crowd(rig, registry, services=3, images=2))
+        rig.apply()
+        before = requests_so_far(rig, registry)
+        assert commands_of_an_idle_run(rig, host) == 1
+        assert requests_so_far(rig, registry) == before > 0
 
     # What was read before an owner's own operation is not used after it.
     (rig.folder / "deploy.py").write_text(STOPPED_MIDWAY)

@@ -64,7 +64,7 @@ def test_a_managed_unit_from_its_first_run_to_its_removal(rig):
     until(lambda: show(host, "ActiveState", UNIT) == "active")
 
     deploy("raise RuntimeError('not yet declared')")
-    rig.apply(status=1)
+    assert rig.start("sparkform", "apply", "-y").wait(60) == 1
     assert show(host, "ActiveState", UNIT) == "active"
     deploy("")
     assert rig.report("apply", "-y")[A]["changes"] == [f"remove {UNIT}"]

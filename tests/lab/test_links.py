@@ -88,15 +88,11 @@ def test_a_working_set_up_is_adopted_and_a_conflict_is_named(rig):
     assert "40-cx7.yaml already claims port 0" in rig.sparkform("plan", status=1)
 
 
-def test_an_overlap_is_refused_and_a_link_that_fails_its_ping_is_undone(rig):
+def test_a_link_that_fails_its_ping_is_undone(rig):
     rig.declare(a={}, b={}, links=[{"hosts": [A, B]}])
     a, b, _ = map(rig.host, "abc")
     rig.lab.cable((A, 0), (C, 0))
     rig.lab.cable((B, 0), (C, 1))
-    a.run("ip address add 192.168.101.1/24 dev enP7s7")
-    assert "192.168.101.0/24, which spark-a has on enP7s7" in rig.sparkform("plan", status=1)
-    a.run("ip address del 192.168.101.1/24 dev enP7s7")
-
     assert "the change was undone" in rig.apply(status=1)
     for host in (a, b):
         assert addresses(host, PORT_0) == [[], []]

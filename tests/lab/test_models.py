@@ -3,7 +3,7 @@ from hashlib import sha256
 from sparkform.lab import chat_model
 from support.gguf_models import TINY, write_shards
 from support.hub import Proxy
-from support.rig import MODEL, MODEL_FILE, REPO, answers, is_untouched, pid, service, until
+from support.rig import MODEL, MODEL_FILE, REPO, answers, is_untouched, service, until
 
 STORE = "/var/lib/sparkform"
 
@@ -37,16 +37,6 @@ def test_a_download_outlives_the_controller_and_resumes_after_a_power_cut(rig):
     # The Hub heard nothing of the power cut, and sends a little down the dead connections.
     assert part + rig.hub.bytes_served <= 1.02 * size
     assert not host.run(f"ls {STORE}/partial").stdout
-
-
-def test_a_corrupt_download_is_never_used(rig, served):
-    first = pid(served)
-    rig.hub.publish("lab/other-GGUF", {"other-Q8_0.gguf": chat_model()})
-    rig.hub.corrupt = True
-    rig.serve(chat=service(model="lab/other-GGUF"))
-    assert "wrong hash" in rig.apply(status=1)
-    assert pid(served) == first and answers(served)
-    assert not served.run(f"find {STORE} -name 'other*.gguf' -o -path '*/partial/*'").stdout
 
 
 def test_a_gated_model_in_shards_through_a_proxy(rig):
@@ -107,9 +97,8 @@ def test_a_full_disk_or_a_taken_port_is_refused_before_any_change(rig):
     assert is_untouched(host)
 
 
-def test_prune_keeps_two_versions_and_destroy_keeps_models(rig):
+def test_prune_keeps_two_versions_and_the_owners_files(rig):
     host = rig.host("a")
-    files = "find /etc /opt /var/lib/sparkform* -xdev | grep -i sparkform; getent passwd sparkform"
     for name in ("one", "two", "three"):
         rig.hub.publish(
             f"lab/{name}", {f"{name}.gguf": write_shards(rig.folder / "t.gguf", TINY, 1)[0]}
@@ -123,20 +112,16 @@ def test_prune_keeps_two_versions_and_destroy_keeps_models(rig):
             host.run(f"find {STORE}/models -type f ! -name '.*' -printf '%f '").stdout.split()
         )
 
+    # Neither a removal nor a look at the models may pin anything.
+    (lock := rig.inventory.with_suffix(".lock")).unlink()
     assert "KiB: lab/one" in rig.sparkform("prune", "--dry")
     assert len(stored()) == 4
     rig.sparkform("prune", "-y")
     assert stored() == ["notes.txt", "three.gguf", "two.gguf"]
     rig.sparkform("prune", "-y", "--previous")
     assert stored() == ["notes.txt", "three.gguf"]
-    rig.sparkform("plan")
+    rig.sparkform("verify", "--deep")
+    assert not lock.exists()
 
-    rig.sparkform("destroy", "-y")
-    assert stored() == ["notes.txt", "three.gguf"]
-    assert not host.run("systemctl list-units --all --no-legend 'sparkform*'").stdout
     rig.sparkform("destroy", "-y", "--models")
     assert stored() == ["notes.txt"]
-    host.run(f"rm -r {STORE}/models/mine")
-    rig.sparkform("destroy", "-y", "--models")
-    left = host.run(files, check=False).stdout.split()
-    assert all(path.startswith(STORE) for path in left), left

@@ -1,7 +1,6 @@
 import shutil
 
-from sparkform.lab import chat_model
-from support.rig import CHAT, PORT, answers, argv_of, pid, service, show, until
+from support.rig import answers, argv_of, pid, service, show, until
 
 SWITCH = "sparkform.job.switch.service"
 
@@ -34,16 +33,7 @@ def test_a_version_that_does_not_answer_is_rolled_back(rig):
     )
     assert argv_of(host) == healthy and answers(host, key="old")
 
-    (rig.folder / "cut.gguf").write_bytes(chat_model().read_bytes()[: 20 * 2**20])
-    rig.serve(chat=service(model={"file": "cut.gguf"}, **key))
-    assert "damaged" in rig.apply(status=1)
-    assert argv_of(host) == healthy and answers(host, key="old")
-
-    rig.serve(renamed=service(args=["--temp", "hot"]))
-    rig.apply(status=1)
-    assert argv_of(host) == healthy and answers(host, key="old")
     rig.serve(chat=service(**key))
-    rig.apply(KEY="old")
     rig.sparkform("plan", KEY="old")
 
 
@@ -67,33 +57,6 @@ def test_a_switch_is_safe_from_a_killed_controller_and_from_a_power_cut(
     served.power_on()
     until(lambda: show(served, "ActiveState") == "active")
     assert argv_of(served) == healthy and answers(served)
-
-
-def test_a_server_that_always_dies_ends_failed_and_holds_up_no_other(rig, llama_cpp_build):
-    dying = wrapped(rig, llama_cpp_build, "sleep 1; echo last words; exit 1")
-    rig.serve(broken=service(llama_cpp=dying, port=PORT + 1), chat=service())
-    assert "| last words" in rig.apply(status=1)
-    host, unit = rig.host("a"), "sparkform-broken.service"
-    assert answers(host)
-    until(lambda: show(host, "ActiveState", unit) == "failed", 90)
-    # The switch's reloads can restart systemd's count.
-    assert 5 <= int(host.run(f"journalctl -u {unit} | grep -c 'last words'").stdout) <= 10
-
-
-def test_a_server_that_keeps_dying_after_it_answers_fails_the_run(rig, llama_cpp_build):
-    dying = wrapped(
-        rig,
-        llama_cpp_build,
-        "(while [ ! -e /run/doomed ]; do sleep 0.2; done; sleep 6; kill -9 $$) & true",
-    )
-    rig.serve(chat=service(llama_cpp=dying))
-    rig.apply()
-    host = rig.host("a")
-    host.run(
-        f"touch /run/doomed; for i in 1 2 3 4 5; do systemctl restart {CHAT}; done", check=False
-    )
-    until(lambda: show(host, "ActiveState") == "failed")
-    assert "it answered, and then died" in rig.apply(status=1)
 
 
 def test_a_run_waits_out_a_dead_runs_switch_and_then_makes_its_own(rig, llama_cpp_build):

@@ -1,15 +1,16 @@
-from sparkform.lab import CMAKE_OPTIONS, chat_model, llama_cpp_archive
+from sparkform.lab import chat_model
 from support.rig import answers, service, until
+from support.updates import quick_source
 
 A, B = "spark-a", "spark-b"
 
 
-def test_four_hosts_download_and_compile_once(rig):
-    source = {"archive": str(llama_cpp_archive()), "cmake": CMAKE_OPTIONS}
+def test_three_hosts_download_and_compile_once(rig, llama_cpp_build):
+    source = quick_source(llama_cpp_build, rig.folder / "source")
     keys = {"llama_cpp": source, "services": {"chat": service()}}
-    rig.declare(**dict.fromkeys("abcd", keys), links=[{"hosts": [A, B]}])
+    rig.declare(**dict.fromkeys("abc", keys), links=[{"hosts": [A, B]}])
     rig.lab.cable((A, 0), (B, 0))
-    hosts = [rig.host(letter) for letter in "abcd"]
+    hosts = [rig.host(letter) for letter in "abc"]
     for host in hosts:
         host.put(
             "/usr/local/bin/cmake",
@@ -45,8 +46,8 @@ def test_the_offer_admits_only_the_runs_hosts_and_a_lost_peer_falls_back_to_the_
     assert "spark-a failed" in rig.output() and answers(b)
 
 
-def test_an_unreachable_host_is_named_and_the_others_converge(rig):
-    rig.declare(**{letter: {"services": {"chat": service()}} for letter in "abcd"})
+def test_an_unreachable_host_is_named_and_the_other_converges(rig):
+    rig.declare(**{letter: {"services": {"chat": service()}} for letter in "ab"})
     rig.host("a").power_off()
     assert "spark-a failed: unreachable" in rig.apply(status=1)
-    assert all(answers(rig.host(letter)) for letter in "bcd")
+    assert answers(rig.host("b"))

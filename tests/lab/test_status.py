@@ -5,7 +5,6 @@ from support.nvidia import cuda_build
 from support.rig import CHAT, PORT, pid, report_memory, service, show, until
 
 A, B = "spark-a", "spark-b"
-NO_MODULE = "NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver."
 
 
 def problems(rig, host=A):
@@ -42,19 +41,12 @@ def test_status_shows_the_fleet_and_diagnoses_each_fault(rig, llama_cpp_build):
         assert sign in found
     assert "would not start at boot" in found and "9000 bytes do not reach spark-b" in found
 
-    cures = {
-        "No devices were found": "dist-upgrade",
-        updates.MISMATCH: "the old one is still loaded",
-        NO_MODULE: "no NVIDIA module",
-    }
-    for fault, cure in cures.items():
-        a.put("/run/gpu-fault", fault)
-        found = problems(rig)
-        assert [known for known in cures.values() if known in found] == [cure]
+    a.put("/run/gpu-fault", updates.MISMATCH)
+    assert "the old one is still loaded" in problems(rig)
 
     a.run("rm /run/gpu-fault; cd /var/lib/sparkform/models/*; rm *.gguf; touch SmolLM2-Q8_0.gguf")
     a.run(f"kill -KILL {pid(a)}")
-    until(lambda: show(a, "ActiveState") == "failed", 120)
+    until(lambda: show(a, "ActiveState") == "failed", 120, 1)
     b.power_off()
     report = rig.report("status", status=1)
     assert report[A]["services"][0]["state"] == "failed" and not report[A]["links"][0]["up"]

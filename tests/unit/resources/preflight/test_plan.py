@@ -26,6 +26,8 @@ def profile(**changes):
         ({}, None),
         (profile(gpu=None), "has no usable GPU"),
         (profile(gpu=None) | {"gpu_report": "Driver/library version mismatch"}, "loaded; reboot"),
+        (profile(gpu=None) | {"gpu_report": "No devices were found"}, "dist-upgrade"),
+        (profile(gpu=None) | {"gpu_report": "it couldn't communicate"}, "no NVIDIA module"),
         (profile(cuda=None), "has no nvcc"),
         (profile(cuda=Toolkit("/usr/bin/nvcc", (12, 0))), "only CUDA 12.0, at /usr/bin/nvcc"),
         (profile(memory=8 * GIB), "the host has 8.0 GiB"),

@@ -1,0 +1,75 @@
+"""What a unit waits for before its program starts."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from sparkform.agent.system import Failure
+from sparkform.resources.units.host import prestart
+from sparkform.resources.units.records import Record, Start, read_start, write_record, write_start
+from support.facts import GIB, version
+
+OTHER = version("b")
+
+
+@pytest.fixture
+def memory(root, monkeypatch):
+    found = {"MemAvailable": 115 * GIB, "MemFree": 41 * GIB}
+    monkeypatch.setattr(prestart, "meminfo", lambda: found)
+    monkeypatch.setattr(prestart, "describe_holders", lambda: "python (pid 7) holds 70 GiB")
+    return found
+
+
+def test_it_waits_a_minute_for_memory_and_then_names_who_holds_it(memory, pauses):
+    memory["MemAvailable"] = 38 * GIB
+    with pytest.raises(Failure, match=r"needs 60.0 GiB and only 38.0 GiB.*python \(pid 7\)"):
+        prestart.take_turn("u", "a", 60 * GIB, drop_cache=False)
+    assert (sum(pauses), read_start("u").stage) == (60, "memory")
+
+
+def test_it_starts_once_memory_comes_free(memory, monkeypatch):
+    memory["MemAvailable"] = 38 * GIB
+    monkeypatch.setattr("time.sleep", lambda _: memory.update(MemAvailable=60 * GIB))
+    prestart.take_turn("u", "a", 60 * GIB, drop_cache=False)
+    assert read_start("u").stage == "loading"
+
+
+def test_waiting_for_a_worker_has_no_limit(memory, pauses, monkeypatch):
+    monkeypatch.setattr(prestart, "accepts_a_client", lambda worker: sum(pauses) >= 3600)
+    prestart.take_turn("u", "a", GIB, drop_cache=False, workers=["worker:1"])
+    assert (sum(pauses), read_start("u").stage) == (3600, "loading")
+
+
+@pytest.mark.parametrize(
+    ("claim", "asks", "is_dropped"), [(40, True, False), (60, True, True), (60, False, False)]
+)
+def test_the_page_cache_is_dropped_for_an_engine_that_counts_it_as_used(
+    memory, monkeypatch, claim, asks, is_dropped
+):
+    written = []
+    monkeypatch.setattr(prestart.os, "sync", lambda: None)
+    monkeypatch.setattr(prestart, "Path", lambda _: SimpleNamespace(write_text=written.append))
+    prestart.take_turn("u", "a", claim * GIB, drop_cache=asks)
+    assert written == (["3\n"] if is_dropped else [])
+
+
+@pytest.mark.parametrize(
+    ("state", "stage", "rank", "is_its_turn"),
+    [
+        ("activating start-post", "loading", "a", False),
+        ("activating start-pre", "turn", "a", True),
+        ("activating start-pre", "turn", "c", False),
+        ("activating start-pre", "gpu", "c", False),
+        ("activating start-pre", "memory", "c", True),
+        ("activating start-pre", "peers", "c", True),
+        ("activating auto-restart", "loading", "c", True),
+        ("active running", "ready", "c", True),
+        ("failed failed", "loading", "c", True),
+    ],
+)
+def test_units_load_one_at_a_time_and_in_order(root, monkeypatch, state, stage, rank, is_its_turn):
+    write_record(OTHER.unit, Record(OTHER))
+    write_start(OTHER.unit, Start("1", stage=stage))
+    shown = dict(zip(("ActiveState", "SubState"), state.split(), strict=True), InvocationID="1")
+    monkeypatch.setattr(prestart, "unit_state", lambda unit: shown)
+    assert prestart._is_turn_of("u", rank) == is_its_turn
