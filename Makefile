@@ -12,12 +12,12 @@ demo: install lab-packages
 	$(AS_ROOT) $(BIN)/python -B -m sparkform lab demo
 
 test: lint unit lab-packages
-	$(AS_ROOT) $(BIN)/python -B -m pytest -p no:cacheprovider $(LAB_OPTIONS) tests/lab
+	$(AS_ROOT) $(BIN)/python -B -m pytest -p no:cacheprovider $(LAB_OPTIONS) tests/lab \
+		--ignore=tests/lab/test_faults.py
 
 bench: install lab-packages
 	$(AS_ROOT) $(BIN)/python -B benchmarks/run.py $(BENCH_OPTIONS)
 
-# `make test` runs a seeded sample of these.
 faults: install lab-packages
 	$(AS_ROOT) env SPARKFORM_FAULTS=all $(BIN)/python -B -m pytest -p no:cacheprovider \
 		$(LAB_OPTIONS) tests/lab/test_faults.py

@@ -2,7 +2,6 @@ import signal
 import sys
 from pathlib import Path
 
-import pytest
 import yaml
 
 from sparkform.lab import OWNER_PASSWORD
@@ -66,17 +65,13 @@ def test_a_host_converges_itself(rig, llama_cpp_build):
     assert "@local: a Spark" in host.run(f"{python} sparkform init --folder new").stdout
 
 
-@pytest.mark.parametrize("flag", ["--serial", "--no-wait"])
-def test_flags_that_break_the_barriers_are_refused(rig, flag):
+def test_bad_flags_or_a_missing_confirmation_are_bad_input(rig):
     rig.serve(chat=service())
-    assert flag in rig.run("pyinfra", "-y", flag, "inventory.py", "deploy.py", status=2)
-    assert is_untouched(rig.host("a"))
-
-
-def test_a_limit_that_matches_nothing_or_a_missing_confirmation_is_bad_input(rig):
-    rig.serve(chat=service())
+    for flag in ("--serial", "--no-wait"):
+        assert flag in rig.run("pyinfra", "-y", flag, "inventory.py", "deploy.py", status=2)
     assert "spark-a" in rig.apply("--limit", "sprak-a", status=2)
     assert "add -y" in rig.sparkform("apply", status=2)
+    assert is_untouched(rig.host("a"))
 
 
 def test_a_run_waits_for_apt_holds_the_host_and_fails_if_interrupted(rig):

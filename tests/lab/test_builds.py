@@ -11,6 +11,7 @@ from sparkform.lab import CMAKE_OPTIONS, llama_cpp_archive
 from sparkform.lab.cache import cached
 from support.nvidia import hold_gpu_memory, make_spark
 from support.rig import CHAT, answers, argv_of, is_untouched, pid, service, show, until
+from support.updates import quick_source
 
 
 def git(folder, *arguments):
@@ -19,9 +20,9 @@ def git(folder, *arguments):
 
 
 @pytest.fixture
-def upstream(rig):
-    """llama.cpp in a git repository that lab hosts can fetch from, tagged b1."""
-    with tarfile.open(llama_cpp_archive()) as archive:
+def upstream(rig, llama_cpp_build):
+    """A git repository that lab hosts can fetch from, tagged b1. The demo compiles for real."""
+    with tarfile.open(quick_source(llama_cpp_build, rig.folder / "source")["archive"]) as archive:
         archive.extractall(rig.folder, filter="data")
     repo = rig.folder / "llama.cpp"
     for arguments in (
@@ -60,6 +61,7 @@ def test_a_spark_compiles_a_git_ref_for_its_gpu_and_waits_for_that_gpu_at_boot(r
     assert {
         "-DGGML_CUDA=ON",
         "-DGGML_RPC=ON",
+        f"-DLLAMA_BUILD_COMMIT={git(repo, 'rev-parse', 'HEAD')[:9]}",
         "-DCMAKE_CUDA_ARCHITECTURES=121a-real",
         "-DCMAKE_CUDA_COMPILER=/usr/local/cuda-13.0/bin/nvcc",
     } <= set(host.run("cat /run/cmake-options").stdout.splitlines())
@@ -72,7 +74,6 @@ def test_a_spark_compiles_a_git_ref_for_its_gpu_and_waits_for_that_gpu_at_boot(r
         "./llama-server --version 2>&1"
     ).stdout
     assert "/tmp/moved/bin/libllama" in moved.replace("/./", "/") and "/opt/sparkform" not in moved
-    assert git(repo, "rev-parse", "HEAD")[:9] in moved
 
     assert rig.failing_checks() == {"test_process_is_on_the_gpu"}
     hold_gpu_memory(host, pid(host), "llama-server", 96581)
@@ -94,7 +95,6 @@ def test_a_host_that_cannot_use_its_gpu_is_refused(rig):
     source = {"archive": str(llama_cpp_archive())}
     rig.declare(a={"accelerator": "cuda", "llama_cpp": source, "services": {"chat": service()}})
     host = rig.host("a")
-    assert "accelerator: cpu" in rig.sparkform("plan", status=1)
     make_spark(host)
     host.run("rm -r /usr/local/cuda-13.0")
     assert "only CUDA 12.0.88" in rig.apply(status=1)

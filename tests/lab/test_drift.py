@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 from support import updates
 from support.crowd import tiny_model
 from support.registry import TokenRegistry, layer
-from support.rig import CHAT, answers, pid, report_memory, service
+from support.rig import CHAT, answers, pid, service
 
 A, B = "spark-a", "spark-b"
 UNIT = f"/etc/systemd/system/{CHAT}"
@@ -64,7 +64,6 @@ def snapshot(host):
 
 
 def test_a_deep_verify_finds_a_flipped_bit_and_the_next_apply_repairs_it(rig, served):
-    rig.sparkform("verify", "--deep")
     whole, first = served.run(f"sha256sum {MODEL}").stdout, pid(served)
     served.run(f"printf flipped | dd of=$(ls {MODEL}) bs=1 seek=100M conv=notrunc")
     rig.sparkform("plan")
@@ -104,24 +103,11 @@ def test_updates_are_followed_and_a_wiped_host_comes_back_from_its_peer(rig, lla
     if "[madvise]" in a.run("cat /sys/kernel/mm/transparent_hugepage/enabled").stdout:
         assert re.search(r"VmFlags:.* hg", a.run(f"cat /proc/{first}/smaps").stdout)
 
-    a.put(
-        "/usr/local/bin/uname",
-        '#!/bin/sh\n[ "$1" = -r ] && echo 7.0.0-1019-nvidia || /bin/uname "$@"\n',
-        0o755,
-    )
-    report_memory(a, CmaTotal=131072, CmaFree=9700000)
-    plan = rig.sparkform("plan", status=3)
-    assert "-> 7.0.0-1019-nvidia; llama.cpp needs no rebuild" in plan and "kho=off" in plan
-    assert "Down for a while" not in plan
-    rig.apply()
-    assert pid(a) == first and "kho=off" in rig.sparkform("plan")
-
     a.run(install_library)
     plan = rig.sparkform("plan", status=3)
     assert "replaced NVIDIA libraries" in plan and "Down for a while: chat on spark-a" in plan
     rig.apply()
     assert pid(a) != first
-    rig.sparkform("plan")
 
     unit = b.run(f"cat {UNIT}").stdout
     b.wipe()

@@ -1,21 +1,19 @@
-"""The fault campaign. SPARKFORM_FAULTS is `all`, or a pattern for faults' names; else a sample."""
+"""The fault campaign. SPARKFORM_FAULTS is `all`, or a pattern for the names of faults."""
 
 import os
-import random
 import re
 from contextlib import closing, contextmanager
 from functools import cache
 
 import pytest
 
-from support.campaign import FLEETS, RUNS, Single, Stock
+from support.campaign import FLEETS, RUNS, Stock
 from support.containers import serving_registry
 from support.faults import OTHER_FAULTS, StubbornHub, kills
 from support.registry import layer
 from support.rig import Rig
 
-CHOICE = os.environ.get("SPARKFORM_FAULTS")
-SEED, SAMPLE = 1, 1
+CHOICE = os.environ.get("SPARKFORM_FAULTS", "all")
 # Only a run shows what the operations are, so each test takes a share of the faults.
 SHARES = 24 if CHOICE == "all" else 1
 
@@ -49,14 +47,9 @@ def undisturbed(bare):
 
 
 def chosen(undisturbed):
-    """A sample keeps to the cheapest fleet, and leaves out the stall, which takes minutes."""
-    fleets = FLEETS if CHOICE else [Single]
-    operations = {fleet: undisturbed(fleet)["first"].operations for fleet in fleets}
+    operations = {fleet: undisturbed(fleet)["first"].operations for fleet in FLEETS}
     faults = [*OTHER_FAULTS, *kills(operations)]
-    if CHOICE:
-        return [fault for fault in faults if CHOICE == "all" or re.search(CHOICE, str(fault))]
-    cheap = [fault for fault in faults if fault.fleet is Single and "stalls" not in str(fault)]
-    return random.Random(SEED).sample(cheap, SAMPLE)
+    return [fault for fault in faults if CHOICE == "all" or re.search(CHOICE, str(fault))]
 
 
 @pytest.mark.parametrize("share", range(SHARES))

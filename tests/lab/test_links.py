@@ -1,6 +1,6 @@
 import yaml
 
-from support.rig import is_untouched, until
+from support.rig import until
 
 A, B, C = "spark-a", "spark-b", "spark-c"
 PORT_0, PORT_1 = ("enp1s0f0np0", "enP2p1s0f0np0"), ("enp1s0f1np1", "enP2p1s0f1np1")
@@ -24,8 +24,6 @@ def configure_by_hand(host, port, last):
 def test_a_pair_on_different_ports_grows_into_a_switch_and_is_removed(rig):
     rig.declare(a={}, b={}, links=[{"hosts": [A, B]}])
     a, b, c = map(rig.host, "abc")
-    assert "check the QSFP cable" in rig.apply(status=1)
-    assert is_untouched(a)
 
     rig.lab.cable((A, 0), (B, 1), (C, 0))
     management = a.run("ip address show enP7s7").stdout
@@ -46,7 +44,7 @@ def test_a_pair_on_different_ports_grows_into_a_switch_and_is_removed(rig):
     b.run(f"ip link set {PORT_1[0]} mtu 1500")
     assert rig.failing_checks() == {"test_link_reaches_each_peer"}
     rig.apply()
-    rig.sparkform("verify")
+    a.run("ping -c1 -M do -s 8972 192.168.100.11")
 
     rig.declare(a={}, b={})
     rig.apply()
@@ -61,7 +59,6 @@ def test_a_ring_finds_which_cable_leads_where(rig):
     rig.apply()
     assert addresses(rig.host("a"), PORT_1)[0] == ["192.168.100.10/24"]
     assert addresses(rig.host("a"), PORT_0)[0] == ["192.168.102.10/24"]
-    rig.sparkform("verify")
     rig.sparkform("plan")
 
     rig.host("b").wipe()

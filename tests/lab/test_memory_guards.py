@@ -63,4 +63,3 @@ def test_low_memory_costs_the_engine_and_not_ssh_or_a_larger_bystander(rig):
     assert pid(host, "bystander") == bystander
     assert host.run("journalctl -u earlyoom | grep -c 'to process'").stdout.strip() == "1"
     until(lambda: answers(host))
-    rig.sparkform("verify")

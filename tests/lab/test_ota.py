@@ -16,11 +16,11 @@ from support.updates import NEW_DRIVER, NEW_KERNEL, OLD_DRIVER, boot_id, version
 A, B = "spark-a", "spark-b"
 
 
-def three_sparks(rig, llama_cpp):
+def sparks(rig, letters, llama_cpp):
     chat = service(listen="lan", api_key="none")
     keys = {"accelerator": "cuda", "llama_cpp": llama_cpp, "services": {"chat": chat}}
-    rig.declare(a=keys, b=keys, c=keys)
-    hosts = [rig.host(letter) for letter in "abc"]
+    rig.declare(**dict.fromkeys(letters, keys))
+    hosts = [rig.host(letter) for letter in letters]
     for host in hosts:
         updates.make_updatable_spark(host)
     rig.apply()
@@ -60,8 +60,8 @@ def is_upgrading(host):
 def test_three_hosts_update_in_turn_through_a_lost_connection_and_a_killed_controller(
     rig, llama_cpp_build
 ):
-    hosts = a, b, c = three_sparks(
-        rig, updates.quick_source(llama_cpp_build, rig.folder / "source")
+    hosts = a, b, c = sparks(
+        rig, "abc", updates.quick_source(llama_cpp_build, rig.folder / "source")
     )
     boots = list(map(boot_id, hosts))
     for host in hosts:
@@ -108,7 +108,7 @@ def test_three_hosts_update_in_turn_through_a_lost_connection_and_a_killed_contr
 
 
 def test_a_bad_update_costs_the_canary_alone(rig, llama_cpp_build):
-    hosts = a, *others = three_sparks(rig, cuda_build(llama_cpp_build, rig.folder / "cuda"))
+    hosts = a, *others = sparks(rig, "ab", cuda_build(llama_cpp_build, rig.folder / "cuda"))
 
     def states():
         return [(boot_id(h), pid(h), h.run("dpkg -l; ls -lR /var/lib/apt").stdout) for h in others]
@@ -118,7 +118,7 @@ def test_a_bad_update_costs_the_canary_alone(rig, llama_cpp_build):
     before, first_boot = states(), boot_id(a)
     output = rig.sparkform("ota", "-y", status=1)
     assert f"kernel {NEW_KERNEL}, which has no NVIDIA module" in output
-    assert output.count("failed: it was not updated, since the rollout halted at spark-a") == 2
+    assert output.count("failed: it was not updated, since the rollout halted at spark-a") == 1
     until(lambda: show(a, "ActiveState") == "active")
     assert boot_id(a) == first_boot and answers(a)
     assert "no NVIDIA module" in rig.sparkform("status", "--limit", A, status=1)

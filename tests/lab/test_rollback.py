@@ -16,7 +16,7 @@ def wrapped(rig, build, script):
     return {"prebuilt": str(folder)}
 
 
-def test_a_version_that_does_not_answer_is_rolled_back(rig):
+def test_a_version_that_does_not_answer_is_rolled_back_with_its_key(rig):
     host, key = rig.host("a"), {"api_key": {"env": "KEY"}}
     rig.serve(chat=service(**key))
     rig.apply(KEY="old")
@@ -34,7 +34,12 @@ def test_a_version_that_does_not_answer_is_rolled_back(rig):
     assert argv_of(host) == healthy and answers(host, key="old")
 
     rig.serve(chat=service(**key))
-    rig.sparkform("plan", KEY="old")
+    assert "keeps the host's" in rig.sparkform("plan")
+    rig.sparkform("verify")
+
+    assert "a secret changed" in rig.apply(KEY="new")
+    assert answers(host, key="new") and not answers(host, key="old")
+    assert not host.run("grep -rl old /etc/sparkform", check=False).stdout
 
 
 def test_a_switch_is_safe_from_a_killed_controller_and_from_a_power_cut(

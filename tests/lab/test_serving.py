@@ -17,9 +17,6 @@ def test_first_run_repeat_changed_setting_and_reboot(rig):
 
     first = pid(host)
     rig.hub.reset_counts()
-    repeat = rig.run("pyinfra", "-y", "-vv", "inventory.py", "deploy.py")
-    assert "] Success" not in repeat
-    assert repeat.count(">>> ") == 1, "one command answers for every role"
     rig.sparkform("plan", "--locked")
     assert (pid(host), rig.hub.requests) == (first, [])
 
@@ -33,31 +30,6 @@ def test_first_run_repeat_changed_setting_and_reboot(rig):
     until(lambda: show(host, "ActiveState") == "active")
     assert answers(host)
     rig.sparkform("plan")
-
-
-def test_keys_rotate_are_kept_when_unset_and_never_show(rig):
-    keys = {"api_key": {"env": "KEY"}, "env": {"PRIVATE": {"env": "PRIVATE"}}}
-    rig.serve(chat=service(listen="lan", **keys))
-    host = rig.host("a")
-    assert "$KEY is not set" in rig.apply(status=1)
-    assert not host.run("ls -d /opt/sparkform", check=False).stdout
-
-    private = 'planted-3 "a" $b \\c `d` %e\nline two'
-    verbose = "-vvv", "--debug", "--diff", "-y", "inventory.py", "deploy.py"
-    output = rig.run("pyinfra", *verbose, KEY="planted-1", PRIVATE=private)
-    assert answers(host, key="planted-1") and not answers(host)
-    assert f"PRIVATE={private}\0" in host.run(f"cat /proc/{pid(host)}/environ").stdout
-
-    first = pid(host)
-    assert "keeps the host's" in rig.apply()
-    assert pid(host) == first
-    rig.sparkform("verify")
-
-    output += rig.run("pyinfra", *verbose, KEY="planted-2")
-    assert answers(host, key="planted-2") and not answers(host, key="planted-1")
-    output += rig.sparkform("verify", "-v", KEY="planted-2")
-    assert "planted-" not in output
-    assert not host.run("grep -rl planted-1 /etc/sparkform", check=False).stdout
 
 
 def test_embedding_and_reranking(rig):

@@ -13,7 +13,7 @@ _MAX_COUNT = 2**32 - 1
 class Shape(BaseModel):
     """Raw facts only, so that a later release can draw better conclusions from an old lock."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(defer_build=True, frozen=True, extra="forbid", allow_inf_nan=False)
 
     architecture: str
     # The header's numbers and flags under "<architecture>.", without that prefix.

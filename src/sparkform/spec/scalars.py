@@ -41,7 +41,9 @@ _UNPASSABLE = re.compile(
 class Section(BaseModel):
     """Descriptions go to editors and to docs/reference.md. "Default: " starts one in words."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
+    model_config = ConfigDict(
+        defer_build=True, frozen=True, extra="forbid", hide_input_in_errors=True
+    )
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import ConfigDict, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from sparkform.agent.paths import COMMAND, USER
 from sparkform.agent.unit_text import Parts, Settings, environment
@@ -18,9 +18,6 @@ Health = Annotated[str, matching(r"/[!-~]*", "a path", "write it like /metrics")
 
 
 class ManagedUnit(Section):
-    # Most runs declare none.
-    model_config = ConfigDict(defer_build=True)
-
     name: Name
     command: Words
     memory: Annotated[Size, Field(gt=0)]
