@@ -2,6 +2,7 @@
 
 import secrets
 import signal
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
@@ -9,7 +10,9 @@ from functools import cache
 from types import FrameType
 from typing import Any, TypeVar, cast
 
+import gevent
 from gevent.event import AsyncResult
+from paramiko import Transport
 from pyinfra.api import Host, State
 from pyinfra.api.exceptions import DeployError
 
@@ -119,8 +122,11 @@ class Run:
         earlier = signal.getsignal(signal.SIGINT)
 
         def stop(number: int, frame: FrameType | None) -> None:
-            internals.abandon_operations(self.state)
-            if callable(earlier):
+            if isinstance(threading.current_thread(), Transport):
+                # That thread would swallow the exit, and the run go on with a dead connection.
+                gevent.spawn(stop, number, frame)
+            elif callable(earlier):
+                internals.abandon_operations(self.state)
                 earlier(number, frame)
 
         signal.signal(signal.SIGINT, stop)
