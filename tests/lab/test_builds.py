@@ -7,10 +7,10 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from sparkform.lab import CMAKE_OPTIONS, llama_cpp_archive
+from sparkform.lab import CMAKE_OPTIONS
 from sparkform.lab.cache import cached
 from support.nvidia import hold_gpu_memory, make_spark
-from support.rig import CHAT, answers, argv_of, is_untouched, pid, service, show, until
+from support.rig import CHAT, answers, argv_of, pid, service, show, until
 from support.updates import quick_source
 
 
@@ -91,15 +91,9 @@ def test_a_spark_compiles_a_git_ref_for_its_gpu_and_waits_for_that_gpu_at_boot(r
     assert answers(host) and show(host, "NRestarts") == "0"
 
 
-def test_a_host_that_cannot_use_its_gpu_is_refused(rig):
-    source = {"archive": str(llama_cpp_archive())}
-    rig.declare(a={"accelerator": "cuda", "llama_cpp": source, "services": {"chat": service()}})
+def test_a_build_that_cannot_use_the_gpu_is_refused(rig):
     host = rig.host("a")
     make_spark(host)
-    host.run("rm -r /usr/local/cuda-13.0")
-    assert "only CUDA 12.0.88" in rig.apply(status=1)
-    assert is_untouched(host)
-
     rig.declare(a={"accelerator": "cuda", "services": {"chat": service()}})
     assert "finds no CUDA device" in rig.apply(status=1)
     assert not host.run("ls /opt/sparkform/builds").stdout

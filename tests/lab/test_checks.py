@@ -1,20 +1,20 @@
+from support.crowd import tiny_model
 from support.rig import CHAT, PORT, service
 
 UNIT = f"/etc/systemd/system/{CHAT}"
 
 
 def test_each_check_fails_on_a_host_broken_in_its_way(rig):
-    rig.serve(chat=service(api_key={"env": "KEY"}), spare=service(port=PORT + 1))
+    chat = service(model=tiny_model(rig, 0), api_key={"env": "KEY"})
+    rig.serve(chat=chat, spare=service(model=chat["model"], port=PORT + 1))
     rig.env["KEY"] = "right"
     rig.apply()
-    rig.sparkform("verify")
     host = rig.host("a")
-
-    assert rig.failing_checks(KEY="wrong") == {"test_service_answers"}
 
     host.run(f"systemctl disable {CHAT}; systemctl stop earlyoom")
     host.run("truncate -s +1 /var/lib/sparkform/models/*/*.gguf")
-    assert rig.failing_checks() == {
+    assert rig.failing_checks(KEY="wrong") == {
+        "test_service_answers",
         "test_unit_starts_at_boot",
         "test_guards_are_running",
         "test_models_have_their_locked_sizes",
@@ -22,7 +22,7 @@ def test_each_check_fails_on_a_host_broken_in_its_way(rig):
     rig.apply()
 
     host.run("rm /opt/sparkform/builds/*/bin/llama-bench")
-    rig.serve(chat=service(api_key={"env": "KEY"}))
+    rig.serve(chat=chat)
     assert rig.failing_checks() >= {"test_build_is_whole_and_runs", "test_nothing_undeclared_runs"}
     rig.apply()
 

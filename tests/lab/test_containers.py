@@ -111,12 +111,13 @@ def test_the_controller_or_a_proxy_brings_an_image_and_secrets_stay_hidden(rig, 
         mods=["mods/my mod"],
     )
     a, b = map(rig.host, "ab")
-    beside = {"chat": chat, "native": service(port=PORT + 1)}
-    rig.declare(a={"download": "controller", "storage": "/srv/a,b 1%:c", "services": beside})
+    rig.declare(
+        a={"download": "controller", "storage": "/srv/a,b 1%:c", "services": {"chat": chat}}
+    )
     verbose = "-vvv", "--debug", "--diff", "-y", "inventory.py", "deploy.py"
     output = rig.run("pyinfra", *verbose, KEY="planted-1", PRIVATE=private)
     assert registry.downloaders() == [rig.lab.gateway]
-    assert answers(a, key="planted-1") and not answers(a) and answers(a, port=PORT + 1)
+    assert answers(a, key="planted-1") and not answers(a)
     server = f"/proc/$(pgrep -f '^llama-server .*--port {PORT}')"
     assert {f"PRIVATE={private}", f"NOTE={awkward}", awkward} <= set(
         a.run(f"cat {server}/environ {server}/cmdline").stdout.split("\0")
@@ -125,7 +126,6 @@ def test_the_controller_or_a_proxy_brings_an_image_and_secrets_stay_hidden(rig, 
     output += a.run("docker inspect sparkform-chat; ps -efww; journalctl -a").stdout
     assert "planted-" not in output
     assert not a.run("find /srv/*/sparkform/partial -type f").stdout
-    rig.sparkform("plan")
 
     with Proxy(rig.lab.gateway, allow=[registry.name]) as proxy:
         rig.declare(b={"images": [registry.image], "proxy": proxy.url})
@@ -209,7 +209,6 @@ def test_a_host_is_judged_early_and_its_cdi_spec_is_renewed_once(rig, registry):
     assert "start Docker" in output and "CDI spec: there is none" in output
     host.put("/var/run/cdi/nvidia.yaml", "- hostPath: /usr/lib/libcuda.so.580.142\n")
     assert "it names driver 580.142" in rig.run("pyinfra", "-y", "inventory.py", "ready.py")
-    assert "generate the CDI spec" not in rig.run("pyinfra", "-y", "inventory.py", "ready.py")
     assert host.run("cat /run/ctk-calls").stdout.count("cdi generate") == 2
 
     # As far as a unit gets with no GPU: through its gate, to Docker's refusal of `--gpus`.

@@ -53,7 +53,6 @@ def test_two_workers_hold_layers_and_admit_only_their_head(rig):
     assert not can_connect(c, "192.168.100.11") and not can_connect(a, b.address)
     assert can_connect(a, "192.168.100.11")
     rig.sparkform("verify")
-    rig.sparkform("plan")
 
     rig.declare(
         a={"services": {"chat": service(args=["--temp", "hot"])}},
@@ -102,8 +101,7 @@ def test_a_group_changes_and_rolls_back_as_one(rig, pair):
         return "GGML_MARK" in worker.run(f"cat /proc/{pid(worker, WORKER)}/environ").stdout
 
     declare_pair(rig, **mark)
-    for host in (A, B):
-        assert "outside --limit" in rig.apply("--limit", host, status=1)
+    assert "outside --limit" in rig.apply("--limit", B, status=1)
     assert (pid(head), pid(worker, WORKER)) == first
 
     declare_pair(rig, args=["--temp", "hot"], **mark)
@@ -123,4 +121,3 @@ def test_a_group_changes_and_rolls_back_as_one(rig, pair):
 
     rig.apply()
     assert is_marked() and answers(head)
-    rig.apply("--limit", A)

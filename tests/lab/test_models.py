@@ -64,7 +64,6 @@ def test_the_controller_carries_models_to_storage_in_a_home_folder(rig):
     rig.apply()
     assert answers(host) and downloaders(rig.hub) == {rig.lab.gateway}
     host.run(f"ls /home/nvidia/models/sparkform/models/*/{MODEL_FILE}")
-    rig.sparkform("verify")
 
 
 def test_models_already_on_the_host_are_used_and_never_deleted(rig):

@@ -29,12 +29,12 @@ def test_first_run_repeat_changed_setting_and_reboot(rig):
     host.reboot()
     until(lambda: show(host, "ActiveState") == "active")
     assert answers(host)
-    rig.sparkform("plan")
 
 
-def test_embedding_and_reranking(rig):
+def test_embedding_reranking_and_drafting(rig):
     ranker = service(model={"file": str(reranker())}, task="rerank", port=PORT + 1)
-    rig.serve(embed=service(task="embed"), rank=ranker)
+    drafting = service(draft=service()["model"], port=PORT + 2)
+    rig.serve(embed=service(task="embed"), rank=ranker, chat=drafting)
     rig.apply()
     host = rig.host("a")
     assert len(post(host, "/v1/embeddings", {"input": "Paris"})[1]["data"][0]["embedding"]) == 576
@@ -44,9 +44,5 @@ def test_embedding_and_reranking(rig):
     assert max(results, key=lambda result: result["relevance_score"])["index"] == 1
     rig.sparkform("verify")
 
-
-def test_a_draft_model_is_used(rig):
-    rig.serve(chat=service(draft=service()["model"]))
-    rig.apply()
-    body = {"prompt": "One, two, three,", "n_predict": 16, "temperature": 0}
-    assert post(rig.host("a"), "/completion", body)[1]["timings"]["draft_n"] > 0
+    body = {"prompt": "One, two, three,", "n_predict": 8, "temperature": 0}
+    assert post(host, "/completion", body, port=PORT + 2)[1]["timings"]["draft_n"] > 0

@@ -24,7 +24,7 @@ def service(**keys):
     return {"model": MODEL, "context": 512} | keys
 
 
-def until(condition, seconds=60, pause=0.25):
+def until(condition, seconds=60, pause=0.5):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, f"still not so after {seconds} s"
@@ -151,10 +151,10 @@ def post(host, path, body, port=PORT, key=None, seconds=60):
 
 
 def answers(host, **options):
-    messages = [{"role": "user", "content": "What is the capital of France?"}]
-    body = {"messages": messages, "max_tokens": 12, "temperature": 0}
-    status, reply = post(host, "/v1/chat/completions", body, **options)
-    return status == 200 and "Paris" in reply["choices"][0]["message"]["content"]
+    """A chat template would make this prompt several times as long."""
+    body = {"prompt": "The capital of France is", "max_tokens": 1, "temperature": 0}
+    status, reply = post(host, "/v1/completions", body, **options)
+    return status == 200 and "Paris" in reply["choices"][0]["text"]
 
 
 def is_untouched(host):
