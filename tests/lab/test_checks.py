@@ -1,5 +1,6 @@
 from support.crowd import tiny_model
 from support.rig import CHAT, PORT, service
+from support.snapshots import snapshot
 
 UNIT = f"/etc/systemd/system/{CHAT}"
 
@@ -19,6 +20,9 @@ def test_each_check_fails_on_a_host_broken_in_its_way(rig):
         "test_guards_are_running",
         "test_models_have_their_locked_sizes",
     }
+    before = snapshot(host)
+    assert "would not start at boot" in rig.sparkform("plan", status=3)
+    assert snapshot(host) == before
     rig.apply()
 
     host.run("rm /opt/sparkform/builds/*/bin/llama-bench")

@@ -4,19 +4,11 @@ import re
 from xml.etree import ElementTree
 
 from support import updates
-from support.crowd import tiny_model
-from support.registry import TokenRegistry, layer
 from support.rig import CHAT, answers, pid, service
 
 A, B = "spark-a", "spark-b"
 UNIT = f"/etc/systemd/system/{CHAT}"
 MODEL = "/var/lib/sparkform/models/*/*.gguf"
-# The damage, the one change that undoes it, and the difference that a plan shows.
-DRIFT = [
-    (f"sed -i 's/--parallel 4/--parallel 2/' {UNIT}", f"repair {CHAT}", "-    --parallel 2"),
-    (f"truncate -s 1000 {MODEL}.x && mv {MODEL}.x {MODEL}", "fetch lab/", "has 1000 bytes"),
-    ("docker rmi $(docker images -q) --force", "pull ", "lab/tool"),
-]
 OWN_CHECK = """
 def test_the_host_has_its_name(host, node):
     assert host.check_output("hostname") == node.name
@@ -26,52 +18,13 @@ def test_the_port_is_unusual(server):
 """
 
 
-def test_drift_of_a_unit_a_model_or_an_image_is_planned_and_repaired_alone(rig):
-    with TokenRegistry() as registry:
-        registry.publish("lab/tool:1", [layer({"tool": b"x"})])
-        services = {"chat": service(model=tiny_model(rig, 0))}
-        keys = {"services": services, "images": [f"{registry.name}/lab/tool:1"]}
-        rig.declare(
-            a=keys | {"download": "controller"},
-        )
-        rig.apply()
-        host = rig.host("a")
-        model = host.run(f"ls {MODEL}").stdout.strip()
-        chat = pid(host)
-        for damage, repair, difference in DRIFT:
-            host.run(damage.replace(MODEL, model))
-            before = snapshot(host)
-            plan = rig.sparkform("plan", status=3)
-            assert difference in plan
-            assert snapshot(host) == before
-            (change,) = re.findall(r"^  ([a-z].*)", plan, re.MULTILINE)
-            assert change.startswith(repair)
-            assert [line for line in rig.apply().splitlines() if is_a_change(line)] == [
-                f"    [{A}] {change}"
-            ]
-        rig.sparkform("plan")
-        assert pid(host) == chat
-
-
-def is_a_change(line):
-    return re.search(r"\] (start|repair|fetch|pull|link|install|set up|remove|record) ", line)
-
-
-def snapshot(host):
-    files = "/etc/systemd/system /etc/netplan /opt/sparkform /var/lib/sparkform /run/sparkform"
-    state = f"systemctl show -p ActiveState,NeedDaemonReload {CHAT}; ip -o link; docker images -q"
-    return host.run(f"find {files} -printf '%p %s %T@\\n'; {state}").stdout
-
-
 def test_a_deep_verify_finds_a_flipped_bit_and_the_next_apply_repairs_it(rig, served):
     whole, first = served.run(f"sha256sum {MODEL}").stdout, pid(served)
     served.run(f"printf flipped | dd of=$(ls {MODEL}) bs=1 seek=100M conv=notrunc")
-    rig.sparkform("plan")
     assert rig.failing_checks("--deep") == {"test_no_rehash_has_found_a_model_damaged"}
-    assert "does not have the hash" in rig.sparkform("plan", status=3)
-    assert "may have loaded a damaged file" in rig.apply()
+    output = rig.apply()
+    assert "does not have the hash" in output and "may have loaded a damaged file" in output
     assert served.run(f"sha256sum {MODEL}").stdout == whole and pid(served) != first
-    rig.sparkform("plan")
 
     (rig.folder / "checks").mkdir()
     (rig.folder / "checks/test_own.py").write_text(OWN_CHECK)

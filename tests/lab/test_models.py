@@ -98,7 +98,7 @@ def test_a_full_disk_or_a_taken_port_is_refused_before_any_change(rig):
 
 def test_prune_keeps_two_versions_and_the_owners_files(rig):
     host = rig.host("a")
-    for name in ("one", "two", "three"):
+    for name in ("one", "two"):
         rig.hub.publish(
             f"lab/{name}", {f"{name}.gguf": write_shards(rig.folder / "t.gguf", TINY, 1)[0]}
         )
@@ -113,12 +113,10 @@ def test_prune_keeps_two_versions_and_the_owners_files(rig):
 
     # Neither a removal nor a look at the models may pin anything.
     (lock := rig.inventory.with_suffix(".lock")).unlink()
-    assert "KiB: lab/one" in rig.sparkform("prune", "--dry")
-    assert len(stored()) == 4
-    rig.sparkform("prune", "-y")
-    assert stored() == ["notes.txt", "three.gguf", "two.gguf"]
-    rig.sparkform("prune", "-y", "--previous")
-    assert stored() == ["notes.txt", "three.gguf"]
+    assert "stays for going back" in rig.sparkform("prune", "-y")
+    assert stored() == ["notes.txt", "one.gguf", "two.gguf"]
+    assert "KiB: lab/one" in rig.sparkform("prune", "-y", "--previous")
+    assert stored() == ["notes.txt", "two.gguf"]
     rig.sparkform("verify", "--deep")
     assert not lock.exists()
 

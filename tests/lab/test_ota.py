@@ -103,7 +103,6 @@ def test_three_hosts_update_in_turn_through_a_lost_connection_and_a_killed_contr
         assert version_of(host, "nvidia-driver") == NEW_DRIVER and boot_id(host) != old_boot
         assert answers(host)
     assert c.run("test -e /run/cmake-options", check=False).returncode, "it copies a peer's build"
-    rig.sparkform("plan")
     assert rig.sparkform("ota", "--dry").count("up to date") == 3
 
 
@@ -136,7 +135,6 @@ def test_a_bad_update_costs_the_canary_alone(rig, llama_cpp_build):
     updates.offer_driver(a, "580.178.04")
     rig.sparkform("ota", "-y", "--limit", A)
     assert answers(a)
-    rig.sparkform("status", "--limit", A)
 
 
 def test_the_runbook_takes_a_serving_group_as_one(rig):

@@ -1,6 +1,6 @@
 import shutil
 
-from support.rig import answers, argv_of, pid, service, show, until
+from support.rig import answers, argv_of, service, show, until
 
 SWITCH = "sparkform.job.switch.service"
 
@@ -20,11 +20,7 @@ def test_a_version_that_does_not_answer_is_rolled_back_with_its_key(rig):
     host, key = rig.host("a"), {"api_key": {"env": "KEY"}}
     rig.serve(chat=service(**key))
     rig.apply(KEY="old")
-    healthy, first = argv_of(host), pid(host)
-
-    rig.serve(chat=service(args=["--no-mmap"], **key))
-    assert "has no `--no-mmap`" in rig.apply(status=1)
-    assert pid(host) == first
+    healthy = argv_of(host)
 
     rig.serve(chat=service(args=["--temp", "hot"], **key))
     output = rig.apply(status=1, KEY="new")

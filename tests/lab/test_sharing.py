@@ -30,8 +30,9 @@ def test_three_hosts_download_and_compile_once(rig, llama_cpp_build):
 
 def test_the_offer_admits_only_the_runs_hosts_and_a_lost_peer_falls_back_to_the_hub(rig):
     keys = {"services": {"chat": service()}}
-    rig.declare(a=keys, b=keys)
-    a, b, c = map(rig.host, "abc")
+    rig.declare(d=keys, a=keys, b=keys)
+    a, b, c, d = map(rig.host, "abcd")
+    d.power_off()
     rig.sparkform("lock")
     rig.hub.stall_after = 2**20
     controller = rig.start("sparkform", "apply", "-y")
@@ -43,11 +44,5 @@ def test_the_offer_admits_only_the_runs_hosts_and_a_lost_peer_falls_back_to_the_
     a.run("systemctl kill --signal=SIGKILL 'sparkform.job.models-*'")
     rig.hub.stall_after = None
     assert controller.wait(120) == 1
-    assert "spark-a failed" in rig.output() and answers(b)
-
-
-def test_an_unreachable_host_is_named_and_the_other_converges(rig):
-    rig.declare(**{letter: {"services": {"chat": service()}} for letter in "ab"})
-    rig.host("a").power_off()
-    assert "spark-a failed: unreachable" in rig.apply(status=1)
-    assert answers(rig.host("b"))
+    assert "spark-a failed" in rig.output() and "spark-d failed: unreachable" in rig.output()
+    assert answers(b)

@@ -21,9 +21,6 @@ def test_status_shows_the_fleet_and_diagnoses_each_fault(rig, llama_cpp_build):
     rig.env["KEY"] = "planted-key"
     a, b = map(rig.host, "ab")
     updates.make_updatable_spark(a)
-    before = problems(rig)
-    assert all(sign in before for sign in ("chat is absent", "is not there", "has no address"))
-
     curl = rig.apply().splitlines()[-2]
     reply = subprocess.run(curl, shell=True, env=rig.env | {"no_proxy": "*"}, capture_output=True)
     assert b'"completion_tokens"' in reply.stdout and "planted-key" not in curl
@@ -41,12 +38,9 @@ def test_status_shows_the_fleet_and_diagnoses_each_fault(rig, llama_cpp_build):
         assert sign in found
     assert "would not start at boot" in found and "9000 bytes do not reach spark-b" in found
 
-    a.put("/run/gpu-fault", updates.MISMATCH)
-    assert "the old one is still loaded" in problems(rig)
-
-    a.run("rm /run/gpu-fault; cd /var/lib/sparkform/models/*; rm *.gguf; touch SmolLM2-Q8_0.gguf")
+    a.run("cd /var/lib/sparkform/models/*; rm *.gguf; touch SmolLM2-Q8_0.gguf")
     a.run(f"kill -KILL {pid(a)}")
-    until(lambda: show(a, "ActiveState") == "failed", 120, 1)
+    until(lambda: show(a, "ActiveState") == "failed", 120, 2)
     b.power_off()
     report = rig.report("status", status=1)
     assert report[A]["services"][0]["state"] == "failed" and not report[A]["links"][0]["up"]

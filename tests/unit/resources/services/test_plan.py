@@ -2,6 +2,8 @@ from dataclasses import replace
 
 import pytest
 
+from sparkform.resources.builds.desired import build_of
+from sparkform.resources.builds.facts import InstalledBuild
 from sparkform.resources.managed_units.plan import OwnersUnits
 from sparkform.resources.platform.desired import STOCK_SPARK
 from sparkform.resources.services.plan import ServiceFacts, plan, starts_in_step
@@ -87,3 +89,12 @@ def test_an_owners_unit_that_shrinks_may_be_stopped_to_make_room(folder):
     found = ServiceFacts(**vars(running(old)), profile=STOCK_SPARK, builds={}, fingerprints={})
     owners = OwnersUnits.of(found, {old.unit: replace(old, claim=1)}, ["deploy.py"])
     assert plan(node, found, owners).step("run").request.yielding == [old.unit]
+
+
+def test_a_flag_that_the_hosts_build_lacks_is_refused_before_any_stop(folder):
+    node = folder.service("args: --no-mmap").nodes()["a"]
+    installed = InstalledBuild({"--load-mode": "MODE"}, None, "1", {})
+    builds = {build_of(node.members[0], STOCK_SPARK).id: installed}
+    found = ServiceFacts(**vars(running()), profile=STOCK_SPARK, builds=builds, fingerprints={})
+    with pytest.raises(BadInput, match="has no `--no-mmap`"):
+        plan(node, found, OwnersUnits({}, {}))
