@@ -1,6 +1,5 @@
 """Which version of each unit last answered, and how far its latest start has come."""
 
-from contextlib import suppress
 from dataclasses import field, replace
 from hashlib import sha256
 
@@ -88,13 +87,16 @@ def read_record(unit: str) -> Record:
     return read_stored(Record, RECORDS / f"{unit}.json", join_details)
 
 
-def read_records() -> dict[str, Record]:
+def record_of(unit: str) -> Record:
     """Give an empty record for a damaged one, which so harms no other unit."""
-    records = {path.stem: Record() for path in sorted(RECORDS.glob("*.json"))}
-    for unit in records:
-        with suppress(Damaged):
-            records[unit] = read_record(unit)
-    return records
+    try:
+        return read_record(unit)
+    except Damaged:
+        return Record()
+
+
+def read_records() -> dict[str, Record]:
+    return {path.stem: record_of(path.stem) for path in sorted(RECORDS.glob("*.json"))}
 
 
 def write_record(unit: str, record: Record) -> None:
@@ -105,10 +107,6 @@ def write_record(unit: str, record: Record) -> None:
     return write_json(
         RECORDS / f"{unit}.json", {"format": STATE_FORMAT, **stored, "details": details}
     )
-
-
-def record_of(unit: str) -> Record:
-    return read_records().get(unit, Record())
 
 
 def read_start(unit: str) -> Start:
