@@ -26,7 +26,8 @@ def overfilled(node: Node, budget: Budget) -> Iterator[Problem]:
     if any(member.service.memory for member in node.members):
         cause += "\n  No limit can make this safe: cgroups do not see CUDA memory."
     fixes = list(remedies(node, budget))
-    if managed := [name for name in budget.claims if name not in {m.label for m in node.members}]:
+    labels = {member.label for member in node.members}
+    if managed := [name for name in budget.claims if name not in labels]:
         fixes.append(f"lower the `memory` of {' or '.join(managed)} in its deploy, or remove it")
     largest = max(node.members, key=lambda m: budget.claims[m.label].total, default=None)
     error = Invalid(cause, "\n   or: ".join(fixes) or _NO_ONE_CHANGE)

@@ -101,14 +101,16 @@ def _ports(
     # Otherwise a parked service, once it is back, would push a running one off its port.
     reserved = {pair for group in parked for pair in group.ports.items()}
 
+    unused = {worker: count(FIRST_PORT) for worker in workers}
+
     def pinned(key: str, worker: str) -> int | None:
         return lock.groups[key].ports.get(worker) if key in lock.groups else None
 
     for key, worker in sorted(wanted, key=lambda pair: pinned(*pair) is None):
         port = pinned(key, worker)
         if port is None or port in taken[worker]:
-            unused = (port for port in count(FIRST_PORT) if port not in taken[worker])
-            port = next(port for port in unused if (worker, port) not in reserved)
+            free = (port for port in unused[worker] if port not in taken[worker])
+            port = next(port for port in free if (worker, port) not in reserved)
         taken[worker].add(port)
         ports[key][worker] = port
     return ports

@@ -11,6 +11,7 @@ from pathlib import Path
 import yaml
 
 from sparkform.spec.problems import BadInput, KeyPath, Place, Problem
+from sparkform.spec.typography import first_suspect
 
 MAX_BYTES = 2**20
 MAX_DEPTH = 32
@@ -22,6 +23,8 @@ _NULLS = {"", "~", "null", "Null", "NULL"}
 _STRAY_SPACE = re.compile(r"(^|[:-])\xa0|\xa0$")
 # What a number would not give back as it was written, such as 007 or 1.10, stays text.
 _TYPED = re.compile(r"[Tt]rue|TRUE|[Ff]alse|FALSE|-?(0|[1-9][0-9]{0,17})(\.([0-9]{0,14}[1-9]|0))?")
+# A line that git leaves in a file that it could not merge.
+CONFLICT_MARKER = re.compile(rb"^(?:\xef\xbb\xbf)?(([<|=>])\2{6,99})(?: .*)?\r?$\n?", re.MULTILINE)
 _SPLIT = "move shared keys to group_data/"
 _RETYPE = "the file has no-break spaces, as pasted from a web page; retype them"
 
@@ -31,6 +34,8 @@ class Node:
     value: str | list[Node] | dict[str, Node] | None
     place: Place
     is_quoted: bool = False
+    # Nothing at all was written, not even `null`.
+    is_bare: bool = False
 
     def plain(self) -> object:
         if isinstance(self.value, dict):
@@ -71,7 +76,11 @@ def read_document(path: Path, label: str, problems: list[Problem]) -> Node:
         cause = f"cannot be read: {error.strerror}"
         raise BadInput.at(Place(label), cause, "check the path") from None
     if len(content) > MAX_BYTES:
-        raise BadInput.at(Place(label), "is larger than 1 MiB", _SPLIT)
+        raise BadInput.at(Place(label, content.count(b"\n") + 1), "is larger than 1 MiB", _SPLIT)
+    if marker := CONFLICT_MARKER.search(content):
+        place = Place(label, content.count(b"\n", 0, marker.start()) + 1)
+        fix = "keep what you want of each side, and delete the <<<<<<<, ======= and >>>>>>> lines"
+        raise BadInput.at(place, "has git conflict markers, from an unfinished merge", fix)
     try:
         return _Reader(yaml.parse(content, yaml.CBaseLoader), label, problems).document()
     except yaml.reader.ReaderError as error:
@@ -115,7 +124,8 @@ class _Reader:
             if not event.style and _STRAY_SPACE.search(event.value):
                 raise BadInput.at(Place(self.label, place.line), "has a no-break space", _RETYPE)
             is_null = not event.style and event.value in _NULLS
-            node = Node(None if is_null else event.value, place, bool(event.style))
+            value = None if is_null else event.value
+            node = Node(value, place, bool(event.style), is_bare=is_null and not event.value)
         elif isinstance(event, yaml.SequenceStartEvent):
             items = enumerate(self.children())
             node = Node([self.node(e, f"{key}[{i}]", depth + 1) for i, e in items], place)
@@ -169,6 +179,8 @@ def _syntax_error(error: yaml.MarkedYAMLError, label: str, content: bytes) -> Ba
         fix = "indent with spaces, not tabs"
     elif "\N{NO-BREAK SPACE}".encode() in content:
         fix = _RETYPE
+    elif found := first_suspect(text.decode(errors="replace")):
+        fix = f"retype the {found}, as pasted from a page; or check the indentation and brackets"
     elif text.startswith(b"```"):
         fix = "remove the ``` lines, which belong to Markdown"
     elif b"@" in text:

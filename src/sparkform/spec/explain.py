@@ -10,6 +10,7 @@ from sparkform.spec.document import Node
 from sparkform.spec.host import Host
 from sparkform.spec.problems import Invalid, KeyPath, Problem, suggest
 from sparkform.spec.service import Service
+from sparkform.spec.typography import first_suspect
 
 _MAP = (
     "expected a map",
@@ -49,9 +50,13 @@ _FOREIGN_KEYS = {
 
 
 def explain(error: ValidationError, schema: type[BaseModel], node: Node) -> Iterator[Problem]:
-    for details in error.errors():
+    for details in error.errors(include_url=False):
         invalid = _reword(details, schema)
-        yield Problem(node.locate(details["loc"] + invalid.at), invalid.cause, invalid.fix)
+        cause = invalid.cause
+        text = details["loc"][-1] if details["type"] == "extra_forbidden" else details["input"]
+        if isinstance(text, str) and not invalid.at and (found := first_suspect(text)):
+            cause += f"; it has a pasted {found}"
+        yield Problem(node.locate(details["loc"] + invalid.at), cause, invalid.fix)
 
 
 def _reword(details: ErrorDetails, schema: type[BaseModel]) -> Invalid:

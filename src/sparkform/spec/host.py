@@ -1,5 +1,8 @@
 """One machine's whole declared state."""
 
+from contextlib import suppress
+from functools import cache
+from itertools import count
 from typing import Annotated, Any
 
 from pydantic import (
@@ -12,7 +15,7 @@ from pydantic import (
 )
 
 from sparkform.spec.image import ImageName
-from sparkform.spec.problems import Invalid, suggest
+from sparkform.spec.problems import MAX_PROBLEMS, Invalid, suggest
 from sparkform.spec.scalars import (
     GIB,
     ControllerPath,
@@ -173,19 +176,25 @@ class Host(Section):
         if not isinstance(entry, dict):
             return entry
         known = entry["models"] if isinstance(entry.get("models"), dict) else {}
+        misses = count()
+
+        @cache
+        def named(name: str) -> Model:
+            try:
+                return Model.model_validate(known[name], context=info.context)
+            except ValidationError:
+                # The fault is reported where the model is defined, and not at each use.
+                return Model(repo=STAND_IN)
 
         def resolve(value: object, key: str) -> object:
             if not isinstance(value, str) or "/" in value:
                 return value
             if value in known:
-                try:
-                    return Model.model_validate(known[value], context=info.context)
-                except ValidationError:
-                    # The fault is reported where the model is defined, and not at each use.
-                    return Model(repo=STAND_IN)
+                return named(value)
             if key == "mmproj" or value.endswith(".gguf"):
                 return value
-            fix = suggest(value, known, "add it under `models`, or write org/repo:QUANT")
+            likely = known if next(misses) <= MAX_PROBLEMS else ()
+            fix = suggest(value, likely, "add it under `models`, or write org/repo:QUANT")
             return Invalid(f"no model is named `{value}`", fix)
 
         def resolved(service: object) -> object:
@@ -197,8 +206,10 @@ class Host(Section):
         entry = dict(entry)
         if isinstance(services := entry.get("services"), dict):
             entry["services"] = {name: resolved(service) for name, service in services.items()}
-        if isinstance(prefetch := listed(entry.get("prefetch")), list):
-            entry["prefetch"] = [resolve(model, "model") for model in prefetch]
+        # The key's own validation reports a list that is too long.
+        with suppress(Invalid):
+            if isinstance(prefetch := listed(entry.get("prefetch")), list):
+                entry["prefetch"] = [resolve(model, "model") for model in prefetch]
         return entry
 
     @property

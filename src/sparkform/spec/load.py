@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,8 +14,10 @@ from sparkform.spec.document import Node, read_document
 from sparkform.spec.explain import explain
 from sparkform.spec.fleet import Fleet, Link
 from sparkform.spec.host import LOCAL, STAND_IN, Host
-from sparkform.spec.merge import merge
-from sparkform.spec.problems import BadInput, Place, Problem, suggest
+from sparkform.spec.limits import MAX_HOSTS, MAX_LINKS, Tally, refuse_past
+from sparkform.spec.merge import merge_layers
+from sparkform.spec.pasted import pasted_values
+from sparkform.spec.problems import BadInput, Findings, Invalid, Place, Problem, suggest
 from sparkform.spec.rules import broken_rules
 from sparkform.spec.scalars import listed
 
@@ -22,7 +25,8 @@ Rules = Callable[[Fleet], Iterable[Problem]]
 _SUFFIXES = (".yaml", ".yml")
 _HOST_NAME = re.compile(rf"{LOCAL}|\w[\w.-]*", re.ASCII)
 # Without one of these, rules would find faults in a service that its writer did not make.
-_VITAL_KEYS = "[key]", "model", "engine", "image", "api_key", "memory", "port", "workers", "enabled"
+_VITAL_KEYS = {"[key]", "model", "engine", "image", "command", "api_key", "memory", "port"}
+_VITAL_KEYS |= {"workers", "enabled"}
 
 
 def find_inventory(name: str | Path | None = None, folder: Path = Path()) -> Path:
@@ -46,9 +50,13 @@ def fleet_folder(inventory: Path) -> Path:
 def load_fleet(inventory: Path, further_rules: Rules = lambda fleet: ()) -> Fleet:
     """Raises BadInput with every problem found."""
     loader = _Loader(inventory.absolute())
-    fleet = loader.fleet()
-    if problems := [*loader.problems, *broken_rules(fleet), *further_rules(fleet)]:
-        raise BadInput(problems)
+    try:
+        fleet = loader.fleet()
+    except BadInput as error:
+        # What follows from a file that cannot be read would only mislead.
+        raise BadInput([*loader.findings.problems, *error.problems]) from None
+    loader.findings.extend(broken_rules(fleet))
+    loader.findings.refuse(further_rules(fleet))
     return fleet
 
 
@@ -58,7 +66,7 @@ class _Loader:
     def __init__(self, inventory: Path) -> None:
         self.inventory = inventory
         self.folder = fleet_folder(inventory)
-        self.problems: list[Problem] = []
+        self.findings, self.tally = Findings(), Tally()
         self.group_files = _yaml_files(self.folder / "group_data")
         self.groups: dict[str, Node] = {}
 
@@ -69,36 +77,48 @@ class _Loader:
             fix = suggest(
                 key, ("hosts", "links"), "move it under a host, or to group_data/all.yaml"
             )
-            self.problems.append(Problem(root.entries[key].place, "unknown key", fix))
+            self.findings.add(Problem(root.entries[key].place, "unknown key", fix))
         entries = self.host_entries(root)
-        merged = {name: self.merged(name, entry) for name, entry in entries.items()}
-        hosts = {name: self.host(node) for name, node in merged.items()}
+        layers = {name: self.layers(entry) for name, entry in entries.items()}
+        merged, warnings, hosts = {}, {}, {}
+        for name, entry in entries.items():
+            address = name if _HOST_NAME.fullmatch(name) else f"invalid-{name.encode().hex()}"
+            node, warnings[name] = merge_layers(layers[name])
+            merged[name] = replace(
+                node, value={"address": Node(address, entry.place)} | node.entries
+            )
+            hosts[name] = self.host(merged[name])
         document = replace(root, value=root.entries | {"hosts": Node(merged, root.place)})
-        return Fleet(hosts, self.links(root.entries.get("links")), self.inventory, document)
+        links = self.links(root.entries.get("links"))
+        return Fleet(hosts, links, self.inventory, document, warnings)
 
     def read(self, path: Path) -> Node:
         label = os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)
+        lesser: list[Problem] = []
         try:
-            node = read_document(path, label, self.problems)
-        except BadInput as error:
-            # What follows from a missing file would only mislead.
-            raise BadInput([*self.problems, *error.problems]) from None
-        return self.as_map(node)
+            node = read_document(path, label, lesser)
+        finally:
+            self.findings.extend(lesser)
+        Findings().refuse(pasted_values(node))
+        node = self.as_map(node)
+        self.tally.add_file(node)
+        return node
 
     def as_map(self, node: Node) -> Node:
         if node.value is not None and not isinstance(node.value, dict):
-            self.problems.append(Problem(node.place, "expected a map", "write `key: value` pairs"))
+            self.findings.add(Problem(node.place, "expected a map", "write `key: value` pairs"))
         return replace(node, value=node.entries)
 
     def host_entries(self, root: Node) -> dict[str, Node]:
         hosts = root.entries.get("hosts", Node(None, root.place))
         if not hosts.entries:
             fix = "under `hosts:`, write each host's name and a colon on a line of its own"
-            self.problems.append(Problem(hosts.place, "no hosts are listed", fix))
+            self.findings.add(Problem(hosts.place, "no hosts are listed", fix))
+        refuse_past(MAX_HOSTS, "hosts", list(hosts.entries.values()))
         for name, entry in hosts.entries.items():
             if not _HOST_NAME.fullmatch(name):
                 fix = "use letters, digits, `.`, `_` and `-`; a user goes under `ssh`"
-                self.problems.append(Problem(entry.place, f"{name!a} is not a host's name", fix))
+                self.findings.add(Problem(entry.place, f"{name!a} is not a host's name", fix))
         return {name: self.as_map(entry) for name, entry in hosts.entries.items()}
 
     def group(self, name: str) -> Node:
@@ -107,23 +127,26 @@ class _Loader:
             self.groups[name] = node = self.read(path) if path else Node({}, Place())
             if "groups" in node.entries:
                 cause, fix = "groups do not nest", "list them in the host's own entry"
-                self.problems.append(Problem(node.entries["groups"].place, cause, fix))
+                self.findings.add(Problem(node.entries["groups"].place, cause, fix))
         return self.groups[name]
 
-    def merged(self, name: str, entry: Node) -> Node:
-        groups = listed(entry.entries["groups"].plain()) if "groups" in entry.entries else []
+    def layers(self, entry: Node) -> list[Node]:
+        """Give a host's group files and then its own entry, and count them against the limits."""
+        groups: object = []
+        # The host's validation reports a list that is too long.
+        with suppress(Invalid):
+            groups = listed(entry.entries["groups"].plain()) if "groups" in entry.entries else []
         named = [g for g in groups if isinstance(g, str)] if isinstance(groups, list) else []
-        node = None
+        files = []
         for group in dict.fromkeys(["all", *named]):
             if group != "all" and group not in self.group_files:
                 # A misspelt group would otherwise remove its services from the host.
                 fix = suggest(group, self.group_files, f"create group_data/{group}.yaml")
                 place = entry.entries["groups"].place
-                self.problems.append(Problem(place, f"group `{group}` has no file", fix))
-            node = merge(node, self.group(group))
-        node = merge(node, entry)
-        address = name if _HOST_NAME.fullmatch(name) else f"invalid-{name.encode().hex()}"
-        return replace(node, value={"address": Node(address, entry.place)} | node.entries)
+                self.findings.add(Problem(place, f"group `{group}` has no file", fix))
+            files.append(self.group(group))
+        self.tally.add_host(entry, files)
+        return [*files, entry]
 
     def host(self, node: Node) -> Host:
         entry: Any = node.plain()
@@ -131,7 +154,7 @@ class _Loader:
         try:
             return Host.model_validate(entry, context={"folder": self.folder})
         except ValidationError as error:
-            self.problems.extend(explain(error, Host, node))
+            self.findings.extend(explain(error, Host, node))
             faults = [details["loc"] for details in error.errors()]
         return self.remainder(entry, faults)
 
@@ -140,7 +163,7 @@ class _Loader:
         while True:
             for path in faults:
                 _discard(entry, path)
-            entry.setdefault("address", f"invalid-{len(self.problems)}")
+            entry.setdefault("address", f"invalid-{self.findings.count}")
             try:
                 return Host.model_validate(entry, context={"folder": self.folder})
             except ValidationError as error:
@@ -151,14 +174,15 @@ class _Loader:
             return ()
         if not isinstance(node.value, list):
             fix = "start each link with a dash: `- hosts: [a, b]`"
-            raise BadInput([*self.problems, Problem(node.place, "expected a list", fix)])
-        return tuple(self.link(merge(None, item)) for item in node.value)
+            raise BadInput.at(node.place, "expected a list", fix)
+        refuse_past(MAX_LINKS, "links", node.value)
+        return tuple(self.link(merge_layers([item])[0]) for item in node.value)
 
     def link(self, node: Node) -> Link:
         try:
             return Link.model_validate(node.plain())
         except ValidationError as error:
-            self.problems.extend(explain(error, Link, node))
+            self.findings.extend(explain(error, Link, node))
         try:
             return Link.model_validate({"hosts": node.entries["hosts"].plain()})
         except (KeyError, ValidationError):

@@ -1,6 +1,9 @@
 """Lay a host's own entry over its groups' files."""
 
+from collections.abc import Iterable
+
 from sparkform.spec.document import Node
+from sparkform.spec.problems import Place, some_of
 from sparkform.spec.sources import SOURCE_KEYS
 
 # Models and secrets mean nothing in part. `*` is any name.
@@ -16,9 +19,19 @@ _REPLACED_WHOLE = (
     ("registries", "*", "password"),
 )
 _BUILDS = (("llama_cpp",), ("services", "*", "llama_cpp"))
+# A key with no value: its path, where it stands, and what it removed.
+_Removal = tuple[tuple[str, ...], Place, Node]
 
 
-def merge(base: Node | None, over: Node, path: tuple[str, ...] = ()) -> Node:
+def merge_layers(layers: Iterable[Node]) -> tuple[Node, list[str]]:
+    """Merge in order, and warn of each key that removes something just by having no value."""
+    merged, removals = Node(None, Place()), list[_Removal]()
+    for layer in layers:
+        merged = _merge(merged, layer, (), removals)
+    return merged, [text for removal in removals if (text := _warning(merged, *removal))]
+
+
+def _merge(base: Node | None, over: Node, path: tuple[str, ...], removals: list[_Removal]) -> Node:
     if not isinstance(over.value, dict):
         return over
     merged = {} if base is None or _matches(path, _REPLACED_WHOLE) else dict(base.entries)
@@ -28,11 +41,30 @@ def merge(base: Node | None, over: Node, path: tuple[str, ...] = ()) -> Node:
         outdated |= {"cmake"} if "prebuilt" in given else set()
         merged = {key: child for key, child in merged.items() if key not in outdated}
     for key, child in over.value.items():
-        if child.value is None:
-            merged.pop(key, None)
-        else:
-            merged[key] = merge(merged.get(key), child, (*path, key))
+        if child.value is not None:
+            merged[key] = _merge(merged.get(key), child, (*path, key), removals)
+        elif (removed := merged.pop(key, None)) and removed.value and child.is_bare:
+            removals.append(((*path, key), child.place, removed))
     return Node(merged, over.place)
+
+
+def _warning(merged: Node, path: tuple[str, ...], place: Place, removed: Node) -> str | None:
+    """Word a removal, unless a later file gave it all back."""
+    for key in path:
+        merged = merged.entries.get(key, Node(None, place))
+    lost = [name for name in removed.entries if name not in merged.entries]
+    if merged.value is not None and (not lost or _matches(path, _REPLACED_WHOLE)):
+        return None
+    is_one_thing = not lost or _matches(path, (*_REPLACED_WHOLE, ("services", "*")))
+    names = [path[-1]] if is_one_thing else lost
+    sources = [removed] if is_one_thing else [removed.entries[name] for name in lost]
+    files = some_of(dict.fromkeys(source.place.file for source in sources))
+    text = (
+        f"{place}: has no value, so it removes {some_of([f'`{name}`' for name in names])}, from "
+        f"{files}. To keep that, delete the key; to silence this, write `{path[-1]}: null`"
+    )
+    # A quoted key may hold a line break.
+    return " ".join(text.splitlines())
 
 
 def _matches(path: tuple[str, ...], patterns: tuple[tuple[str, ...], ...]) -> bool:

@@ -1,10 +1,20 @@
 """How bad input is described: where it is, why it is bad, and what to do."""
 
-from collections.abc import Iterable
+from bisect import bisect
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import lru_cache
+from itertools import islice
 
 KeyPath = tuple[str | int, ...]
+MAX_PROBLEMS = 100
+# Hosts that share a group file each find its mistakes again.
+_MAX_FINDINGS = 5000
+_MAX_LISTED = 40
+# difflib is slow, so it sees only short words, and only so many on each side of one.
+_MAX_LETTERS = 100
+_NEIGHBOURS = 20
 
 
 @dataclass(frozen=True, order=True)
@@ -35,11 +45,38 @@ class BadInput(Exception):
     def __init__(self, problems: Iterable[Problem]) -> None:
         # Hosts that share a group file share its mistakes.
         self.problems = sorted(set(problems))
-        super().__init__("\n".join(map(str, self.problems)))
+        lines = [str(problem) for problem in self.problems[:MAX_PROBLEMS]]
+        if len(self.problems) > MAX_PROBLEMS:
+            lines.append(f"There are more than {MAX_PROBLEMS} mistakes. Mend these, and rerun.")
+        super().__init__("\n".join(lines))
 
     @classmethod
     def at(cls, place: Place, cause: str, fix: str) -> "BadInput":
         return cls([Problem(place, cause, fix)])
+
+
+class Findings:
+    """Gathers problems, and ends the search once there are more than anyone would read."""
+
+    def __init__(self) -> None:
+        self.problems: set[Problem] = set()
+        self.count = 0
+
+    def add(self, problem: Problem) -> None:
+        self.problems.add(problem)
+        self.count += 1
+        if len(self.problems) > MAX_PROBLEMS or self.count > _MAX_FINDINGS:
+            raise BadInput(self.problems)
+
+    def extend(self, problems: Iterable[Problem]) -> None:
+        for problem in problems:
+            self.add(problem)
+
+    def refuse(self, more: Iterable[Problem] = ()) -> None:
+        """Raise BadInput if there is any problem, here or in `more`."""
+        self.extend(more)
+        if self.problems:
+            raise BadInput(self.problems)
 
 
 class Invalid(ValueError):
@@ -50,8 +87,29 @@ class Invalid(ValueError):
         self.cause, self.fix, self.at = cause, fix, at
 
 
+def some_of(names: Collection[str]) -> str:
+    """List names, and only count the rest of a long list."""
+    rest = len(names) - _MAX_LISTED
+    return ", ".join(islice(names, _MAX_LISTED)) + (f" and {rest} more" if rest > 0 else "")
+
+
 def suggest(word: str, choices: Iterable[str], otherwise: str = "") -> str:
+    known = tuple(choices)
+    if len(word) <= _MAX_LETTERS and (close := _closest(word.lower(), known)):
+        return f"did you mean `{close}`?"
+    return otherwise or f"use one of: {some_of(known)}"
+
+
+@lru_cache(MAX_PROBLEMS)
+def _closest(word: str, choices: tuple[str, ...]) -> str | None:
     known = {choice.lower(): choice for choice in choices}
-    if close := get_close_matches(word.lower(), known, n=1):
-        return f"did you mean `{known[close[0]]}`?"
-    return otherwise or f"use one of: {', '.join(known.values())}"
+    # A slip leaves a name's start or its end as it was.
+    near = _around(word, known) + [n[::-1] for n in _around(word[::-1], (k[::-1] for k in known))]
+    close = get_close_matches(word, known if len(known) <= 4 * _NEIGHBOURS else near, n=1)
+    return known[close[0]] if close else None
+
+
+def _around(word: str, names: Iterable[str]) -> list[str]:
+    ordered = sorted(names)
+    index = bisect(ordered, word)
+    return ordered[max(index - _NEIGHBOURS, 0) : index + _NEIGHBOURS]

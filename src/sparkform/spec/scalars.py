@@ -1,7 +1,6 @@
 """Turn the text that people write into typed values."""
 
 import re
-import shlex
 from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import Path, PurePosixPath
@@ -19,7 +18,9 @@ from pydantic import (
     WithJsonSchema,
 )
 
+from sparkform.spec.limits import check_length
 from sparkform.spec.problems import Invalid, suggest
+from sparkform.spec.words import parse_words
 
 MIB = 2**20
 GIB = 2**30
@@ -128,16 +129,10 @@ def check_text(text: str) -> str:
     return text
 
 
-def _parse_words(value: object) -> object:
-    try:
-        return shlex.split(value) if isinstance(value, str) else value
-    except ValueError as error:
-        raise Invalid(f"cannot be split into words: {error}", "write a list of words") from None
-
-
 def listed(value: object) -> object:
     if isinstance(value, str):
-        return [item.strip() for item in value.split(",")]
+        value = [item.strip() for item in value.split(",")]
+    check_length(value)
     return value
 
 
@@ -198,7 +193,7 @@ Size = Annotated[int, BeforeValidator(parse_size), Field(ge=0), _AMOUNT]
 Fraction = Annotated[float, BeforeValidator(parse_fraction), _AMOUNT]
 # Bytes if an int; a fraction of the host's memory if a float.
 Share = Annotated[int | float, PlainValidator(_parse_share), _AMOUNT]
-Words = Annotated[tuple[Text, ...], BeforeValidator(_parse_words)]
+Words = Annotated[tuple[Text, ...], BeforeValidator(parse_words)]
 Names = Annotated[tuple[str, ...], BeforeValidator(listed)]
 ControllerPath = Annotated[LocalPath, PlainValidator(parse_local_path, json_schema_input_type=str)]
 HostPath = Annotated[str, AfterValidator(_check_host_path)]
