@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import BinaryIO, NamedTuple
 
+from sparkform.lock.formats import LFS_POINTER, OTHER_MAGIC
 from sparkform.lock.gguf_stream import Stream, UnreadableModel
 from sparkform.lock.shape import MAX_BLOCKS, Hyperparameter, Scalar, Shape
 
@@ -74,9 +75,9 @@ def read_shape(shards: Sequence[BinaryIO]) -> Shape:
 def _read_header(stream: Stream) -> tuple[_Metadata, list[_Tensor]]:
     magic = stream.take(4)
     if magic == b"vers" and stream.take(19) == b"ion https://git-lfs":
-        raise UnreadableModel("the file is a Git LFS pointer, not the model that it points to")
+        raise UnreadableModel(LFS_POINTER)
     if magic != b"GGUF":
-        raise UnreadableModel(f"the file is not GGUF: it starts with {magic!r}")
+        raise UnreadableModel(f"{OTHER_MAGIC} {magic!r}")
     (version,) = stream.numbers("I")
     if version not in (2, 3):
         found = "big-endian GGUF" if version >> 24 in (2, 3) else f"GGUF version {version}"

@@ -14,7 +14,7 @@ from sparkform.agent.download import Source, open_url, retry_after
 from sparkform.lock.gguf_header import read_shape
 from sparkform.lock.gguf_stream import UnreadableModel
 from sparkform.lock.pins import FilePin, ModelPin, Part, check_file_name
-from sparkform.lock.selection import candidates, select, shards_of
+from sparkform.lock.selection import quant_sizes, select
 from sparkform.lock.unreachable import Unreachable
 from sparkform.spec import Hub, Model
 from sparkform.spec.problems import Invalid
@@ -65,10 +65,7 @@ def pin_hub_model(model: Model, part: Part, hub: Hub, commit: str | None = None)
         files.append(FilePin(name=name, size=entry.size, digest=digest))
     if part == "snapshot":
         return ModelPin(commit=commit, files=tuple(files))
-    quants = {
-        quant: sum(listing[shard].size for shard in shards_of(first) if shard in listing)
-        for quant, (first, *_) in candidates(listing, part).items()
-    }
+    quants = quant_sizes({name: entry.size for name, entry in listing.items()})
     pin = ModelPin(commit=commit, files=tuple(files), quants=quants if part == "gguf" else {})
 
     def shards() -> list[BinaryIO]:

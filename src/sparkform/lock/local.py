@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from sparkform.agent.system import write_file
+from sparkform.lock.formats import CONVERT
 from sparkform.lock.hub import with_shape
 from sparkform.lock.pins import FilePin, ModelPin, Part, check_file_name
 from sparkform.lock.selection import shards_of
@@ -51,6 +52,8 @@ def pin_local_files(path: Path, part: Part) -> tuple[FilePin, ...]:
 
 
 def pin_local_model(path: Path, part: Part) -> ModelPin:
+    if part != "snapshot" and path.is_dir():
+        raise Invalid(f"{path} is a folder", f"name a GGUF file; if it holds none, {CONVERT}")
     pin = ModelPin(files=pin_local_files(path, part))
     if part == "snapshot":
         return pin

@@ -1,15 +1,20 @@
 """Choose a model's files from a repository's listing."""
 
 import re
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
+from itertools import count
 from pathlib import PurePosixPath
 
+from sparkform.lock.formats import CONVERT, has_other_suffix
 from sparkform.lock.pins import Part
 from sparkform.spec import Model
-from sparkform.spec.problems import Invalid
+from sparkform.spec.limits import shard_count
+from sparkform.spec.problems import Invalid, some_of
 
 _SHARD = re.compile(r"-(\d{5})-of-(\d{5})\.gguf$", re.IGNORECASE)
+_WEIGHTS = re.compile(r"(.*?)(?:-(\d{5})-of-(\d{5,6}))?\.safetensors")
 _QUANT = re.compile(
     r"(?:^|[-._/])((?:UD-)?(?:[IT]?Q\d(?:_[A-Z0-9]+)*|B?FP?(?:16|32)|(?:MX|NV)FP4(?:_MOE)?))(?=$|[-./])"
 )
@@ -24,7 +29,7 @@ def shards_of(name: str) -> list[str]:
     if not (match := _SHARD.search(name)):
         return [name]
     before, after = name[: match.start(1)], name[match.end(1) :]
-    return [f"{before}{index:05}{after}" for index in range(1, max(int(match[2]), 1) + 1)]
+    return [f"{before}{index:05}{after}" for index in range(1, shard_count(name) + 1)]
 
 
 def quant_of(name: str) -> str:
@@ -46,6 +51,14 @@ def candidates(names: Collection[str], part: Part) -> dict[str, list[str]]:
     return {quant: files for quant, files in main.items() if files} or found
 
 
+def quant_sizes(sizes: Mapping[str, int]) -> dict[str, int]:
+    """Sum the shards of each quant in a listing."""
+    totals: Counter[str] = Counter()
+    for name, size in sizes.items():
+        totals[_first_shard(name)] += size
+    return {quant: totals[first] for quant, (first, *_) in candidates(sizes, "gguf").items()}
+
+
 def select(model: Model, part: Part, names: Collection[str]) -> list[str]:
     if model.files:
         chosen = [name for pattern in model.files for name in _named(model, pattern, names)]
@@ -55,14 +68,32 @@ def select(model: Model, part: Part, names: Collection[str]) -> list[str]:
         chosen = [_by_quant(model, part, names)]
     firsts = list(dict.fromkeys(map(_first_shard, chosen)))
     if part != "snapshot" and len(firsts) > 1:
-        cause = f"`files` names more than one model: {', '.join(firsts)}"
+        if all(map(has_other_suffix, firsts)):
+            raise Invalid(f"`files` names no GGUF file: {some_of(firsts)}", CONVERT)
+        cause = f"`files` names more than one model: {some_of(firsts)}"
         raise Invalid(cause, "name one; its shards follow, and a projector goes under `mmproj`")
-    files = [shard for first in firsts for shard in shards_of(first)]
-    missing = [name for name in files if name not in names]
-    if missing or not files:
-        cause = f"{model.repo} lacks {missing[0] if missing else 'model files'}"
+    lacking = (shard for first in firsts for shard in shards_of(first) if shard not in names)
+    if (missing := next(lacking, None)) or not firsts:
+        cause = f"{model.repo} lacks {missing or 'model files'}"
         raise Invalid(cause, "choose another quant or `revision`")
-    return files
+    if part == "snapshot" and not model.files and (missing := missing_weights(firsts)):
+        fix = 'choose another `revision`, or take it as it is with `files: ["*"]`'
+        raise Invalid(f"{model.repo} lacks {missing}", fix)
+    return [shard for first in firsts for shard in shards_of(first)]
+
+
+def missing_weights(names: Collection[str]) -> str | None:
+    """Name a shard that a snapshot lacks. Leftovers beside a whole set of weights do no harm."""
+    sets: dict[tuple[str, str], set[str]] = {}
+    for match in filter(None, map(_WEIGHTS.fullmatch, names)):
+        sets.setdefault((match[1], match[3] or ""), set()).add(match[2])
+    gap = None
+    for (stem, total), numbers in sets.items():
+        if len(numbers) >= int(total or 1):
+            return None
+        number = next(text for n in count(1) if (text := f"{n:05}") not in numbers)
+        gap = f"{stem}-{number}-of-{total}.safetensors"
+    return gap
 
 
 def _first_shard(name: str) -> str:
@@ -85,7 +116,8 @@ def _by_quant(model: Model, part: Part, names: Collection[str]) -> str:
     known = candidates(names, part)
     what = "projector" if part == "projector" else "GGUF model"
     if not known:
-        fix = "remove `mmproj`" if part == "projector" else f"look for {model.repo}-GGUF"
+        other = f"look for {model.repo}-GGUF, or {CONVERT}"
+        fix = "remove `mmproj`" if part == "projector" else other
         raise Invalid(f"{model.repo} holds no {what} at {model.revision}", fix)
     quant = (model.quant or "").upper()
     if not quant:

@@ -155,12 +155,6 @@ def test_what_cannot_be_pinned_is_placed(folder, model, keys, words):
     assert words in str(problem)
 
 
-def test_a_model_that_cannot_be_read_needs_memory(folder, own_hub):
-    own_hub.publish("o/m", {"m.gguf": b"<html>"})
-    assert "declare `memory`" in folder.service(model="o/m").problem().fix
-    assert folder.service("memory: 9 GB", model="o/m").problems() == []
-
-
 @pytest.mark.parametrize(
     "name", ["../m.gguf", "/m.gguf", "a//m.gguf", "a\\m.gguf", "a\nm.gguf", ".sparkform.gguf"]
 )

@@ -99,10 +99,11 @@ def test_an_export_leaves_the_repository_of_a_git_hook_alone(folder, git, monkey
 
 def test_an_archive_is_pinned_by_its_hash(folder, own_hub):
     (folder.path / "a.tgz").write_bytes(b"source")
-    own_hub.publish("o/files", {"a.tgz": b"source", "m.gguf": b"?"})
+    own_hub.publish("o/files", {"a.tgz": b"source"})
 
     def service(archive):
-        return folder.service(f"memory: 1 GB, llama_cpp: {{archive: '{archive}'}}", model="o/files")
+        keys = f"memory: 1 GB, llama_cpp: {{archive: '{archive}'}}"
+        return folder.service(keys, model="{path: /m.gguf}")
 
     url = f"{own_hub.url}/o/files/resolve/main/a.tgz"
     for archive in ("a.tgz", url):

@@ -19,6 +19,7 @@ from sparkform.engines.llama_cpp.sizing import (
 )
 from sparkform.engines.llama_cpp.unit import unit_parts
 from sparkform.engines.placement import Placement
+from sparkform.lock.formats import CONVERT, has_other_suffix, not_gguf
 from sparkform.lock.pins import Lock, ModelPin, Part
 from sparkform.spec import Host, LlamaCpp, Service
 from sparkform.spec.problems import Invalid
@@ -37,7 +38,9 @@ class LlamaCppEngine(Engine):
     def check(self, service: Service) -> Iterator[Invalid]:
         yield from flags.objections(service)
         for key, model in service.models.items():
-            if model.path and service.memory is None:
+            if model.path and has_other_suffix(model.path):
+                yield Invalid(f"{model.path} is not a GGUF file, by its name", CONVERT, at=(key,))
+            elif model.path and service.memory is None:
                 cause = "a model on the host cannot be measured from here"
                 yield Invalid(
                     cause, "add `memory:` with the most that the service takes", at=(key,)
@@ -53,6 +56,9 @@ class LlamaCppEngine(Engine):
     ) -> Iterator[Invalid]:
         for key, model in service.models.items():
             pin = lock.model(model, part_of(key))
+            if pin and (error := not_gguf(pin, at=(key,))):
+                yield error
+                return
             if pin and not pin.shape and (service.memory is None or service.workers):
                 fix = "check the file; to serve it anyway on one host, declare `memory`"
                 yield Invalid(
