@@ -3,7 +3,7 @@
 import json
 from argparse import Namespace
 from collections.abc import Iterator
-from textwrap import fill
+from textwrap import TextWrapper
 
 from sparkform.agent.paths import UNITS
 from sparkform.agent.system import format_size
@@ -12,12 +12,16 @@ from sparkform.fleet.advice import notes
 from sparkform.fleet.budget import Budget, budget_of
 from sparkform.fleet.node import Node
 from sparkform.fleet.prepare import budget_problems, load, nodes_of, pin, prepare
-from sparkform.lock.file import lock_path, read_lock, write_lock
+from sparkform.lock.entries import lock_of
+from sparkform.lock.file import lock_path, read_entries, write_lock
 from sparkform.lock.pins import Lock
 from sparkform.resources.guards.desired import guard_files
 from sparkform.resources.platform.desired import STOCK_SPARK
 from sparkform.resources.services.desired import place, version_of
 from sparkform.spec import BadInput, find_inventory
+
+# A file's path stays in one piece.
+_NOTE = TextWrapper(100, "  ", "    ", break_long_words=False, break_on_hyphens=False)
 
 
 def check(options: Namespace) -> int:
@@ -40,8 +44,9 @@ def check(options: Namespace) -> int:
 
 def lock(options: Namespace) -> int:
     fleet = load(find_inventory(options.inventory))
-    before, after = _pins(read_lock(fleet.inventory)), pin(fleet, upgrade=options.upgrade)
-    changed = write_lock(fleet.inventory, after)
+    before = _pins(lock_of(read_entries(fleet.inventory)[0]))
+    after = pin(fleet, upgrade=options.upgrade, mend=True)
+    changed = write_lock(fleet.inventory, after, mend=True)
     now = _pins(after)
     changes = {k: (before.get(k), now.get(k)) for k in before | now if before.get(k) != now.get(k)}
     if options.json:
@@ -79,8 +84,8 @@ def _describe(node: Node, budget: Budget) -> Iterator[str]:
         if member.layers and not member.is_worker:
             shares = zip(member.devices, member.layers, strict=True)
             yield f"  {member.name}'s layers: {', '.join(f'{n} on {host}' for host, n in shares)}"
-    for note in notes(node, budget):
-        yield fill(note, 100, initial_indent="  ", subsequent_indent="    ", break_on_hyphens=False)
+    for note in _notes(node, budget):
+        yield _NOTE.fill(note)
 
 
 def _as_json(node: Node, budget: Budget) -> dict[str, object]:
@@ -92,7 +97,12 @@ def _as_json(node: Node, budget: Budget) -> dict[str, object]:
         services[name] = claim.parts | {"total": claim.total}
     memory = {"total": budget.total, "reserve": budget.reserve, "services": services}
     memory |= {"spare": budget.spare, "allowance": budget.allowance}
-    return {"memory": memory, "notes": list(notes(node, budget))}
+    return {"memory": memory, "notes": _notes(node, budget)}
+
+
+def _notes(node: Node, budget: Budget) -> list[str]:
+    warnings = node.fleet.warnings.get(node.name, [])
+    return [*(f"warning: {warning}" for warning in warnings), *notes(node, budget)]
 
 
 def _pins(lock: Lock) -> dict[str, str]:

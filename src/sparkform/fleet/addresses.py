@@ -5,6 +5,7 @@ from contextlib import suppress
 from ipaddress import IPv4Interface, IPv4Network
 from itertools import chain, islice
 
+from sparkform.lock.links import pins_by_link
 from sparkform.lock.pins import LinkPin, Lock
 from sparkform.spec import BadInput, Fleet, Link
 from sparkform.spec.problems import Invalid
@@ -16,15 +17,17 @@ _FIRST_HOST = 10
 
 def pin_links(fleet: Fleet, lock: Lock) -> Lock:
     """The lock's links come out in the fleet's order."""
-    unclaimed = list(lock.links)
-    earlier = [_take_pin(link, unclaimed) for link in fleet.links]
+    earlier = [pins[0] if pins else None for pins in pins_by_link(fleet.links, lock.links)]
     used = [subnet for link in fleet.links for subnet in link.subnets]
     # A subnet that a removed link had may still be set on a host that is switched off.
     used += [subnet for pin in lock.links for subnet in subnets_of(pin)]
     free = _free_subnets([*used, *_management_addresses(fleet)])
     pins = []
-    for link, pin in zip(fleet.links, earlier, strict=True):
+    for index, (link, pin) in enumerate(zip(fleet.links, earlier, strict=True)):
         subnets = link.subnets or (subnets_of(pin) if pin else tuple(islice(free, 2)))
+        if not link.subnets and not pin and len(subnets) < 2:
+            error = Invalid("no private subnet is left for it", "give it `subnets`")
+            raise BadInput([fleet.problem(error, "links", index)])
         filled = fill(link, subnets, pin.addresses if pin else {})
         pins.append(filled.model_copy(update={"mtu": pin and pin.mtu}))
     _refuse_clashes(fleet, pins)
@@ -50,16 +53,7 @@ def fill(
 
 
 def subnets_of(pin: LinkPin) -> tuple[IPv4Network, ...]:
-    return tuple(address.network for address in next(iter(pin.addresses.values()), ()))
-
-
-def _take_pin(link: Link, pins: list[LinkPin]) -> LinkPin | None:
-    """Two hosts share at most one link, so any two of them identify it."""
-    for pin in pins:
-        if len(pin.addresses.keys() & set(link.hosts)) >= 2:
-            pins.remove(pin)
-            return pin
-    return None
+    return pin.subnets
 
 
 def _management_addresses(fleet: Fleet) -> Iterator[IPv4Network]:
@@ -70,12 +64,12 @@ def _management_addresses(fleet: Fleet) -> Iterator[IPv4Network]:
 
 def _free_subnets(used: Iterable[IPv4Network]) -> Iterator[IPv4Network]:
     taken = {subnet.supernet(new_prefix=min(subnet.prefixlen, 24)) for subnet in used}
-    wide = [subnet for subnet in taken if subnet.prefixlen < 24]
+    prefixes = {subnet.prefixlen for subnet in taken}
     private = chain(
         (IPv4Network(f"192.168.{third}.0/24") for third in range(100, 256)),
         IPv4Network("10.192.0.0/10").subnets(new_prefix=24),
     )
-    return (s for s in private if s not in taken and not any(map(s.overlaps, wide)))
+    return (s for s in private if taken.isdisjoint(s.supernet(new_prefix=n) for n in prefixes))
 
 
 def _refuse_clashes(fleet: Fleet, pins: list[LinkPin]) -> None:

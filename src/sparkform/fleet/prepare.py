@@ -1,7 +1,8 @@
 """From an inventory file to a pinned fleet that the files alone show to be sound."""
 
 import os
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
+from itertools import islice
 from pathlib import Path
 
 from sparkform.engines import ENGINES, check_service
@@ -12,10 +13,11 @@ from sparkform.fleet.node import Node
 from sparkform.fleet.split import pin_groups
 from sparkform.lock.file import read_lock
 from sparkform.lock.local import pin_file
+from sparkform.lock.mend import mended
 from sparkform.lock.pins import Lock
 from sparkform.lock.resolve import MISSING, resolve
 from sparkform.spec import BadInput, Fleet, Problem, load_fleet
-from sparkform.spec.problems import Invalid
+from sparkform.spec.problems import MAX_PROBLEMS, Findings, Invalid
 
 
 def load(inventory: Path) -> Fleet:
@@ -26,19 +28,32 @@ def is_locked() -> bool:
     return os.environ.get("SPARKFORM_LOCKED", "").lower() not in ("", "0", "false", "no")
 
 
-def pin(fleet: Fleet, *, locked: bool = False, upgrade: Collection[str] | None = None) -> Lock:
-    """The fleet's lock with what it lacks filled in. Nothing is written."""
-    locked, stored = locked or is_locked(), read_lock(fleet.inventory)
-    absent = list(_absent_files(fleet))
+def pin(
+    fleet: Fleet,
+    *,
+    locked: bool = False,
+    upgrade: Collection[str] | None = None,
+    mend: bool = False,
+) -> Lock:
+    """The fleet's lock with what it lacks filled in. Nothing is written.
+
+    With `mend`, what a git merge left in the file is joined, and not refused.
+    """
+    locked, findings = locked or is_locked(), Findings()
+    if mend:
+        stored, upgrade = mended(fleet, ENGINES, upgrade)
+    else:
+        stored = read_lock(fleet.inventory)
+    findings.extend(_absent_files(fleet))
     try:
         lock = resolve(fleet, stored, ENGINES, locked=locked, upgrade=upgrade)
     except BadInput as error:
-        raise BadInput([*absent, *error.problems]) from None
+        raise BadInput([*findings.problems, *error.problems]) from None
     nodes = nodes_of(fleet, lock)
-    _refuse([*absent, *(p for node in nodes for p in model_problems(node, node.total_memory()))])
+    findings.refuse(p for node in nodes for p in model_problems(node, node.total_memory()))
     lock = pin_groups(fleet, pin_links(fleet, lock))
     if locked:
-        _refuse(_not_in_lock(fleet, stored, lock))
+        findings.refuse(_not_in_lock(fleet, stored, lock))
     return lock
 
 
@@ -47,19 +62,16 @@ def nodes_of(fleet: Fleet, lock: Lock) -> list[Node]:
 
 
 def budget_problems(nodes: list[Node]) -> list[Problem]:
-    return [problem for node in nodes for problem in overfilled(node, budget_of(node))]
+    """Refuse the overfilled hosts, but only as many as are shown, since remedies are slow."""
+    found = (problem for node in nodes for problem in overfilled(node, budget_of(node)))
+    return list(islice(found, MAX_PROBLEMS + 1))
 
 
 def prepare(fleet: Fleet, *, locked: bool = False) -> list[Node]:
     """The fleet's hosts, ready to converge."""
     nodes = nodes_of(fleet, pin(fleet, locked=locked))
-    _refuse(budget_problems(nodes))
+    Findings().refuse(budget_problems(nodes))
     return nodes
-
-
-def _refuse(found: Iterable[Problem]) -> None:
-    if problems := list(found):
-        raise BadInput(problems)
 
 
 def _engine_rules(fleet: Fleet) -> Iterator[Problem]:

@@ -1,6 +1,6 @@
 """The contents of a lock file."""
 
-from ipaddress import IPv4Interface
+from ipaddress import IPv4Interface, IPv4Network
 from pathlib import PurePosixPath
 from typing import Annotated, Literal
 
@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, NonNegativeIn
 from sparkform.agent.download import File
 from sparkform.lock.shape import Shape
 from sparkform.spec import Model
+from sparkform.spec.scalars import Port
 
 FORMAT = 1
 # What is taken from a model's source: its weights, its projector, or a whole repository.
@@ -88,9 +89,13 @@ class LinkPin(Pin):
     # That of an adopted set-up, which hosts that join it must match.
     mtu: PositiveInt | None = None
 
+    @property
+    def subnets(self) -> tuple[IPv4Network, ...]:
+        return tuple(address.network for address in next(iter(self.addresses.values()), ()))
+
 
 class GroupPin(Pin):
-    ports: dict[str, PositiveInt]
+    ports: dict[str, Port]
     layers: dict[str, NonNegativeInt] = {}
 
 

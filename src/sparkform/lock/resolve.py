@@ -1,5 +1,6 @@
 """Bring a lock's models, sources and images up to date with a fleet, moving no pin unasked."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Protocol
@@ -11,10 +12,11 @@ from sparkform.lock.pins import ImagePin, Lock, ModelPin, Part, SourcePin, model
 from sparkform.lock.source import local_source, pin_source
 from sparkform.spec import BadInput, Fleet, Host, LlamaCpp, Model, Problem, Service
 from sparkform.spec.image import is_local
-from sparkform.spec.problems import Invalid, KeyPath, Place, suggest
+from sparkform.spec.problems import Findings, Invalid, KeyPath, Place, suggest
 
 # Keeps an image apart from a model of the same name.
 _IMAGE = " (image)"
+_SECTIONS = {Model: "models", LlamaCpp: "llama_cpp", str: "images"}
 _Pinned = ModelPin | SourcePin | ImagePin
 MISSING = Invalid(
     "the lock file has no entry for this",
@@ -72,7 +74,7 @@ def resolve(
     stored: dict[str, _Pinned] = {**lock.llama_cpp, **lock.models}
     stored |= {f"{name}{_IMAGE}": pin for name, pin in lock.images.items()}
     pins: dict[str, _Pinned] = {}
-    problems: list[Problem] = []
+    findings = Findings()
     tried: set[str] = set()
     for use in sorted(uses, key=lambda use: (not use.needed, use.part == "projector")):
         if use.key in tried:
@@ -84,22 +86,39 @@ def resolve(
                 if use.needed:
                     _check_unchanged(use, stored[use.key])
             elif use.needed and locked:
-                problems.append(fleet.problem(MISSING, *use.at))
+                findings.add(fleet.problem(MISSING, *use.at))
             elif use.needed:
                 pins[use.key] = _pin(use, pins)
         except Invalid as error:
-            problems.append(fleet.problem(error, *use.at))
-    if problems:
-        raise BadInput(problems)
+            findings.add(fleet.problem(error, *use.at))
+    findings.refuse()
     sources = {key: pin for key, pin in sorted(pins.items()) if isinstance(pin, SourcePin)}
     models = {key: pin for key, pin in sorted(pins.items()) if isinstance(pin, ModelPin)}
     images = {k.removesuffix(_IMAGE): p for k, p in sorted(pins.items()) if isinstance(p, ImagePin)}
     return lock.model_copy(update={"llama_cpp": sources, "models": models, "images": images})
 
 
+def upgrade_names(fleet: Fleet, engines: Mapping[str, Inputs]) -> dict[tuple[str, str], list[str]]:
+    """Give what `--upgrade` may call each pin, by section and key. The narrowest name is first."""
+    names: dict[tuple[str, str], set[str]] = {}
+    for name, host in fleet.hosts.items():
+        for use in _uses(name, host, engines):
+            section = _SECTIONS[type(use.subject)]
+            names.setdefault((section, use.key.removesuffix(_IMAGE)), set()).update(use.names)
+    reach = Counter(name for called in names.values() for name in called)
+    return {
+        key: sorted(called, key=lambda name: (reach[name], name != key[1], name))
+        for key, called in names.items()
+    }
+
+
 def _uses(name: str, host: Host, engines: Mapping[str, Inputs]) -> Iterator[_Use]:
+    by_model: dict[Model, list[str]] = {}
+    for alias, known in host.models.items():
+        by_model.setdefault(known, []).append(alias)
+
     def aliases(model: Model) -> list[str]:
-        return [alias for alias, known in host.models.items() if known == model]
+        return by_model.get(model, [])
 
     def model_use(model: Model, part: Part, at: KeyPath) -> _Use:
         known_as = aliases(model)
