@@ -19,8 +19,9 @@ bench: install lab-packages
 	$(AS_ROOT) $(BIN)/python -B benchmarks/run.py $(BENCH_OPTIONS)
 
 faults: install lab-packages
-	$(AS_ROOT) env SPARKFORM_FAULTS=all $(BIN)/python -B -m pytest -p no:cacheprovider \
-		$(LAB_OPTIONS) tests/lab/test_faults.py
+	$(AS_ROOT) env SPARKFORM_FAULTS=all SPARKFORM_WALK=200 SPARKFORM_GATE=all \
+		$(BIN)/python -B -m pytest -p no:cacheprovider $(LAB_OPTIONS) \
+		tests/lab/test_walk.py tests/lab/test_gate.py tests/lab/test_faults.py
 
 lint: install
 	$(BIN)/ruff check

@@ -15,7 +15,7 @@ from sparkform.agent.memory_usage import meminfo
 from sparkform.agent.system import Failure, Json, read_json, run
 from sparkform.resources.artifacts.host.fetch import HostFile, Wanted
 from sparkform.resources.builds.desired import Build, build_of
-from sparkform.resources.builds.host import Archive, Compile, MakeBuild
+from sparkform.resources.builds.host.make import Archive, Compile, MakeBuild
 from sparkform.resources.platform.desired import STOCK_SPARK
 from sparkform.resources.platform.facts import Gpu, Profile, Toolkit
 from support.host_paths import relocations

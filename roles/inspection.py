@@ -1,4 +1,5 @@
 from sparkform.fleet.node import Node
+from sparkform.resources.builds.operations import rehash_builds
 from sparkform.resources.models.operations import rehash_models
 from sparkform.resources.status.operations import report_status
 from sparkform.runtime.operation import role
@@ -13,5 +14,10 @@ def status(node: Node | None = None) -> None:
 
 @role("Rehash")
 def rehash(node: Node | None = None) -> None:
-    """Hash every model again, and mark the damaged files for the next converge to replace."""
-    rehash_models("Hash the models, and mark the damaged ones", node or current_node())
+    """Hash builds and models again, and mark what is damaged for the next converge to replace."""
+    rehash_builds(
+        "Hash the builds, and mark the damaged ones", node or current_node(), every_file=True
+    )
+    rehash_models(
+        "Hash the models, and mark the damaged ones", node or current_node(), every_file=True
+    )

@@ -1,18 +1,24 @@
 """Turn a fleet's files into a pyinfra inventory. What they alone show wrong is refused here."""
 
+import atexit
 import os
 import sys
 from pathlib import Path
 from typing import Any
 
+from sparkform.agent.deploy_lock import Claim
+from sparkform.fleet.identity import read_identity
 from sparkform.fleet.node import Node
-from sparkform.fleet.prepare import is_locked, load, nodes_of, prepare
+from sparkform.fleet.prepare import is_locked, is_set, load, nodes_of, prepare
 from sparkform.fleet.secrets import check_secrets
 from sparkform.lock.pins import Lock
+from sparkform.resources.services.operations import endpoints
 from sparkform.roles.managed_unit import finish_deploy
 from sparkform.runtime import pyinfra_internals as internals
 from sparkform.runtime.deploys import follow_deploys
-from sparkform.runtime.run import DATA_KEY, current_run
+from sparkform.runtime.log_filter import log_no_idle_steps
+from sparkform.runtime.run import DATA_KEY, Run, current_run
+from sparkform.runtime.width import show
 from sparkform.spec import BadInput, find_inventory
 from sparkform.spec.host import LOCAL
 from sparkform.spec.load import fleet_folder
@@ -36,13 +42,17 @@ def load_inventory(
         fleet = load(find_inventory(inventory, folder.parent if folder.is_file() else folder))
         nodes = prepare(fleet) if pinned else nodes_of(fleet, Lock())
         check_secrets(fleet, only_logins=not pinned)
+        identity = read_identity(fleet_folder(fleet.inventory))
     except (BadInput, OSError) as error:
-        print(error, file=sys.stderr)
+        show(str(error), file=sys.stderr)
         sys.exit(2 if isinstance(error, BadInput) else 1)
     if internals.current_state():
         run = current_run()
         run.lock_is_due = pinned and not is_locked()
+        run.claim = Claim(identity, takes_over=is_set("SPARKFORM_TAKE_OVER"))
         run.stop_on_interrupt()
+        if not is_set("SPARKFORM_VERB"):
+            _tidy_bare_pyinfra(run)
         follow_routes(run)
         follow_deploys(run, fleet_folder(fleet.inventory), finish_deploy)
         internals.put_every_group_in_all()
@@ -55,6 +65,19 @@ def load_inventory(
         for group in {*node.spec.groups, *own} - {"all"}:
             groups.setdefault(group, []).append(_pyinfra_name(node))
     return groups
+
+
+def _tidy_bare_pyinfra(run: Run) -> None:
+    """Have it end with the URLs, as `sparkform apply` does."""
+
+    def show_endpoints() -> None:
+        for name, lines in endpoints(run).items():
+            if lines:
+                show(f"{name}:", *(f"  {line}" for line in lines), file=sys.stderr)
+
+    if not internals.cli_option("verbosity"):
+        log_no_idle_steps()
+    atexit.register(show_endpoints)
 
 
 def _refuse_unordered_runs() -> None:

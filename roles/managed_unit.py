@@ -8,6 +8,7 @@ from pyinfra.api.exceptions import DeployError
 
 from sparkform.agent.paths import USER
 from sparkform.fleet.node import Node
+from sparkform.resources.guards.operations import set_watch
 from sparkform.resources.managed_units.desired import ManagedUnit
 from sparkform.resources.managed_units.operations import (
     declared_on,
@@ -52,6 +53,8 @@ def managed_unit(
     if unit.unit in declared_on(remote):
         raise DeployError(str(Problem(place, "is declared twice", "give each its own name")))
     deploy = remote.run.deploy or caller.filename
+    if not declared_on(remote):
+        set_watch("Install the agent, and watch the host's units", node)
     declared_on(remote)[unit.unit] = unit.version(deploy, {})
     switch_unit(f"Start {name}, and roll it back if it does not answer", node, unit, deploy)
 

@@ -1,12 +1,13 @@
 from sparkform.fleet.node import Node
 from sparkform.resources.artifacts.operations import start_copies, start_fetches, wait_for_fetches
-from sparkform.resources.models.operations import needed_models
+from sparkform.resources.models.operations import needed_models, rehash_models
 from sparkform.runtime.operation import role
 
 
 @role("Models")
 def models(node: Node, wait: bool = True) -> None:
     """Provide each model that the host serves or prefetches. The fleet downloads each once."""
+    rehash_models("Hash the files that have changed, or are not listed", node, every_file=False)
     supply = start_fetches("Start downloads of the files that no peer has", node, needed_models)
     if len(node.fleet.hosts) > 1:
         start_copies("Start copies from peers", node, supply)

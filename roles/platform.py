@@ -1,10 +1,11 @@
 from sparkform.fleet.node import Node
 from sparkform.resources.preflight.operations import check_host, expect_every_role
 from sparkform.runtime.operation import role
+from sparkform.runtime.remote import here
 
 
 @role("Platform")
 def platform(node: Node) -> None:
-    """Refuse a host whose GPU, memory, disk or ports cannot carry its services."""
-    expect_every_role(node)
-    check_host("Check the GPU, memory, disk and ports", node)
+    """Refuse a host that is another fleet's, or that cannot carry its services."""
+    expect_every_role(node, here())
+    check_host("Check the owner, GPU, memory, disk and ports", node)

@@ -14,4 +14,4 @@ def serving(node: Node) -> None:
         group_stage("Start their heads", node, switch, "heads")
         group_stage("Roll back the workers of each group that failed", node, switch, "retreat")
         group_stage("Keep or roll back each group", node, switch, "finish")
-    finish_switch("Remove unused workers, and record the host as healthy", node, switch)
+    finish_switch("Remove what moved away, and record the host as healthy", node, switch)

@@ -1,10 +1,13 @@
 import signal
+import subprocess
 import sys
-from pathlib import Path
+import tomllib
+from hashlib import sha256
 
 import yaml
 
 from sparkform.lab import OWNER_PASSWORD
+from sparkform.lab.cache import cached
 from support import updates
 from support.nvidia import make_spark
 from support.rig import MODEL, ROOT, answers, is_untouched, service, until
@@ -21,19 +24,23 @@ def test_a_sudo_password_is_asked_for_once_or_read_from_a_secret(rig):
     ssh["sudo_password"] = {"env": "PASSWORD"}
     rig.declare(a={"ssh": ssh, "services": {"chat": service(slots=2)}})
     output = rig.apply("-vvv", PASSWORD=OWNER_PASSWORD)
-    assert "sudo password:" not in output and "its settings changed" in output
+    assert "sudo password:" not in output and "slots 4 -> 2" in output
 
 
 def test_a_host_converges_itself(rig, llama_cpp_build):
     host = rig.host("a")
-    libraries = next(Path(entry) for entry in sys.path if entry.endswith("site-packages"))
-    if sys.version_info[:2] != (3, 11):
-        # Compiled packages must match the host's Python.
-        wheels = "--python-version=3.11", "--only-binary=:all:", f"--target={rig.folder / 'site'}"
-        rig.run("pip", "install", "--quiet", *wheels, str(ROOT))
-        libraries = rig.folder / "site"
+    version = host.run("python3 -c 'import sys; print(*sys.version_info[:2], sep=\".\")'").stdout
+    needs = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+
+    def install(folder):
+        """Compiled packages must match the host's Python."""
+        wheels = f"--python-version={version.strip()}", "--only-binary=:all:", "--no-compile"
+        pip = sys.executable, "-m", "pip", "install", "--quiet", f"--target={folder}"
+        subprocess.run([*pip, *wheels, *needs], check=True)
+
+    libraries = cached(f"site-{sha256(repr((version, needs)).encode()).hexdigest()[:12]}", install)
     host.run("mkdir -p /opt/site /opt/own /home/nvidia/fleet/{inventories,bin}")
-    rig.copy_in(host, libraries, "/opt/site", "--exclude=mypy*", "--exclude=sparkform")
+    rig.copy_in(host, libraries, "/opt/site")
     rig.copy_in(host, ROOT / "src", "/opt/own", "--dereference")
     rig.copy_in(host, llama_cpp_build, "/home/nvidia/fleet/bin")
     keys = {"address": "@local", "accelerator": "cpu", "memory": {"reserve": "1 GiB"}}

@@ -1,4 +1,4 @@
-from support.crowd import tiny_model
+from support.crowd import tiny_service
 from support.rig import CHAT, PORT, service
 from support.snapshots import snapshot
 
@@ -6,7 +6,7 @@ UNIT = f"/etc/systemd/system/{CHAT}"
 
 
 def test_each_check_fails_on_a_host_broken_in_its_way(rig):
-    chat = service(model=tiny_model(rig, 0), api_key={"env": "KEY"})
+    chat = tiny_service(rig, api_key={"env": "KEY"})
     rig.serve(chat=chat, spare=service(model=chat["model"], port=PORT + 1))
     rig.env["KEY"] = "right"
     rig.apply()

@@ -4,7 +4,8 @@ import re
 from xml.etree import ElementTree
 
 from support import updates
-from support.rig import CHAT, answers, pid, service
+from support.crowd import tiny_service
+from support.rig import CHAT, answers, completes, pid, service, until
 
 A, B = "spark-a", "spark-b"
 UNIT = f"/etc/systemd/system/{CHAT}"
@@ -20,7 +21,8 @@ def test_the_port_is_unusual(server):
 
 def test_a_deep_verify_finds_a_flipped_bit_and_the_next_apply_repairs_it(rig, served):
     whole, first = served.run(f"sha256sum {MODEL}").stdout, pid(served)
-    served.run(f"printf flipped | dd of=$(ls {MODEL}) bs=1 seek=100M conv=notrunc")
+    flip = "printf flipped | dd of=$file bs=1 seek=100M conv=notrunc"
+    served.run(f"file=$(ls {MODEL}); touch -r $file /run/date; {flip}; touch -r /run/date $file")
     assert rig.failing_checks("--deep") == {"test_no_rehash_has_found_a_model_damaged"}
     output = rig.apply()
     assert "does not have the hash" in output and "may have loaded a damaged file" in output
@@ -37,6 +39,35 @@ def test_a_deep_verify_finds_a_flipped_bit_and_the_next_apply_repairs_it(rig, se
     assert "1 failed, 1 passed" in rig.run("pytest", "checks", status=1)
     (rig.folder / "conftest.py").unlink()
     rig.run("pytest", "--pyargs", "sparkform.checks")
+
+
+def test_what_a_next_start_needs_is_checked_and_one_run_restores_it(rig):
+    host = rig.host("a")
+    rig.serve(chat=tiny_service(rig))
+    rig.apply()
+    library = "$(ls /opt/sparkform/builds/*/bin/libggml-base.so.*.*)"
+    host.run(
+        f"cp {library} /run/library; dd if=/dev/zero of=/run/library bs=4k count=1 conv=notrunc"
+    )
+    host.run(f"mv /run/library {library}; rm /opt/sparkform/onhost.pyz; chmod 600 {MODEL}")
+    host.run("rm -r /var/lib/sparkform/state")
+    problems = str(rig.report("status", status=1)[A]["problems"])
+    for sign in ("is damaged", "install sparkform's agent", "both copies"):
+        assert sign in problems
+    assert rig.failing_checks() >= {"test_units_can_start_again", "test_build_is_whole_and_runs"}
+    rig.apply()
+
+    running = pid(host)
+    host.run("chmod 700 /var/lib/sparkform/models /opt/sparkform/builds/*/bin")
+    assert "its next start would fail" in rig.apply() and pid(host) == running
+    rig.sparkform("status")
+    host.reboot()
+    until(lambda: completes(host))
+
+    host.run("rm -r /var/lib/sparkform/state /opt/sparkform/state")
+    output = rig.sparkform("destroy", "-y", "--models")
+    assert "the user sparkform stays" in output and "earlyoom.service runs on" in output
+    assert not completes(host) and not host.run("ls /opt/sparkform", check=False).stdout
 
 
 def test_updates_are_followed_and_a_wiped_host_comes_back_from_its_peer(rig, llama_cpp_build):

@@ -109,7 +109,7 @@ def test_a_group_changes_and_rolls_back_as_one(rig, pair):
     assert argv_of(head) == healthy and not is_marked() and answers(head)
 
     declare_pair(rig, **mark)
-    controller = rig.start("pyinfra", "-y", "inventory.py", "deploy.py")
+    controller = rig.start("pyinfra", "-v", "-y", "inventory.py", "deploy.py")
     until(lambda: "Start their heads" in rig.output(), pause=0.02)
     controller.kill()
     for host in pair:

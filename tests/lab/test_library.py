@@ -3,8 +3,8 @@
 import shutil
 
 from support import updates
-from support.crowd import tiny_model
-from support.rig import ROOT, is_untouched, pid, service, show, until
+from support.crowd import tiny_service
+from support.rig import ROOT, is_untouched, pid, show, until
 
 A = "spark-a"
 UNIT = "sparkform-exporter.service"
@@ -23,7 +23,7 @@ def test_a_managed_unit_from_its_first_run_to_its_removal(rig):
     def deploy(text):
         (rig.folder / "deploy.py").write_text(CONVERGE + text)
 
-    host, chat = rig.host("a"), service(model=tiny_model(rig, 0))
+    host, chat = rig.host("a"), tiny_service(rig)
     rig.declare(a={"services": {"chat": chat}, "vars": {"exporter_port": 9101}})
     deploy(EXAMPLE.replace("100 MiB", "900 GiB"))
     assert "900.0 GiB for exporter" in rig.apply(status=1)
@@ -44,7 +44,9 @@ def test_a_managed_unit_from_its_first_run_to_its_removal(rig):
     exporter = pid(host, UNIT)
     host.run(f"systemctl disable {UNIT}")
     found = rig.report("status", status=1)[A]
-    assert {"name": "exporter", "state": "answering", "url": None} in found["services"]
+    assert {"name": "exporter", "state": "answering", "url": None, "next_try": None} in found[
+        "services"
+    ]
     assert [entry["problem"] for entry in found["problems"]] == [
         f"{UNIT} is not as declared: it would not start at boot"
     ]

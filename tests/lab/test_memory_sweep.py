@@ -19,6 +19,7 @@ from sparkform.engines.llama_cpp.settings import CACHE_TYPES, Settings
 from sparkform.lock.gguf_header import read_shape
 from support import gguf_models as models
 from support.gguf_models import experts, state_space, transformer, write_sparse
+from support.prebuilt import on_this_machine
 
 MIB = 2**20
 DRAWS = 4
@@ -266,7 +267,7 @@ def flags(path, settings):
 
 def fit(build, path, settings, *placement):
     """MiB of weights, cache and compute by device, and the log."""
-    words = [build / "llama-fit-params", *flags(path, settings), *placement]
+    words = [*on_this_machine(build / "llama-fit-params"), *flags(path, settings), *placement]
     words += ["--fit-print", "on", "--verbosity", 5]
     done = subprocess.run(list(map(str, words)), capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, (settings, done.stderr[-2000:])
@@ -286,7 +287,7 @@ def assert_logged(ours, logged, settings):
 @pytest.fixture(scope="module")
 def workers(llama_cpp_build, tmp_path_factory):
     folder = tmp_path_factory.mktemp("workers")
-    words = [llama_cpp_build / "ggml-rpc-server"]
+    words = [*on_this_machine(llama_cpp_build / "ggml-rpc-server")]
     with ExitStack() as stack:
         started = [stack.enter_context(listening(words, folder / f"{n}.log")) for n in range(3)]
         yield [f"127.0.0.1:{port}" for _, port in started]
@@ -294,7 +295,14 @@ def workers(llama_cpp_build, tmp_path_factory):
 
 @contextmanager
 def serving(build, path, settings, draft=None):
-    words = [build / "llama-server", *flags(path, settings), "--fit", "off", "--verbosity", 4]
+    words = [
+        *on_this_machine(build / "llama-server"),
+        *flags(path, settings),
+        "--fit",
+        "off",
+        "--verbosity",
+        4,
+    ]
     words += ["--no-warmup", "--kv-unified" if settings.unified else "--no-kv-unified"]
     words += ["--cache-ram", settings.prompt_cache // MIB]
     words += ["--ctx-checkpoints", settings.checkpoints, "--spec-draft-n-max", settings.draft_max]

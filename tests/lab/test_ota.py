@@ -81,7 +81,7 @@ def test_three_hosts_update_in_turn_through_a_lost_connection_and_a_killed_contr
         controller = rig.start("sparkform", "ota", "-y")
         until(lambda: is_upgrading(a))
         assert show(a, "ActiveState") == "inactive"
-        a.run("pkill -KILL -f '^sshd: nvidia'")
+        a.run("pkill -KILL -f '^sshd-session: nvidia'")
         until(lambda: "connecting again" in rig.output())
         a.run("rm /run/hold-upgrade")
         until(lambda: is_upgrading(b) or controller.poll(), 900)

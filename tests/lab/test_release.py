@@ -7,11 +7,9 @@ from pathlib import Path
 import pytest
 
 from support import release
-from support.gguf_models import TINY, write_shards
-from support.rig import CHAT, PORT, post, service, show, until
+from support.rig import CHAT, PORT, pid, post, service, show, until
 
 A, B = "spark-a", "spark-b"
-REPO = "lab/tiny-GGUF"
 KEY = "release-key-5c1e"
 KEYED, WORKER = "sparkform-keyed.service", "sparkform.rpc.chat.50052.service"
 # It runs in pyinfra's process, so it sees the code that really converges the hosts.
@@ -61,11 +59,9 @@ def completion(host, **options):
 
 def test_this_code_takes_over_what_the_release_converged(released_source, rig, llama_cpp_build):
     assert sum(path.stat().st_size for path in llama_cpp_build.iterdir()) > 2 * MAY_RECEIVE
-    (model,) = write_shards(rig.folder / "tiny-Q8_0.gguf", TINY, 1)
-    rig.hub.publish(REPO, {model.name: model})
     rig.declare(
-        a={"services": {"chat": service(model=REPO, workers=[B])}},
-        b={"services": {"keyed": service(model=REPO, port=PORT + 1, api_key={"env": "KEY"})}},
+        a={"services": {"chat": service(workers=[B])}},
+        b={"services": {"keyed": service(port=PORT + 1, api_key={"env": "KEY"})}},
         links=[{"hosts": [A, B]}],
     )
     rig.lab.cable((A, 0), (B, 1))
@@ -91,6 +87,11 @@ def test_this_code_takes_over_what_the_release_converged(released_source, rig, l
         assert list(release.lost(fields, release.shape(report(rig, verb)), verb)) == []
     assert processes(units) == running and [payload(host) for host in hosts] == files
     assert (rig.hub.requests, lock.read_bytes()) == ([], pins)
+
+    # The watch knows a process that the release started.
+    b.run(f"kill -STOP {(frozen := pid(b, KEYED))}")
+    until(lambda: pid(b, KEYED) not in (0, frozen), 120, 2)
+    until(lambda: completion(b, port=PORT + 1, key=KEY) == 200)
 
     # The release's units now start with whatever programs this code left on the hosts.
     with ThreadPoolExecutor() as threads:

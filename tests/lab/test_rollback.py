@@ -1,6 +1,8 @@
 import shutil
 
-from support.rig import answers, argv_of, service, show, until
+from support.crowd import tiny_service
+from support.host_faults import fill, make_room
+from support.rig import answers, argv_of, completes, pid, service, show, until
 
 SWITCH = "sparkform.job.switch.service"
 
@@ -33,7 +35,7 @@ def test_a_version_that_does_not_answer_is_rolled_back_with_its_key(rig):
     assert "keeps the host's" in rig.sparkform("plan")
     rig.sparkform("verify")
 
-    assert "a secret changed" in rig.apply(KEY="new")
+    assert "restart chat: api_key changed" in rig.apply(KEY="new")
     assert answers(host, key="new") and not answers(host, key="old")
     assert not host.run("grep -rl old /etc/sparkform", check=False).stdout
 
@@ -58,6 +60,27 @@ def test_a_switch_is_safe_from_a_killed_controller_and_from_a_power_cut(
     served.power_on()
     until(lambda: show(served, "ActiveState") == "active")
     assert argv_of(served) == healthy and answers(served)
+
+
+def test_the_old_version_stays_or_returns_when_run_is_full(rig, llama_cpp_build):
+    host = rig.host("a")
+    rig.serve(chat=tiny_service(rig))
+    rig.apply()
+    healthy, first = argv_of(host), pid(host)
+    fill(host, "/run")
+    host.run("mount -o remount,size=$(($(df --output=size /run | tail -1) + 8000))k /run")
+    rig.serve(chat=tiny_service(rig, slots=2))
+    assert "/run is full" in rig.apply(status=1) and pid(host) == first
+
+    make_room(host, "/run")
+    failing = wrapped(rig, llama_cpp_build, "until [ -e /run/filling ]; do sleep 0.2; done; exit 1")
+    rig.serve(chat=tiny_service(rig, llama_cpp=failing))
+    run = rig.start("sparkform", "apply", "-y")
+    until(lambda: show(host, "SubState") == "start-post")
+    host.run("mount -o remount,size=$(($(df --output=used /run | tail -1) + 64))k /run")
+    host.run("touch /run/filling")
+    assert run.wait(120) == 1 and "answering again" in rig.output()
+    assert argv_of(host) == healthy and completes(host)
 
 
 def test_a_run_waits_out_a_dead_runs_switch_and_then_makes_its_own(rig, llama_cpp_build):

@@ -12,7 +12,7 @@ from support.containers import contained, log_in, server_layer, serving_registry
 from support.gguf_models import TINY, write_shards
 from support.hub import Proxy
 from support.registry import PASSWORD, USER
-from support.rig import PORT, service
+from support.rig import BABBLE, PORT, service
 
 LOUDEST = "-vvv", "--debug", "--debug-all", "--diff"
 AS_NOBODY = "setpriv --reuid=65534 --regid=65534 --clear-groups"
@@ -63,6 +63,7 @@ def test_no_secret_shows_anywhere(rig, llama_cpp_build, tmp_path_factory):
         "model": "lab/gated:F16",
         "api_key": {"env": "KEY"},
         "env": {"PRIVATE": {"env": "PRIVATE"}},
+        **BABBLE,
     }
     hosts = a, _ = rig.host("a"), rig.host("b")
     folder, content = tmp_path_factory.mktemp("registry"), server_layer(llama_cpp_build)

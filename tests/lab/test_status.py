@@ -40,8 +40,8 @@ def test_status_shows_the_fleet_and_diagnoses_each_fault(rig, llama_cpp_build):
 
     a.run("cd /var/lib/sparkform/models/*; rm *.gguf; touch SmolLM2-Q8_0.gguf")
     a.run(f"kill -KILL {pid(a)}")
-    until(lambda: show(a, "ActiveState") == "failed", 120, 2)
     b.power_off()
+    until(lambda: (show(a, "NRestarts"), show(a, "SubState")) == ("4", "auto-restart"), 120)
     report = rig.report("status", status=1)
     assert report[A]["services"][0]["state"] == "failed" and not report[A]["links"][0]["up"]
     assert "the model file is damaged" in str(report[A]) and "has 0 bytes" in str(report[A])

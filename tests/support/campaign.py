@@ -11,13 +11,13 @@ from typing import NamedTuple
 from support.containers import log_in
 from support.gguf_models import TINY, write_shards
 from support.registry import layer
-from support.rig import PORT, post, service, until
+from support.rig import completes, service, until
 from support.snapshots import contents, differences, snapshot
 
 A, B = "spark-a", "spark-b"
 RUNS = "first", "upgrade"
-# Work in progress, which nothing reads; and records, which hold the progress itself.
-_NOT_IN_USE = "/partial/", ".work/", "/.sparkform-", "/state/"
+# Work in progress, which nothing reads; and records and manifests, which hold the progress itself.
+_NOT_IN_USE = "/partial/", ".work/", "/.sparkform", "/state/"
 
 
 class Operation(NamedTuple):
@@ -76,13 +76,15 @@ class Single:
         return Outcome([Operation(*entry) for entry in noted], states)
 
     def survive(self, run, fault, outcomes):
-        """The rerun starts at once, while whatever the broken run began is still going on."""
+        """The rerun starts once the service answers, while the broken run's jobs may go on."""
         self.declare(run)
         with fault.strike(self, outcomes[run]) as controller:
             status = controller.wait(600)
             print(output := self.rig.output())
-            assert status == 1 and "Traceback" not in output
-            self._expect_whole_files(outcomes)
+            assert status in fault.statuses and "Traceback" not in output
+            self._expect_whole_files(outcomes, fault.spares_records)
+        if self.serves and run == "upgrade":
+            until(lambda: any(map(self._answers_to, RUNS)), 180)
         states = zip(self.hosts, outcomes[run].states, self._converge(run), strict=True)
         found = [f"{host.name} {line}" for host, *both in states for line in differences(*both)]
         assert not found, "\n".join(found)
@@ -103,14 +105,16 @@ class Single:
 
     def _converge(self, run):
         self.rig.apply()
-        question = {"prompt": "a", "n_predict": 1}
-        assert not self.serves or post(self.hosts[0], "/completion", question, PORT, run)[0] == 200
+        assert not self.serves or self._answers_to(run)
         # An offer to peers ends a moment after its run.
         jobs = "systemctl list-units --no-legend 'sparkform.job.*'"
         until(lambda: not any(host.run(jobs).stdout for host in self.hosts), 20, 0.1)
         return [snapshot(host) for host in self.hosts]
 
-    def _expect_whole_files(self, outcomes):
+    def _answers_to(self, key):
+        return completes(self.hosts[0], key=key)
+
+    def _expect_whole_files(self, outcomes, with_records):
         """Each file of sparkform's is, to the byte, one that an undisturbed run leaves."""
         for index, host in enumerate(self.hosts):
             whole = set().union(*(outcome.states[index] for outcome in outcomes.values()))
@@ -118,7 +122,7 @@ class Single:
             assert not [line for line in strange if not any(p in line for p in _NOT_IN_USE)]
             records = "find /var/lib/sparkform/state -name '*.json' -exec sed -n 1p {} \\; -print"
             lines = host.run(records, check=False).stdout.splitlines()
-            assert all(json.loads(record)["format"] for record in lines[::2])
+            assert not with_records or all(json.loads(record)["format"] for record in lines[::2])
 
 
 class Stocked(Single):

@@ -3,9 +3,9 @@
 import re
 from contextlib import contextmanager
 
-from support.gguf_models import TINY, write_sparse
+from support.gguf_models import TINY, write_shards
 from support.registry import PASSWORD, USER, RealRegistry, layer
-from support.rig import PORT, service
+from support.rig import BABBLE, PORT, service
 
 CONVERGE = "pyinfra", "-y", "inventory.py", "deploy.py"
 
@@ -32,9 +32,13 @@ def trust(host, registry):
 def tiny_model(rig, number):
     """Publish a model that no other number gives, and return its name."""
     model = TINY.but({"context_length": 4096 + number})
-    path = write_sparse(rig.folder / f"tiny-{number}.gguf", model)
+    (path,) = write_shards(rig.folder / f"tiny-{number}.gguf", model, 1)
     rig.hub.publish(f"lab/tiny-{number}", {path.name: path})
     return f"lab/tiny-{number}"
+
+
+def tiny_service(rig, number=0, **keys):
+    return service(model=tiny_model(rig, number), **BABBLE, **keys)
 
 
 def crowd(rig, registry, services, images):
@@ -44,7 +48,7 @@ def crowd(rig, registry, services, images):
     return {
         "images": [f"{registry.name}/lab/image-{number}:1" for number in range(images)],
         "services": {
-            f"tiny-{number}": service(model=tiny_model(rig, number), port=PORT + number)
+            f"tiny-{number}": tiny_service(rig, number, port=PORT + number)
             for number in range(services)
         },
     }

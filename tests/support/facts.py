@@ -11,7 +11,8 @@ from sparkform.resources.platform.desired import STOCK_SPARK
 from sparkform.resources.platform.facts import Identity, PlatformFacts
 from sparkform.resources.units.desired import unit_text
 from sparkform.resources.units.facts import UnitFacts
-from sparkform.resources.units.records import Record, Start, Version
+from sparkform.resources.units.host.starts import Start
+from sparkform.resources.units.records import Record, Version
 
 GIB = 2**30
 ROOMY = Disk(1, 900 * GIB)
@@ -56,6 +57,9 @@ def running(*versions, **state):
         starts={one.unit: Start("1", revision(one.text), one.rank, "ready") for one in versions},
         secrets={},
         stale=set(),
+        hung=set(),
+        lacks={},
+        now=0,
     )
 
 

@@ -3,10 +3,11 @@
 import os
 import re
 import signal
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from support.campaign import Group, Single, Stocked
+from support.host_faults import damage_records, fill, full_run_folder, make_room, read_only_etc
 from support.hub import Hub
 
 # All that sparkform writes to. On a Spark they share the root file system.
@@ -30,6 +31,8 @@ class _InAnOperation:
     letter: str = "a"
     # The part of the operation that has passed.
     after = 0.5
+    # What the run may exit with, and whether its records must be whole afterwards.
+    statuses, spares_records = frozenset({1}), True
 
     def __str__(self):
         what = self.what.format(f"spark-{self.letter}")
@@ -84,13 +87,49 @@ class FullDisk(_InAnOperation):
                 host.run(f"{copy} && mount --bind {_DISK}{folder} {folder}")
         with super().strike(fleet, outcome) as controller:
             yield controller
-        host.run(f"mount -o remount,size=4g {_DISK}")
+        make_room(host, _DISK)
 
     def inflict(self, host, pyinfra):
-        """By shrinking it to what is in use, which takes no memory."""
-        used = f"$(df --output=used {_DISK} | tail -1 | tr -d ' ')"
-        host.run(f"until mount -o remount,size=$(({used} + 1))k {_DISK}; do :; done")
-        host.run(f"cat /dev/zero >>{_DISK}/filling", check=False)
+        fill(host, _DISK)
+
+
+class _Lasting(_InAnOperation):
+    """It begins in the operation, and is lifted once the run has ended."""
+
+    @contextmanager
+    def strike(self, fleet, outcome):
+        with ExitStack() as stack:
+            object.__setattr__(self, "stack", stack)
+            with super().strike(fleet, outcome) as controller:
+                yield controller
+
+    def inflict(self, host, pyinfra):
+        self.stack.enter_context(self.fault(host))
+
+
+class FullRunFolder(_Lasting):
+    what, fault, after = "/run of {} fills", staticmethod(full_run_folder), 0
+
+
+class FullRunFolderMidway(FullRunFolder):
+    # The switch may have written all that it must.
+    what, after, statuses = "/run of {} fills midway", 0.5, frozenset({0, 1})
+
+
+class ReadOnlyEtc(_Lasting):
+    what, fault, after = "/etc of {} turns read-only", staticmethod(read_only_etc), 0
+
+
+class DamagedRecords(_InAnOperation):
+    what, after, statuses, spares_records = (
+        "the records of {} are emptied",
+        0,
+        frozenset({0}),
+        False,
+    )
+
+    def inflict(self, host, pyinfra):
+        damage_records(host)
 
 
 @dataclass(frozen=True)
@@ -98,7 +137,7 @@ class HubFault:
     what: str
     setting: str
     value: object
-    fleet = Single
+    fleet, statuses, spares_records = Single, frozenset({1}), True
 
     def __str__(self):
         return f"the Hub {self.what}"
@@ -131,6 +170,13 @@ OTHER_FAULTS = [
     FullDisk(Single, "Start downloads"),
     FullDisk(Single, "Switch services"),
     FullDisk(Group, "Keep or roll back each group"),
+    FullRunFolder(Single, "Switch services"),
+    FullRunFolderMidway(Single, "Switch services"),
+    FullRunFolder(Group, "Start their heads"),
+    ReadOnlyEtc(Single, "Switch services"),
+    ReadOnlyEtc(Group, "Keep or roll back each group", "b"),
+    DamagedRecords(Single, "Switch services"),
+    DamagedRecords(Group, "Start their heads"),
     PowerCut(Single, "Install apt packages"),
     PowerCut(Single, "Install the agent"),
     PowerCut(Stocked, "Start pulls"),

@@ -17,6 +17,8 @@ GEMMA = "ggml-org/gemma-4-31B-it-GGUF"
 GPT_OSS = "ggml-org/gpt-oss-120b-GGUF:MXFP4"
 QWEN = "Qwen/Qwen3-235B-A22B-GGUF"
 TINY = "test/tiny-GGUF"
+PAIR = f"hosts: {{b: , a: {{services: {{chat: {{model: {TINY}, workers: b}}}}}}}}"
+PAIR += "\nlinks: [{hosts: [a, b]}]"
 _QWEN_3_235B = models.transformer("qwen3moe", 94, 4096, 12288, 64, 4, 128, vocabulary=151936).but(
     models.experts(128, 8, 1536), quant="Q4_K", quants={"down_exps": "Q5_K"}
 )

@@ -6,7 +6,9 @@ from pathlib import Path
 
 from sparkform.lab import CMAKE_OPTIONS, chat_model, llama_cpp_archive
 from sparkform.lab.cache import cached
-from sparkform.resources.builds import desired, host
+from sparkform.lab.image import image
+from sparkform.resources.builds import desired
+from sparkform.resources.builds.host import make as making
 from support.hub import Hub
 from support.rig import Rig, service
 
@@ -15,7 +17,8 @@ def prebuilt(lab, scratch):
     archive, model = llama_cpp_archive(), chat_model()
     # Without RDMA they need no library that a bare host lacks.
     options = CMAKE_OPTIONS | {"GGML_RPC_RDMA": "OFF"}
-    recipe = [archive.name, options, *(Path(m.__file__).read_text() for m in (desired, host))]
+    recipe = [archive.name, options, image(print).name]
+    recipe += [Path(module.__file__).read_text() for module in (desired, making)]
 
     def make(folder):
         with Hub(lab.gateway) as hub:
@@ -33,3 +36,9 @@ def prebuilt(lab, scratch):
         rig.close()
 
     return cached(f"test-build-{sha256(repr(recipe).encode()).hexdigest()[:12]}", make)
+
+
+def on_this_machine(program):
+    """The words that run one of them here, where the C library may be older than a lab host's."""
+    (libraries,) = image(print).glob("usr/lib/*-linux-gnu")
+    return [next(libraries.glob("ld-linux*")), "--library-path", libraries, program]

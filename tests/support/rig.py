@@ -2,10 +2,14 @@
 
 import json
 import os
+import pty
+import re
 import shutil
 import subprocess
 import sys
+import termios
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import yaml
@@ -16,6 +20,8 @@ MODEL = f"{REPO}:Q8_0"
 MODEL_FILE = "SmolLM2-Q8_0.gguf"
 PORT = 30000
 CHAT = "sparkform-chat.service"
+# All that a tiny model says, which without this would count as noise.
+BABBLE = {"expect": [{"ask": "Hi", "contains": "#"}]}
 
 
 def service(**keys):
@@ -107,6 +113,27 @@ class Rig:
         output = self.sparkform(*argv, "--json", **options)
         return json.loads(output[output.index('{\n  "hosts"') :])["hosts"]
 
+    def in_a_terminal(self, *argv, typed=""):
+        """Run a command in 80 columns, and give its status and the lines that it leaves there."""
+        ours, its = pty.openpty()
+        termios.tcsetwinsize(its, (24, 80))
+        command = sys.executable, "-m", *argv
+        streams = dict.fromkeys(("stdin", "stdout", "stderr"), its)
+        self.children.append(
+            child := subprocess.Popen(command, cwd=self.folder, env=self.env, **streams)
+        )
+        os.close(its)
+        shown = b""
+        with suppress(OSError):
+            while chunk := os.read(ours, 4096):
+                if (shown := shown + chunk).endswith(b"[y/N] "):
+                    os.write(ours, typed.encode())
+        os.close(ours)
+        plain = re.sub(r"\x1b\[[0-9;]*[A-Za-z]", "", shown.decode())
+        lines = [line.rpartition("\r")[2].rstrip() for line in plain.split("\r\n")]
+        print(f"$ {' '.join(argv)}", *lines, sep="\n")
+        return child.wait(60), lines
+
     def failing_checks(self, *argv, **env):
         output = self.sparkform("verify", "--json", *argv, status=1, **env)
         checks = json.loads(output[output.index('{\n  "checks"') :])["checks"]
@@ -155,6 +182,11 @@ def answers(host, **options):
     body = {"prompt": "The capital of France is", "max_tokens": 1, "temperature": 0}
     status, reply = post(host, "/v1/completions", body, **options)
     return status == 200 and "Paris" in reply["choices"][0]["text"]
+
+
+def completes(host, **options):
+    """For a model whose answers mean nothing."""
+    return post(host, "/completion", {"prompt": "a", "n_predict": 1}, **options)[0] == 200
 
 
 def is_untouched(host):

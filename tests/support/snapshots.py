@@ -14,15 +14,17 @@ find /run/sparkform /run/systemd/system.control /run/NetworkManager/system-conne
     -maxdepth 1 -path '/run/sparkform/*' -o -name '*sparkform*' -printf 'path %p: %y\\n' \
     -o -name 'netplan-*' -printf 'path %p: %y\\n'
 """
-# The order of a record's keys follows that of jobs, or of a folder's listing.
+# The order of a record's keys follows that of jobs. Files' dates and fleets' ids differ too.
 _DIGESTS = """
 import contextlib, hashlib, json, sys
+lasting = lambda found: {k: v for k, v in found.items() if k not in ("written", "owner")}
 for path in sys.argv[1:]:
     with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
         content = file.read()
         with contextlib.suppress(ValueError):
             if path.endswith(".json"):
-                content = json.dumps(json.loads(content), sort_keys=True).encode()
+                parsed = json.loads(content, object_hook=lasting)
+                content = json.dumps(parsed, sort_keys=True).encode()
         print(f"content {path}: {hashlib.sha256(content).hexdigest()}")
 """
 _CONTENTS = f"""

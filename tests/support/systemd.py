@@ -18,9 +18,10 @@ from types import SimpleNamespace
 
 from sparkform.agent import paths, system
 from sparkform.agent.systemd import inspected_units
+from sparkform.resources.units import facts
 from sparkform.resources.units.facts import ReadUnits
 from sparkform.resources.units.host import lifecycle, prestart
-from sparkform.resources.units.records import note_stage
+from sparkform.resources.units.host.starts import note_stage
 from sparkform.resources.units.secret_files import SALT
 from support.host_paths import agent_modules
 
@@ -46,6 +47,12 @@ class Systemd:
         clock = SimpleNamespace(monotonic=lambda: self._now, sleep=self._sleep)
         monkeypatch.setattr(lifecycle, "time", clock)
         monkeypatch.setattr(lifecycle, "add_user", lambda: None)
+        # Its programs and ports are only names.
+        monkeypatch.setattr(prestart, "unmet_need", lambda version: None)
+        for module in (lifecycle, facts):
+            monkeypatch.setattr(module, "lack_of_files", lambda version: None)
+        monkeypatch.setattr(lifecycle, "lack_of", lambda *probe: None)
+        monkeypatch.setattr(os, "posix_fallocate", lambda *span: None)
         monkeypatch.setattr(os, "fsync", lambda descriptor: None)
         write = self._fallible("write", system.write_file)
         for module in (module for module in agent_modules() if hasattr(module, "write_file")):
@@ -158,6 +165,8 @@ class Systemd:
             "UnitFileState": "enabled" if is_enabled else "disabled",
             "NeedDaemonReload": "yes" if loaded and loaded != self._file(unit) else "no",
             "DropInPaths": "",
+            "MainPID": "0",
+            "NRestarts": "0",
         }
         return "\n".join(f"{name}={value}" for name, value in properties.items())
 

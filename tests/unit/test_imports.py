@@ -58,7 +58,7 @@ def test_what_runs_on_a_host_needs_only_python_and_the_agent():
 
 def test_plans_are_pure():
     places = *USE_PYINFRA, "ssh/*", "cli/entry/*"
-    assert importers(r"pyinfra|sparkform\.runtime\.(?!report_format)", outside=places) == []
+    assert importers(r"pyinfra|sparkform\.runtime\.(?!report_format|width)", outside=places) == []
 
 
 def test_one_file_uses_pyinfras_internals():

@@ -3,14 +3,42 @@
 import os
 import select
 import time
+from dataclasses import field, replace
 
 from sparkform.agent.paths import DEPLOY_LOCK
 from sparkform.agent.protocol import Data, Request
-from sparkform.agent.system import Failure, Json, exclusively, process_stat, read_json, write_json
+from sparkform.agent.records import HostRecord, Owner, change_host_record, host_record
+from sparkform.agent.system import (
+    Failure,
+    Json,
+    exclusively,
+    process_stat,
+    read_json,
+    write_json,
+    write_note,
+)
 
 # A cut cable leaves sshd's process alive, so the lock also lapses unless it is renewed.
 LEASE_SECONDS = 120
 _PARENT, _START_TIME = 2, 20
+
+
+class Claim(Data):
+    """For whom a run changes a host."""
+
+    fleet: Owner | None = None
+    takes_over: bool = False
+    # Set by a converge, which alone adopts a host: its inventory, and the hosts that serve in it.
+    rosters: dict[str, dict[str, str]] = field(default_factory=dict)
+
+    def settled(self, record: HostRecord) -> HostRecord:
+        """Give a host's record as this run leaves it."""
+        if objection(record.owner, self.fleet):
+            return replace(record, owner=self.fleet, rosters=self.rosters)
+        if self.fleet and self.rosters:
+            owner, rosters = record.owner or self.fleet, record.rosters | self.rosters
+            return replace(record, owner=owner, rosters=rosters)
+        return record
 
 
 class Holder(Data):
@@ -18,6 +46,7 @@ class Holder(Data):
     owner: str
     # Only of a controller that is this very machine.
     pid: int | None = None
+    claim: Claim = field(default_factory=Claim)
 
 
 class RenewLock(Request[None]):
@@ -43,10 +72,34 @@ def take(holder: Holder) -> None:
         if _caller_is_gone():
             # Its connection is no longer among its ancestors, so nothing would free the lock.
             raise Failure("the run that sent this has ended")
+        _settle_owner(holder.claim)
         since = held.get("since", time.strftime("%Y-%m-%d %H:%M:%S %Z"))
         started = process_stat(anchor)[_START_TIME]
         taken = {"pid": anchor, "started": started, "since": since, "renewed": time.monotonic()}
-        write_json(DEPLOY_LOCK, vars(holder) | taken)
+        lock = {"id": holder.id, "owner": holder.owner} | taken
+        # A run that holds the host must hear how its switch ends, even if /run has filled.
+        write_note(DEPLOY_LOCK, lock) if held else write_json(DEPLOY_LOCK, lock)
+
+
+def objection(owner: Owner | None, fleet: Owner | None) -> str | None:
+    """Say why a fleet may not change a host that has this owner."""
+    if not owner or (fleet and fleet.id == owner.id):
+        return None
+    whose = "another fleet" if fleet else "a fleet, and this folder has no fleet.id"
+    return (
+        f"it belongs to {whose}: it was claimed by {owner.label}. If this folder is a clone of "
+        "that one, commit fleet.id there and pull it here. If not, `sparkform apply --take-over` "
+        "takes the host, and removes the services that this fleet does not declare"
+    )
+
+
+def _settle_owner(claim: Claim) -> None:
+    found = host_record()
+    if (cause := objection(found.owner, claim.fleet)) and not claim.takes_over:
+        raise Failure(cause)
+    if (settled := claim.settled(found)) != found:
+        with change_host_record() as record:
+            record.owner, record.rosters = settled.owner, settled.rosters
 
 
 def is_held_by(run_id: str) -> bool:
@@ -55,7 +108,10 @@ def is_held_by(run_id: str) -> bool:
 
 def _current() -> Json:
     """The lock, if the run that took it is still there."""
-    held = read_json(DEPLOY_LOCK)
+    try:
+        held = read_json(DEPLOY_LOCK)
+    except ValueError:
+        return {}
     stat = process_stat(held["pid"]) if held else []
     if stat and stat[_START_TIME] == held["started"]:
         return held if time.monotonic() - held["renewed"] < LEASE_SECONDS else {}

@@ -14,7 +14,7 @@ def ask_docker(path: str) -> Any:
     """GET from its API; None for what it lacks. Its client and http.client are slow to start."""
     try:
         with socket.socket(socket.AF_UNIX) as daemon:
-            daemon.settimeout(120)
+            daemon.settimeout(60)
             daemon.connect(_SOCKET)
             daemon.sendall(f"GET {path} HTTP/1.0\r\n\r\n".encode())
             heading, _, body = daemon.makefile("rb").read().partition(b"\r\n\r\n")

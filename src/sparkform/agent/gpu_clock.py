@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
+from sparkform.agent.gpu import ask_gpu
 from sparkform.agent.protocol import Data, Query
-from sparkform.agent.system import run
 
 QUERY = (
     "nvidia-smi",
@@ -32,7 +32,7 @@ class Sample(Data):
 
 class SampleClock(Query[list[Sample]]):
     def run(self) -> list[Sample]:
-        return parse(run(*QUERY, check=False, timeout=10).stdout)
+        return parse(ask_gpu(*QUERY).stdout)
 
 
 def parse(output: str) -> list[Sample]:

@@ -3,7 +3,8 @@
 import os
 from pathlib import Path
 
-from sparkform.agent.system import format_size, process_stat, run
+from sparkform.agent.gpu import ask_gpu
+from sparkform.agent.system import format_size, process_stat
 
 _RESIDENT_PAGES = 22
 # What the kernel can account for. The rest is the GPU driver's.
@@ -48,7 +49,7 @@ def meminfo() -> dict[str, int]:
 
 def gpu_processes() -> dict[int, tuple[str, int]]:
     """The name and the bytes of each, by its id."""
-    return parse_gpu_processes(run(*GPU_PROCESSES, check=False, timeout=30).stdout)
+    return parse_gpu_processes(ask_gpu(*GPU_PROCESSES).stdout)
 
 
 def describe_holders() -> str:

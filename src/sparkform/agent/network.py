@@ -4,8 +4,9 @@ import http.client
 import json
 import socket
 from contextlib import closing
+from pathlib import Path
 
-from sparkform.agent.system import Json, run
+from sparkform.agent.system import Json, read_text, run
 
 ACCEPT_SECONDS = 60
 
@@ -31,6 +32,11 @@ def request(
         return 0, str(error)
     finally:
         connection.close()
+
+
+def read_key(file: str | None) -> str | None:
+    """A file that has gone gives none, which the server then refuses."""
+    return read_text(Path(file)).strip() or None if file else None
 
 
 def has_address(address: str) -> bool:

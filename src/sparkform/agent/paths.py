@@ -5,7 +5,7 @@ from pathlib import Path
 USER = "sparkform"
 PYTHON = "/usr/bin/python3"
 DOCKER = "/usr/bin/docker"
-STATE_FORMAT, MANIFEST_FORMAT = 2, 1
+STATE_FORMAT, MANIFEST_FORMAT = 2, 2
 
 HOME = Path("/opt/sparkform")
 AGENT = HOME / "onhost.pyz"
@@ -13,12 +13,18 @@ BUILDS = HOME / "builds"
 STATE = Path("/var/lib/sparkform/state")
 RECORDS = STATE / "units"
 HOST_RECORD = STATE / "host.json"
+# Each record is kept here too, and read from here if the first is lost.
+STATE_COPY = HOME / "state"
 NETPLAN_FILE = Path("/etc/netplan/60-sparkform.yaml")
 SECRETS = Path("/etc/sparkform/secrets")
-# Marks a folder of a store or a build as sparkform's own.
+# Names the secret that holds a service's key.
+API_KEY = "api-key"
+# Lists the files that sparkform made in a folder of a store, or in a build.
 MANIFEST = ".sparkform.json"
 # The part of its cache folder that a container may write to.
 COMPILED = "compiled"
+# Matches what engines write in a cache folder: that, and the tensors of a worker.
+CACHED = f"{COMPILED}/.+|rpc/[0-9a-f]{{16}}"
 CONTAINER_LABEL = "sparkform.unit"
 # Starts the tag of each image that sparkform keeps. No registry can have this name.
 IMAGES = "sparkform.invalid"
@@ -33,6 +39,7 @@ RUNTIME = Path("/run/sparkform")
 DEPLOY_LOCK = RUNTIME / "hold.json"
 JOBS = RUNTIME / "jobs"
 STARTS = RUNTIME / "starts"
+WATCH_NOTES = RUNTIME / "watch"
 LINK_SETTINGS = RUNTIME / "links"
 
 COMMAND = (PYTHON, "-I", str(AGENT))

@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar, cast, dataclass_transform, get_args, g
 from sparkform.agent.system import Failure, Json
 
 # Raise it with any change to a request or a reply, and in each release that changes the agent.
-VERSION = 2
+VERSION = 3
 R = TypeVar("R")
 
 
@@ -41,12 +41,17 @@ class Message(Data):
 class Request(Message, Generic[R]):
     """A short piece of work on a host that the run holds."""
 
+    # A host that takes longer over it is given up.
+    limit_seconds = 300
+
     def run(self) -> R:
         raise NotImplementedError
 
 
 class Query(Request[R]):
     """A request that changes nothing, and so needs neither the deploy lock nor an installation."""
+
+    limit_seconds = 80
 
 
 class Outcome(Data):

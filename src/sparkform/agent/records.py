@@ -1,12 +1,12 @@
-"""What a host remembers of sparkform's work, apart from its units."""
+"""What a host remembers of sparkform's work. Each record is kept twice."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import field
 from pathlib import Path
 from typing import TypeVar
 
-from sparkform.agent.paths import HOST_RECORD, MANIFEST, MANIFEST_FORMAT, RUNTIME, STATE_FORMAT
+from sparkform.agent.paths import HOST_RECORD, RUNTIME, STATE, STATE_COPY, STATE_FORMAT
 from sparkform.agent.protocol import Data, Malformed, decode, encode
 from sparkform.agent.system import Failure, Json, exclusively, read_json, write_json
 
@@ -22,6 +22,19 @@ class UpdateProgress(Data):
     boot: str
 
 
+class Owner(Data):
+    """The fleet that a host belongs to."""
+
+    id: str
+    # Who claimed the host, and from which folder.
+    label: str
+
+
+class Enablement(Data):
+    is_enabled: bool
+    is_active: bool
+
+
 class HostRecord(Data):
     # What sparkform made, and `destroy` takes away.
     stores: set[str] = field(default_factory=set)
@@ -31,35 +44,74 @@ class HostRecord(Data):
     images: set[str] = field(default_factory=set)
     # The names that images have for their owner's use, with the tag behind each.
     aliases: dict[str, str] = field(default_factory=dict)
+    # The distribution's units that sparkform turned on, as it found them.
+    borrowed: dict[str, Enablement] = field(default_factory=dict)
     # The versions with which the host was last healthy.
     platform: dict[str, str] = field(default_factory=dict)
     # Optional packages that apt could not supply, and the state of its lists at the time.
     unavailable: set[str] = field(default_factory=set)
     apt_lists: str = ""
     update: UpdateProgress | None = None
+    owner: Owner | None = None
+    # By inventory, the address of each host that served in it at this host's last converge.
+    rosters: dict[str, dict[str, str]] = field(default_factory=dict)
 
 
 def read_stored(kind: type[D], path: Path, prepare: Callable[[Json], Json] = dict) -> D:
-    """Read a record or a manifest. A missing file reads as an empty one."""
+    """Read a record, a manifest or a note. A missing file reads as an empty one."""
     try:
         stored = read_json(path)
         if stored.get("format", STATE_FORMAT) > STATE_FORMAT:
             raise Failure(f"{path} was written by a newer sparkform; upgrade this one")
         return decode(kind, prepare(stored), strict=False)
-    except (ValueError, LookupError, TypeError, AttributeError, Malformed):
-        raise Damaged(f"{path} is damaged; delete it and rerun") from None
+    except (ValueError, LookupError, TypeError, AttributeError, Malformed, IsADirectoryError):
+        raise Damaged(f"{path} is damaged") from None
+
+
+def read_note(kind: type[D], path: Path) -> D:
+    """Read what `write_note` wrote. A damaged note reads as an empty one."""
+    try:
+        return read_stored(kind, path)
+    except Damaged:
+        return kind()
+
+
+def copies_of(record: Path) -> tuple[Path, Path]:
+    return record, STATE_COPY / record.relative_to(STATE)
+
+
+def read_state(kind: type[D], record: Path, prepare: Callable[[Json], Json] = dict) -> D | None:
+    """Read the first copy of a record that is whole, if either is."""
+    for path in copies_of(record):
+        with suppress(Damaged):
+            return read_stored(kind, path, lambda stored: stored["format"] and prepare(stored))
+    return None
+
+
+def write_state(record: Path, stored: Json) -> None:
+    for path in copies_of(record):
+        write_json(path, {"format": STATE_FORMAT, **stored})
+
+
+def delete_state(record: Path) -> None:
+    for path in reversed(copies_of(record)):
+        path.unlink(missing_ok=True)
+
+
+def has_equal_copies(record: Path) -> bool:
+    first, second = (path.is_file() and path.read_bytes() for path in copies_of(record))
+    return first == second
 
 
 def host_record() -> HostRecord:
-    return read_stored(HostRecord, HOST_RECORD)
+    return read_state(HostRecord, HOST_RECORD) or HostRecord()
 
 
 @contextmanager
 def change_host_record() -> Iterator[HostRecord]:
     with exclusively(RUNTIME / "host.lock"):
         yield (record := host_record())
-        filled = {key: value for key, value in encode(record).items() if value}
-        write_json(HOST_RECORD, {"format": STATE_FORMAT, **filled})
+        write_state(HOST_RECORD, {key: value for key, value in encode(record).items() if value})
 
 
 def remember_store(store: Path) -> None:
@@ -67,8 +119,3 @@ def remember_store(store: Path) -> None:
         record.stores.add(str(store))
         # They are about to be made on the way to it, so `destroy` may take them away.
         record.folders.update(str(folder) for folder in store.parents if not folder.exists())
-
-
-def write_manifest(folder: Path, label: str, **details: object) -> None:
-    """Mark a folder as sparkform's own."""
-    write_json(folder / MANIFEST, {"format": MANIFEST_FORMAT, "label": label, **details})

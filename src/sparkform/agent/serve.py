@@ -29,6 +29,11 @@ class Inspect(Query[list[Outcome]]):
 
     queries: list[Query[Any]]
 
+    @property
+    def limit_seconds(self) -> int:  # type: ignore[override]
+        limits = (query.limit_seconds for query in self.queries)
+        return Query.limit_seconds + sum(limit - Query.limit_seconds for limit in limits)
+
     def run(self) -> list[Outcome]:
         return [attempt(query.run) for query in self.queries]
 

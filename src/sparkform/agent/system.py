@@ -4,13 +4,16 @@ import fcntl
 import json
 import os
 import re
+import signal
 import subprocess
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 Json = dict[str, Any]
+# The status of a command that ran out of time, as with timeout(1).
+TIMED_OUT = 124
 
 
 class Failure(Exception):
@@ -25,20 +28,29 @@ def run(
     *argv: str | Path, check: bool = True, timeout: float | None = None, **options: Any
 ) -> subprocess.CompletedProcess[str]:
     try:
-        done = subprocess.run(
-            argv,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            errors="replace",
-            timeout=timeout,
-            **options,
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
+        done = _run_to_the_end(argv, timeout, options)
+    except OSError as error:
         done = subprocess.CompletedProcess(argv, 127, str(error))
     if check and done.returncode:
         raise Failure(f"`{' '.join(map(str, argv[:3]))}` failed", tail(done.stdout))
     return done
+
+
+def _run_to_the_end(
+    argv: Sequence[str | Path], timeout: float | None, options: Json
+) -> subprocess.CompletedProcess[str]:
+    options |= {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    if timeout is None:
+        return subprocess.run(argv, errors="replace", **options)
+    child = subprocess.Popen(argv, errors="replace", start_new_session=True, **options)
+    try:
+        output = child.communicate(timeout=timeout)[0]
+    except subprocess.TimeoutExpired:
+        # It is not waited for: one that is stuck in a driver outlives even this.
+        os.killpg(child.pid, signal.SIGKILL)
+        said = f"{Path(argv[0]).name} timed out after {timeout:.0f} s"
+        return subprocess.CompletedProcess(argv, TIMED_OUT, said)
+    return subprocess.CompletedProcess(argv, child.returncode, output)
 
 
 def tail(text: str, lines: int = 25) -> str:
@@ -65,6 +77,16 @@ def write_file(path: Path, content: str | bytes, mode: int = 0o644) -> None:
 
 def write_json(path: Path, value: Json, mode: int = 0o644) -> None:
     write_file(path, json.dumps(value) + "\n", mode)
+
+
+def write_note(path: Path, value: Json) -> None:
+    """Write what must stop no unit, even if /run is full. Its reader bears with damage."""
+    try:
+        write_json(path, value)
+    except OSError:
+        # In the room that the last note took.
+        with suppress(OSError):
+            path.write_text(json.dumps(value))
 
 
 def read_text(path: Path) -> str:

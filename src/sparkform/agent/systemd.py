@@ -8,7 +8,7 @@ from sparkform.agent.system import run
 UnitState = dict[str, str]
 JOB_PREFIX = "sparkform.job."
 STARTING = "start-pre", "start", "start-post"
-_PROPERTIES = "Id,ActiveState,SubState,InvocationID,MainPID,Job,FragmentPath"
+_PROPERTIES = "Id,ActiveState,SubState,InvocationID,MainPID,Job,FragmentPath,NRestarts"
 _FILE_PROPERTIES = "UnitFileState,NeedDaemonReload,DropInPaths"
 
 

@@ -14,7 +14,7 @@ Settings = list[tuple[str, object]]
 # What systemd does around a program, which the program never sees.
 _SUPERVISION = re.compile(r"(ExecStartPre|ExecStartPost|ExecStopPost|Restart\w*|Timeout\w*)=")
 # The agent stays as the parent of a rank's container, and is told the claim.
-_AGENTS_CLAIM = re.compile(rf"^(ExecStart=\S+ -I {AGENT} \w+ \S+) --claim \d+", re.MULTILINE)
+_AGENTS_CLAIM = re.compile(rf"^(ExecStart=\S+ -I {AGENT} \w+ \S+) --claim \d+")
 
 
 class Parts(Data):
@@ -79,12 +79,30 @@ def unit_file(sections: Mapping[str, Iterable[tuple[str, object]]]) -> str:
 
 
 def revision(text: str) -> str:
-    """Hash what a unit's program can see: its arguments, variables, files and sandbox."""
-    lines = (line.strip() for line in re.sub(r" *\\\n *", " ", text).split("\n"))
+    """Hash what a unit's program can see."""
+    return sha256("\n".join(visible_lines(text)).encode()).hexdigest()
+
+
+def visible_lines(text: str) -> list[str]:
+    """Give the settings of a unit's arguments, variables, files and sandbox."""
     section, visible = "", []
-    for line in (line for line in lines if line and line[0] not in "#;"):
+    for line in _lines(text):
         if line.startswith("["):
             section = line
         elif section == "[Service]" and not _SUPERVISION.match(line):
-            visible.append(line)
-    return sha256(_AGENTS_CLAIM.sub(r"\1", "\n".join(visible)).encode()).hexdigest()
+            visible.append(_AGENTS_CLAIM.sub(r"\1", line))
+    return visible
+
+
+def words_of(text: str, setting: str = r"\w+") -> list[str]:
+    """Read back the words of each setting whose name matches a pattern."""
+    values = (line.partition("=")[2] for line in _lines(text) if re.match(f"({setting})=", line))
+    words = (word for value in values for word in re.findall(r'"(?:\\.|[^"\\])*"|[^\s"]+', value))
+    return [
+        re.sub(r'\\(["\\])|([%$])\2', r"\1\2", w.removeprefix('"').removesuffix('"')) for w in words
+    ]
+
+
+def _lines(text: str) -> list[str]:
+    lines = (line.strip() for line in re.sub(r" *\\\n *", " ", text).split("\n"))
+    return [line for line in lines if line and line[0] not in "#;"]

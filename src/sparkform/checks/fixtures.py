@@ -91,10 +91,10 @@ class Reader:
         self.shell = cache(lambda node: shells.enter_context(Shell(node.name, node.spec)))
         self.serving = cache(self._serving)
 
-    def __call__(self, node: Node, query: Query[R]) -> R:
+    def __call__(self, node: Node, query: Query[R], *, as_root: bool = False) -> R:
         # Keeps a key out of the arguments that a long traceback prints.
         __tracebackhide__ = True
-        return self.shell(node).read(query)
+        return self.shell(node).read(query, as_root=as_root)
 
     def _serving(self, node: Node) -> ServiceFacts:
         images = images_query(node)

@@ -1,10 +1,12 @@
-"""Each service answers a real request, and only to its key."""
+"""Each service answers sensibly, and only to its key."""
 
 from functools import partial
 
+from sparkform.agent.paths import API_KEY
 from sparkform.checks.fixtures import Reader
-from sparkform.engines.placement import API_KEY
 from sparkform.fleet.node import Member, Node
+from sparkform.resources.services.desired import exam_of
+from sparkform.resources.services.host.exam import Examine
 from sparkform.resources.services.host.health_request import Ask
 from sparkform.resources.services.plan import ServiceFacts
 from sparkform.resources.units.host.probe import Probe
@@ -12,14 +14,16 @@ from sparkform.resources.units.host.probe import Probe
 
 def test_service_answers(agent: Reader, serving: ServiceFacts, server: Member) -> None:
     secret, record = server.service.key, serving.records.get(server.unit)
-    ask = partial(Ask, server.port, server.service.task, server.alias)
-    if secret and not secret.reveal_token() and record and record.current:
+    key, key_file = secret.reveal_token() if secret else None, None
+    if secret and not key and record and record.current:
         # The controller does not have the key, and only root may read the host's.
-        by_file = ask(key_file=record.current.secrets[API_KEY])
-        reply = agent.shell(server.node).read(by_file, as_root=True)
-    else:
-        reply = agent(server.node, ask(secret.reveal_token() if secret else None))
-    assert reply.answered, f"HTTP {reply.status}: {reply.text}"
+        key_file = record.current.secrets[API_KEY]
+    # A frozen server would keep the questions waiting for minutes.
+    assert server.unit not in serving.hung, f"{server.name} is hung"
+    asked = Examine(exam_of(server), server.port, key, key_file)
+    marks = agent(server.node, asked, as_root=bool(key_file))
+    fault = marks.failure or marks.doubt or marks.unheard
+    assert not fault, f"{server.name}: {fault}"
 
 
 def test_key_is_enforced(agent: Reader, node: Node, keyed_server: Member) -> None:

@@ -1,11 +1,17 @@
 """Each process runs as declared, now and after a boot."""
 
+from hashlib import sha256
+
 from testinfra.host import Host
 
+from sparkform.agent.bundle import agent_zip
 from sparkform.agent.memory_usage import GPU_PROCESSES, parse_gpu_processes
+from sparkform.agent.paths import AGENT, USER
 from sparkform.agent.unit_text import revision
+from sparkform.checks.fixtures import Reader
 from sparkform.fleet.node import Member, Node
 from sparkform.resources.guards.desired import EARLYOOM, WATCH
+from sparkform.resources.guards.facts import ReadGuards
 from sparkform.resources.managed_units.plan import OwnersUnits, plan_as_recorded
 from sparkform.resources.services.desired import place, secrets_of, version_of
 from sparkform.resources.services.plan import ServiceFacts
@@ -32,6 +38,14 @@ def test_managed_units_run_as_recorded(serving: ServiceFacts, node: Node) -> Non
 
 def test_unit_starts_at_boot(host: Host, member: Member) -> None:
     assert host.run("systemctl is-enabled %s", member.unit).stdout.strip() == "enabled"
+
+
+def test_units_can_start_again(agent: Reader, serving: ServiceFacts, node: Node) -> None:
+    if (found := agent(node, ReadGuards([]))).has_units:
+        assert found.agent_digest == sha256(agent_zip()).hexdigest(), f"{AGENT} is not this one's"
+        assert found.has_user, f"the user {USER} is gone"
+        assert not found.has_unsound_record, "a record is damaged, or has lost a copy"
+    assert not serving.lacks, "; ".join(f"{unit}: {lack}" for unit, lack in serving.lacks.items())
 
 
 def test_port_is_open_only_where_declared(host: Host, member: Member) -> None:
@@ -62,7 +76,7 @@ def test_nothing_undeclared_runs(serving: ServiceFacts, node: Node) -> None:
 
 
 def test_guards_are_running(host: Host, member: Member) -> None:
-    for unit in (EARLYOOM, WATCH) if member.service.workers else (EARLYOOM,):
+    for unit in (EARLYOOM, WATCH):
         assert host.run("systemctl is-active %s", unit).rc == 0, f"{unit} is not running"
 
 

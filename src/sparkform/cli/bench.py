@@ -9,6 +9,7 @@ from sparkform.cli.bench_table import table
 from sparkform.cli.child import run_pyinfra
 from sparkform.cli.exits import FAILED
 from sparkform.cli.select_service import service_named
+from sparkform.cli.summary import agreed
 from sparkform.fleet.node import Member
 from sparkform.resources.bench.plan import DEPTHS, benchmark_of
 from sparkform.runtime.report_format import HostReport
@@ -75,6 +76,5 @@ def _confirmed(head: Member) -> bool:
     if not sys.stdin.isatty():
         cause = f"this stops {head.name}, and there is no terminal to confirm on"
         raise BadInput.at(Place(), cause, "add -y")
-    question = f"{head.name} on {head.head} stops for the whole sweep, often many minutes. Go on?"
-    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
+    outage = f"{head.name} on {head.head} stops for the whole sweep, often many minutes"
+    return agreed(f"{outage}. Go ahead?")

@@ -17,6 +17,7 @@ from pathlib import Path
 from sparkform.agent.protocol import Data, decode, encode
 from sparkform.cli.exits import BAD_INPUT, FAILED
 from sparkform.runtime.report_format import Report
+from sparkform.runtime.width import show
 
 _LAUNCHER = "sparkform.cli.entry.launch"
 
@@ -31,6 +32,7 @@ class Order(Data):
     inventory: str | None = None
     limit: list[str] | None = None
     yes: bool = False
+    take_over: bool = False
     diff: bool = False
     verbose: int = 0
 
@@ -49,8 +51,11 @@ def run_pyinfra(
         output = subprocess.DEVNULL if is_plan else 2 if vars(options).get("json") else None
         status = _wait(subprocess.Popen(argv, env=environment, stdout=output))
         report = decode(Report, json.loads(path.read_text())) if path.exists() else Report()
+    if report.is_declined:
+        show("Nothing was changed.", file=sys.stderr)
+        sys.exit(FAILED)
     if not status and not report.is_complete:
-        print("The run was cut short. Run it again to finish.", file=sys.stderr)
+        show("The run was cut short. Run it again to finish.", file=sys.stderr)
         return FAILED, report
     return status if status in (0, BAD_INPUT) else FAILED, report
 

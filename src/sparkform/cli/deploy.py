@@ -5,6 +5,7 @@ from argparse import Namespace
 from sparkform.cli.child import run_pyinfra
 from sparkform.cli.exits import CHANGES_FOUND
 from sparkform.cli.summary import failures, show_hosts, show_json
+from sparkform.runtime.width import show
 
 
 def plan(options: Namespace) -> int:
@@ -21,9 +22,9 @@ def apply(options: Namespace) -> int:
     for name, host in report.hosts.items():
         if not host.errors:
             verdict = f"{name}: {'converged' if host.changes else 'no changes'}"
-            print(verdict, *report.endpoints[name], sep="\n  ")
+            show(verdict, *(f"  {line}" for line in report.endpoints.get(name, ())))
     for line in failures(report.hosts):
-        print(line)
+        show(line)
     return status
 
 

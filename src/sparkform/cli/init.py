@@ -10,6 +10,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from sparkform.fleet.identity import ID_FILE, ensure_identity
+from sparkform.runtime.width import show
 from sparkform.spec import BadInput, Host, Problem
 from sparkform.spec.document import Node
 from sparkform.spec.explain import explain
@@ -46,12 +48,14 @@ def init(options: Namespace) -> int:
             own = {key: value for key, value in keys.items() if (key, value) != ("address", name)}
             entries.append(Entry(name, own, found, source))
             shells[name] = shell
-            print(f"{name}: {found.description}")
+            show(f"{name}: {found.description}")
         links = _links(shells, entries)
     files = {root / name: text for name, text in shared.items()}
     if has_own_names:
         del files[root / folder.ALL]
     _write(files | {inventory: folder.inventory_text(entries, links)})
+    if ensure_identity(root):
+        show(f"wrote {root / ID_FILE}")
     _show_next_steps(root, inventory)
     return 0
 
@@ -136,13 +140,13 @@ def _links(shells: dict[str, Shell], entries: list[Entry]) -> list[dict[str, int
     try:
         links = cables.links_from(cables.listen(shells, cabled)) if len(cabled) > 1 else []
     except CommandFailed as error:
-        print(f"Cables were not followed, so add `links` yourself: {error}", file=sys.stderr)
+        show(f"Cables were not followed, so add `links` yourself: {error}", file=sys.stderr)
         return []
     for ports in links:
-        print(f"link: {', '.join(f'port {port} of {host}' for host, port in ports.items())}")
+        show(f"link: {', '.join(f'port {port} of {host}' for host, port in ports.items())}")
     for host, ports_up in cabled.items():
         for port in (p for p in ports_up if not any(link.get(host) == p for link in links)):
-            print(f"{host}: port {port} has a cable, which no link uses")
+            show(f"{host}: port {port} has a cable, which no link uses")
     return links
 
 
@@ -152,9 +156,9 @@ def _write(files: dict[Path, str]) -> None:
         try:
             with path.open("x", encoding="utf-8") as file:
                 file.write(text)
-            print(f"wrote {path}")
+            show(f"wrote {path}")
         except FileExistsError:
-            print(f"kept your {path}")
+            show(f"kept your {path}")
 
 
 def _show_next_steps(root: Path, inventory: Path) -> None:
@@ -162,4 +166,4 @@ def _show_next_steps(root: Path, inventory: Path) -> None:
     if len(list(inventory.parent.glob("[!.]*.y*ml"))) > 1:
         steps.append(f"export SPARKFORM_INVENTORY={inventory.stem}")
     steps += ["sparkform check", "pyinfra inventory.py deploy.py"]
-    print("\nNext:", *steps, sep="\n  ")
+    show("", "Next:", *(f"  {step}" for step in steps))

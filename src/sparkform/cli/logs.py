@@ -20,6 +20,8 @@ from sparkform.spec import BadInput
 from sparkform.ssh.shell import Shell
 
 _READERS = {"root", "adm", "systemd-journal"}
+# How far to look back, through systemd's and sparkform's lines, for the program's own.
+_AROUND = 200
 # A model's output can reach a log, and must not steer the terminal.
 _CONTROL = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -29,6 +31,8 @@ class Entry(NamedTuple):
     host: str
     message: str
     cursor: str
+    # Whether the unit's program wrote it, and not systemd or sparkform.
+    is_own: bool
 
 
 class Journal:
@@ -37,7 +41,7 @@ class Journal:
         self.as_root = not _READERS.intersection(shell.run(["id", "-nG"]).split())
 
     def read(self, *options: str) -> Iterable[Entry]:
-        argv = ["journalctl", "--quiet", "--all", "--output=json", "--output-fields=MESSAGE"]
+        argv = ["journalctl", "--quiet", "--all", "--output=json", "--output-fields=MESSAGE,_PID"]
         argv += [*(f"--unit={unit}" for unit in self.units), *options]
         lines = self.shell.lines(argv, as_root=self.as_root)
         return (_entry(self.shell.name, json.loads(line)) for line in lines if line.endswith("\n"))
@@ -57,17 +61,26 @@ def logs(options: Namespace) -> int:
             try:
                 shell = stack.enter_context(Shell(name, fleet.hosts[name]))
                 journal = Journal(shell, names)
-                pasts[journal] = list(journal.read(f"--lines={options.lines}"))
+                pasts[journal] = list(journal.read(f"--lines={options.lines + _AROUND}"))
             except OSError as error:
                 # A dead worker is when the other journals are wanted most.
                 status = _complain(name, error)
-        _show([entry for past in pasts.values() for entry in past], width)
+        _show([e for past in pasts.values() for e in latest(past, options.lines)], width)
         if options.follow:
             with suppress(KeyboardInterrupt):
                 status |= _follow(pasts, width)
         elif not status and not any(pasts.values()):
             print("Nothing is logged. Has `sparkform apply` run?", file=sys.stderr)
     return status
+
+
+def latest(entries: list[Entry], count: int) -> list[Entry]:
+    """Give the last `count`. If none of them is the program's own, half give way to its last."""
+    shown, own = entries[max(len(entries) - count, 0) :], [e for e in entries if e.is_own]
+    if any(entry.is_own for entry in shown):
+        return shown
+    earlier = own[max(len(own) - (count + 1) // 2, 0) :]
+    return earlier + shown[len(earlier) :]
 
 
 def _of_service(heads: list[Member]) -> dict[str, list[str]]:
@@ -127,7 +140,8 @@ def _entry(host: str, fields: Json) -> Entry:
     # The journal gives a list of bytes for whatever is not printable text.
     text = message if isinstance(message, str) else bytes(message).decode(errors="replace")
     when = int(fields["__REALTIME_TIMESTAMP"])
-    return Entry(when, host, _CONTROL.sub("", text), fields["__CURSOR"])
+    is_own = fields.get("_PID") != "1" and not text.startswith("sparkform: ")
+    return Entry(when, host, _CONTROL.sub("", text), fields["__CURSOR"], is_own)
 
 
 def _show(entries: list[Entry], width: int) -> None:

@@ -6,6 +6,7 @@ from importlib import import_module
 from typing import Any
 
 from sparkform.cli.exits import BAD_INPUT, FAILED
+from sparkform.runtime.width import discard, show
 
 
 def _whole(text: str) -> int:
@@ -20,6 +21,7 @@ _FLAGS: dict[str, tuple[tuple[str, ...], dict[str, Any]]] = {
     "yes": (("-y", "--yes"), {"action": "store_true", "help": "do not ask first"}),
     "locked": (("--locked",), {"action": "store_true", "help": "refuse what the lock lacks"}),
     "limit": (("-l", "--limit"), {"action": "append", "help": "only these hosts or groups"}),
+    "take-over": (("--take-over",), {"action": "store_true", "help": "take another fleet's hosts"}),
     "diff": (("--diff",), {"action": "store_true", "help": "show how each unit changes"}),
     "verbose": (("-v", "--verbose"), {"action": "count", "default": 0, "help": "as in pyinfra"}),
     "upgrade": (
@@ -29,7 +31,7 @@ _FLAGS: dict[str, tuple[tuple[str, ...], dict[str, Any]]] = {
     "models": (("--models",), {"action": "store_true", "help": "delete the models too"}),
     "previous": (("--previous",), {"action": "store_true", "help": "keep no earlier version"}),
     "dry": (("--dry",), {"action": "store_true", "help": "only list"}),
-    "deep": (("--deep",), {"action": "store_true", "help": "hash every model again"}),
+    "deep": (("--deep",), {"action": "store_true", "help": "hash every build and model again"}),
     "junit": (("--junit",), {"metavar": "FILE", "help": "also write JUnit XML"}),
     "hosts": (("--hosts",), {"type": int, "default": 2, "help": "how many (default 2)"}),
     "name": (("--name",), {"default": "default", "help": "the lab's name"}),
@@ -69,9 +71,9 @@ _VERBS = {
     "plan": (
         "deploy",
         "show what would change; exits 3 if anything",
-        "json locked limit diff verbose",
+        "json locked limit take-over diff verbose",
     ),
-    "apply": ("deploy", "converge the hosts", "yes json locked limit diff verbose"),
+    "apply": ("deploy", "converge the hosts", "yes json locked limit take-over diff verbose"),
     "status": ("status", "show the fleet, and what is wrong with it", "json locked limit verbose"),
     "verify": (
         "verify",
@@ -114,9 +116,15 @@ def main(arguments: list[str] | None = None) -> int:
     # Imported late, so that `check` does not wait for pyinfra.
     module = import_module(f"sparkform.cli.{options.module}")
     try:
-        return int(getattr(module, options.verb)(options))
+        status = int(getattr(module, options.verb)(options))
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:
+        # The reader has had enough, as `head` does.
+        discard(sys.stdout)
+        return FAILED
     except OSError as error:
-        print(f"sparkform: {error}", file=sys.stderr)
+        show(f"sparkform: {error}", file=sys.stderr)
         return FAILED
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
@@ -127,7 +135,7 @@ def main(arguments: list[str] | None = None) -> int:
 
         if not isinstance(error, BadInput):
             raise
-        print(error, file=sys.stderr)
+        show(str(error), file=sys.stderr)
         return BAD_INPUT
 
 

@@ -3,13 +3,13 @@
 import json
 from argparse import Namespace
 from collections.abc import Iterator
-from textwrap import TextWrapper
 
 from sparkform.agent.paths import UNITS
 from sparkform.agent.system import format_size
 from sparkform.cli.select_service import selected
 from sparkform.fleet.advice import notes
 from sparkform.fleet.budget import Budget, budget_of
+from sparkform.fleet.identity import ID_FILE, ensure_identity, read_identity
 from sparkform.fleet.node import Node
 from sparkform.fleet.prepare import budget_problems, load, nodes_of, pin, prepare
 from sparkform.lock.entries import lock_of
@@ -18,14 +18,14 @@ from sparkform.lock.pins import Lock
 from sparkform.resources.guards.desired import guard_files
 from sparkform.resources.platform.desired import STOCK_SPARK
 from sparkform.resources.services.desired import place, version_of
+from sparkform.runtime.width import show
 from sparkform.spec import BadInput, find_inventory
-
-# A file's path stays in one piece.
-_NOTE = TextWrapper(100, "  ", "    ", break_long_words=False, break_on_hyphens=False)
+from sparkform.spec.load import fleet_folder
 
 
 def check(options: Namespace) -> int:
     fleet = load(find_inventory(options.inventory))
+    read_identity(fleet_folder(fleet.inventory))
     nodes = nodes_of(fleet, pin(fleet, locked=options.locked))
     budgets = {node: budget_of(node) for node in nodes}
     if options.json:
@@ -34,11 +34,11 @@ def check(options: Namespace) -> int:
     else:
         for node, budget in budgets.items():
             if budget.fits:
-                print(*_describe(node, budget), sep="\n", end="\n\n")
+                show(*_describe(node, budget), "")
     if problems := budget_problems(nodes):
         raise BadInput(problems)
     if not options.json:
-        print(f"{fleet.inventory.name} is valid, and fits.")
+        show(f"{fleet.inventory.name} is valid, and fits.")
     return 0
 
 
@@ -47,14 +47,16 @@ def lock(options: Namespace) -> int:
     before = _pins(lock_of(read_entries(fleet.inventory)[0]))
     after = pin(fleet, upgrade=options.upgrade, mend=True)
     changed = write_lock(fleet.inventory, after, mend=True)
+    if ensure_identity(fleet_folder(fleet.inventory)) and not options.json:
+        show(f"{ID_FILE} is written. Commit it: hosts know this fleet by it.")
     now = _pins(after)
     changes = {k: (before.get(k), now.get(k)) for k in before | now if before.get(k) != now.get(k)}
     if options.json:
         print(json.dumps({key: {"old": old, "new": new} for key, (old, new) in changes.items()}))
         return 0
     for key, (old, new) in changes.items():
-        print(f"{key}: {f'{old} -> ' if old else ''}{new or 'no longer used'}")
-    print(f"{lock_path(fleet.inventory).name} {'is written' if changed else 'is up to date'}.")
+        show(f"{key}: {f'{old} -> ' if old else ''}{new or 'no longer used'}")
+    show(f"{lock_path(fleet.inventory).name} {'is written' if changed else 'is up to date'}.")
     return 0
 
 
@@ -85,7 +87,7 @@ def _describe(node: Node, budget: Budget) -> Iterator[str]:
             shares = zip(member.devices, member.layers, strict=True)
             yield f"  {member.name}'s layers: {', '.join(f'{n} on {host}' for host, n in shares)}"
     for note in _notes(node, budget):
-        yield _NOTE.fill(note)
+        yield f"  {note}"
 
 
 def _as_json(node: Node, budget: Budget) -> dict[str, object]:

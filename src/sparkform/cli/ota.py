@@ -4,6 +4,7 @@ from argparse import Namespace
 
 from sparkform.cli.child import run_pyinfra
 from sparkform.cli.summary import failures, show_hosts
+from sparkform.runtime.width import show
 
 
 def ota(options: Namespace) -> int:
@@ -13,7 +14,7 @@ def ota(options: Namespace) -> int:
         return status
     for name, host in report.hosts.items():
         if not status or (not host.errors and host.findings.get("verified")):
-            print(f"{name} is up to date")
+            show(f"{name} is up to date")
     if failed := failures(report.hosts):
-        print(*failed, "Mend the cause, and `sparkform ota` goes on from there.", sep="\n")
+        show(*failed, "Mend the cause, and `sparkform ota` goes on from there.")
     return status

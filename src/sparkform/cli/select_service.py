@@ -9,13 +9,17 @@ from sparkform.spec import BadInput, find_inventory
 from sparkform.spec.problems import Place, suggest
 
 
-def selected(nodes: list[Node], limit: list[str] | None) -> list[Node]:
+def selected(nodes: list[Node], limit: list[str] | None, is_removal: bool = False) -> list[Node]:
     """Give those that `limit` names, by themselves or by a group."""
     names = [name for entry in limit or () for name in entry.split(",")]
     known = {name for node in nodes for name in (node.name, *node.spec.groups)}
     if unknown := [name for name in names if name not in known]:
         cause = f"no host or group is named `{unknown[0]}`"
-        raise BadInput.at(Place(key="--limit"), cause, suggest(unknown[0], sorted(known)))
+        # A near name would be that of a host which is meant to stay.
+        fix = "check the name; if the host has left the inventory, put its entry back first"
+        raise BadInput.at(
+            Place(key="--limit"), cause, fix if is_removal else suggest(unknown[0], sorted(known))
+        )
     return [n for n in nodes if not names or {n.name, *n.spec.groups}.intersection(names)]
 
 

@@ -1,6 +1,7 @@
 """The verb that shows the fleet, and what is wrong with it: status."""
 
 import json
+import sys
 from argparse import Namespace
 from typing import Any
 
@@ -9,6 +10,7 @@ from tabulate import tabulate
 from sparkform.cli.child import run_pyinfra
 from sparkform.cli.exits import FAILED
 from sparkform.runtime.report_format import HostReport
+from sparkform.runtime.width import fitted, show
 from sparkform.spec.scalars import GIB
 
 _VERSIONS = "DGX OS", "kernel", "driver", "CUDA"
@@ -20,7 +22,8 @@ def status(options: Namespace) -> int:
     if options.json:
         print(json.dumps({"hosts": hosts}, indent=2))
     elif hosts:
-        print(*filter(None, (_hosts(hosts), _services(hosts), _problems(hosts))), sep="\n\n")
+        parts = _platforms(hosts), _usage(hosts), _services(hosts), _problems(hosts)
+        show("\n\n".join(filter(None, parts)))
     return outcome or (FAILED if any(host["problems"] for host in hosts.values()) else 0)
 
 
@@ -31,25 +34,30 @@ def _findings(report: HostReport) -> dict[str, Any]:
     }
 
 
-def _hosts(hosts: dict[str, Any]) -> str:
+def _platforms(hosts: dict[str, Any]) -> str:
+    rows = [
+        [
+            name,
+            *(host["platform"].get(part, "-") for part in _VERSIONS),
+            "pending" if host["reboot_pending"] else "-",
+        ]
+        if "platform" in host
+        else [name, *"?" * (len(_VERSIONS) + 1)]
+        for name, host in hosts.items()
+    ]
+    return _table(rows, ["host", *_VERSIONS, "reboot"])
+
+
+def _usage(hosts: dict[str, Any]) -> str:
     rows = []
     for name, host in hosts.items():
-        if "platform" not in host:
-            rows.append([name, *"?" * (len(_VERSIONS) + 4)])
-            continue
-        links = (f"{'+'.join(k['peers'])} {'up' if k['up'] else 'DOWN'}" for k in host["links"])
-        rows.append(
-            [
-                name,
-                *(host["platform"].get(part, "-") for part in _VERSIONS),
-                "pending" if host["reboot_pending"] else "-",
-                " / ".join(f"{host['memory'][part] / GIB:.1f}" for part in ("used", "claimed")),
-                f"{host['disk_free'] / GIB:.0f} GiB",
-                ", ".join(links) or "-",
-            ]
-        )
-    headings = "host", *_VERSIONS, "reboot", "GiB used / claimed", "disk free", "links"
-    return tabulate(rows, headings, tablefmt="plain", disable_numparse=True)
+        if "platform" in host:
+            links = (f"{'+'.join(k['peers'])} {'up' if k['up'] else 'DOWN'}" for k in host["links"])
+            memory = " / ".join(f"{host['memory'][part] / GIB:.1f}" for part in ("used", "claimed"))
+            rows.append(
+                [name, memory, f"{host['disk_free'] / GIB:.0f} GiB", ", ".join(links) or "-"]
+            )
+    return _table(rows, ["host", "GiB used / claimed", "disk free", "links"])
 
 
 def _services(hosts: dict[str, Any]) -> str:
@@ -58,8 +66,17 @@ def _services(hosts: dict[str, Any]) -> str:
         for name, host in hosts.items()
         for service in host.get("services", ())
     ]
-    headings = "service", "host", "state", "URL"
-    return tabulate(rows, headings, tablefmt="plain", disable_numparse=True) if rows else ""
+    return _table(rows, ["service", "host", "state", "URL"])
+
+
+def _table(rows: list[list[str]], headings: list[str]) -> str:
+    """Where the columns are too wide for the terminal, give each row a paragraph."""
+    text = tabulate(rows, headings, tablefmt="plain", disable_numparse=True) if rows else ""
+    if fitted(text, sys.stdout) == text:
+        return text
+    named = (zip(headings[1:], row[1:], strict=True) for row in rows)
+    cells = (", ".join(f"{name} {cell}" for name, cell in row if cell != "-") for row in named)
+    return "\n".join(f"{row[0]}: {rest}" for row, rest in zip(rows, cells, strict=True))
 
 
 def _problems(hosts: dict[str, Any]) -> str:

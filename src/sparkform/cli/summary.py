@@ -1,27 +1,45 @@
 """Put a run's report into words."""
 
 import json
+import sys
+from collections.abc import Iterator
 from textwrap import indent
 
 from sparkform.agent.protocol import encode
 from sparkform.agent.system import format_size
 from sparkform.runtime.report_format import HostReport
+from sparkform.runtime.width import fitted, show
+
+
+def summary(hosts: dict[str, HostReport], when_empty: str) -> Iterator[str]:
+    for name, host in hosts.items():
+        if not (lines := [f"failed: {error}" for error in host.errors] or host.changes):
+            yield f"{name}: {when_empty}"
+            continue
+        yield f"{name}:"
+        notes = (note if "\n" in note else f"({note})" for note in host.notes)
+        yield from (indent(line.rstrip(), "  ") for line in (*notes, *lines))
+    sound = {name: host for name, host in hosts.items() if not host.errors}
+    if download := sum(host.download for host in sound.values()):
+        yield f"To download: {format_size(download)}"
+    outages = {
+        f"{service} on {name}": service in host.gone
+        for name, host in sound.items()
+        for service in host.down
+    }
+    for heading, is_final in (("Down for a while", False), ("Down for good", True)):
+        if down := [outage for outage in outages if outages[outage] == is_final]:
+            yield f"{heading}: {', '.join(down)}"
 
 
 def show_hosts(hosts: dict[str, HostReport], when_empty: str) -> None:
-    for name, host in hosts.items():
-        if not (lines := [f"failed: {error}" for error in host.errors] or host.changes):
-            print(f"{name}: {when_empty}")
-            continue
-        print(f"{name}:")
-        notes = (note if "\n" in note else f"({note})" for note in host.notes)
-        for line in (*notes, *lines):
-            print(indent(line.rstrip(), "  "))
-    sound = {name: host for name, host in hosts.items() if not host.errors}
-    if download := sum(host.download for host in sound.values()):
-        print(f"To download: {format_size(download)}")
-    if down := [f"{service} on {name}" for name, host in sound.items() for service in host.down]:
-        print(f"Down for a while: {', '.join(dict.fromkeys(down))}")
+    if hosts:
+        show(*summary(hosts, when_empty))
+
+
+def agreed(question: str) -> bool:
+    print(fitted(f"{question} [y/N]", sys.stderr), end=" ", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
 def show_json(hosts: dict[str, HostReport]) -> None:

@@ -26,7 +26,8 @@ def check_service(service: Service) -> Iterator[Invalid]:
     yield from engine.check(service)
 
 
-def likely_cause(log: str) -> str | None:
+def likely_cause(log: str, engine: Engine | None = None) -> str | None:
     """Look for a known failure. The default engine's signs are the most general, and come last."""
-    known = (entry for engine in reversed(ENGINES.values()) for entry in engine.failures.items())
+    engines = [engine, ENGINES[ENGINE_NAMES[0]]] if engine else reversed(ENGINES.values())
+    known = (entry for each in engines for entry in each.failures.items())
     return next((advice for sign, advice in known if re.search(sign, log)), None)

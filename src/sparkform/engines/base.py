@@ -43,7 +43,7 @@ class Engine(ABC):
     keys: ClassVar[frozenset[str]]
     # Patterns in a log, each with its cause and cure.
     failures: ClassVar[Mapping[str, str]]
-    # Its metrics that grow while it works, and the one that counts its requests in hand.
+    # Its metrics that move while it works, and the one that counts its requests in hand.
     progress_metrics: ClassVar[tuple[str, ...]] = ()
     busy_metric: ClassVar[str | None] = None
     published: ClassVar[tuple[Published, ...]] = ()
@@ -88,6 +88,11 @@ class Engine(ABC):
     @abstractmethod
     def longest_request(self, service: Service, host: Host, lock: Lock) -> int | None:
         """Give it in tokens, if it is known."""
+
+    def step_seconds(self, placed: Placement) -> int:
+        """Give the longest that it may compute before its progress metrics move."""
+        # vLLM's own limit on one step of a model. A CPU can spend far longer on one batch.
+        return 300 if placed.gpu else 3600
 
     def build_source(self, service: Service, host: Host) -> LlamaCpp | None:
         return None

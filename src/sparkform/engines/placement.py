@@ -8,9 +8,6 @@ from sparkform.agent.paths import COMMAND
 from sparkform.lock.pins import FilePin, Lock
 from sparkform.spec import Service
 
-# The name of the secret that holds a service's key.
-API_KEY = "api-key"
-
 
 @dataclass(frozen=True)
 class StoredFiles:

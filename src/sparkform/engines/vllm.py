@@ -24,6 +24,7 @@ _KEYS = {
 _FLAGS = {flag: f"remove it, and set `{key}`" for key in _KEYS for flag in _KEYS[key].split()}
 _FLAGS |= dict.fromkeys(("--ssl-keyfile", "--ssl-certfile"), "end TLS in a proxy in front of it")
 _BACKEND = {"--distributed-executor-backend": "remove it: ranks use vLLM's own multi-node mode"}
+_COUNTERS = "vllm:prompt_tokens_total", "vllm:generation_tokens_total"
 _VARIABLES = {
     "HF_HUB_OFFLINE": "1",
     "TRANSFORMERS_OFFLINE": "1",
@@ -40,7 +41,8 @@ _VARIABLES = {
 
 class Vllm(ContainerEngine):
     keys = frozenset({"context", "draft", "image", "mods", "parallel", "slots", "workers"})
-    progress_metrics = "vllm:prompt_tokens_total", "vllm:generation_tokens_total"
+    # A prompt is counted only at its first output token, and till then just the cache fills.
+    progress_metrics = (*_COUNTERS, "vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc")
     published = (Published("gemma-4-31b nvfp4", None, 6.6),)
 
     def check(self, service: Service) -> Iterator[Invalid]:

@@ -14,8 +14,9 @@ class Step:
     request: Request[Any] | Job[Any]
     # What it does, for the owner to read.
     lines: Sequence[str] = ()
-    # The services that it stops for a while.
+    # The services that it stops for a while, and for good.
     down: Sequence[str] = ()
+    gone: Sequence[str] = ()
 
 
 @dataclass

@@ -25,7 +25,11 @@ def load(inventory: Path) -> Fleet:
 
 
 def is_locked() -> bool:
-    return os.environ.get("SPARKFORM_LOCKED", "").lower() not in ("", "0", "false", "no")
+    return is_set("SPARKFORM_LOCKED")
+
+
+def is_set(variable: str) -> bool:
+    return os.environ.get(variable, "").lower() not in ("", "0", "false", "no")
 
 
 def pin(

@@ -10,12 +10,13 @@ from sparkform.lab.programs import CONTAINED, run
 
 OWNER_PASSWORD = "lab-owner-password"
 
-SUITE = "bookworm"
+SUITE = "trixie"
 DEFAULT_MIRROR = "http://deb.debian.org/debian"
 INSTALLED = (
     *("systemd", "systemd-sysv", "dbus", "udev", "openssh-server", "sudo", "procps"),
     *("iproute2", "iputils-ping", "netplan.io", "network-manager", "nftables"),
-    *("curl", "ca-certificates", "python3", "python3-venv", "ccache", "g++", "make", "docker.io"),
+    *("curl", "ca-certificates", "python3", "python3-venv", "ccache", "g++", "make"),
+    *("docker.io", "docker-cli"),
 )
 INSTALLABLE = (
     *("cmake", "git", "earlyoom", "libibverbs-dev"),

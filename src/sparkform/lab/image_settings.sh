@@ -16,6 +16,9 @@ echo "owner:$1" | chpasswd
 echo 'nvidia ALL=(ALL:ALL) NOPASSWD: ALL' | write /etc/sudoers.d/nvidia
 chmod 0440 /etc/sudoers.d/nvidia
 
+# As on DGX OS, any user may ping.
+chmod u+s /usr/bin/ping
+
 # Each host is given keys of its own. The default key exchange costs a tenth of a second a login.
 rm /etc/ssh/ssh_host_*
 write /etc/ssh/sshd_config.d/lab.conf <<END

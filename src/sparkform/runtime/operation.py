@@ -12,7 +12,7 @@ from pyinfra.api import operation as pyinfra_operation
 from pyinfra.api.command import PyinfraCommand
 
 from sparkform.fleet.node import Node
-from sparkform.fleet.plan import Plan
+from sparkform.fleet.plan import Plan, Step
 from sparkform.lock.file import write_lock
 from sparkform.runtime import jobs
 from sparkform.runtime import pyinfra_internals as internals
@@ -32,6 +32,13 @@ class Change(PyinfraCommand):
     ) -> None:
         super().__init__()
         self.action, self.lines, self.download, self.down = action, lines, download, down
+        self.gone: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, step: Step, action: Callable[[], object]) -> "Change":
+        change = cls(action, *step.lines, down=step.down)
+        change.gone = step.gone
+        return change
 
     def __repr__(self) -> str:
         return f"Change({'; '.join(self.lines)})"
@@ -110,7 +117,7 @@ def carry_out(plan: Plan) -> Changes[None]:
         line = f"wait for the {name} job that another run started"
         yield Change(partial(jobs.outwait, remote, name), line)
     for step in plan.steps:
-        yield Change(partial(jobs.perform, remote, step.request), *step.lines, down=step.down)
+        yield Change.of(step, partial(jobs.perform, remote, step.request))
 
 
 @contextmanager
@@ -152,7 +159,8 @@ def _commands(node: Node, compare: Callable[[Node], Changes[Any]]) -> Changes[No
         remote.say("\n".join(f"will {line}" for line in lines))
     report = run.report(node.name)
     report.download += sum(change.download for change in changes)
-    report.down += [service for change in changes for service in change.down]
+    report.down += [service for change in changes for service in (*change.down, *change.gone)]
+    report.gone += [service for change in changes for service in change.gone]
     yield from changes
 
 

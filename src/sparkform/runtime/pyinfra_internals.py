@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from types import SimpleNamespace
 from typing import Any, cast
 
 import click
-from paramiko import Channel
+from paramiko import Channel, Transport
 from pyinfra import logger
 from pyinfra.api import Host, State, StringCommand
 from pyinfra.api.arguments import CONNECTOR_ARGUMENT_KEYS, pop_global_arguments
@@ -28,6 +29,7 @@ __all__ = ["ConnectError", "Host", "SSHClient", "get_ssh_config"]
 NO_ANSWER = "Could not connect", "Could not resolve"
 KEY_ADVICE = "WARNING: REMOTE HOST", "Someone could be", "If this is expected", "    ssh-keygen -R"
 SUCCESS, NO_CHANGES, NO_HOSTS = "Success", "No changes", "No hosts remaining"
+STARTING, TABLE_HEADING, _PROPOSAL = "Starting operation: ", "Operation  ", "Detected changes"
 OPERATION_FAILED = "Error: executed "
 # Keys of a host's `connector_data`, and of a connection's arguments.
 SUDO_PASSWORD, SSH_CONFIG_ARGUMENT = "prompted_sudo_password", "_pyinfra_ssh_config_file"
@@ -121,10 +123,14 @@ def open_channel(host: Host, script: StringCommand, seconds: int) -> Channel:
     arguments = _arguments(host, sudo=True)
     util.extract_control_arguments(arguments)
     command = util.make_unix_command_for_host(host.state, host, script, **arguments)
-    channel: Channel = _ssh(host).client.get_transport().open_session(timeout=seconds)
+    channel: Channel = transport_of(host).open_session(timeout=seconds)
     channel.settimeout(seconds)
     channel.exec_command(command.get_raw_value())
     return channel
+
+
+def transport_of(host: Host) -> Transport:
+    return cast(Transport, _ssh(host).client.get_transport())
 
 
 def drop_connection(host: Host) -> None:
@@ -169,6 +175,21 @@ def wrap_deploys(around: Callable[[Callable[[], None], str], None]) -> None:
 
     if loader := sys.modules.get("pyinfra_cli.util"):
         _wrap(loader, "_parallel_load_hosts", load)
+
+
+def replace_prompts(confirm: Callable[[], bool]) -> None:
+    """Ask `confirm` before any change, in the place of pyinfra's caveat and prompt.
+
+    Its other prompts are about a failed host, which never stops the rest.
+    """
+    command: Any = sys.modules["pyinfra_cli.cli"]
+    command._do_confirm = lambda text: confirm() if text.startswith(_PROPOSAL) else True
+
+    def echo(text: object = None, **options: Any) -> None:
+        if not str(text).lstrip().startswith(_PROPOSAL):
+            click.echo(text, **options)
+
+    command.click = SimpleNamespace(**vars(click) | {"echo": echo})
 
 
 def unwrapped(error: BaseException) -> BaseException:

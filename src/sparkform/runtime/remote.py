@@ -5,12 +5,14 @@ import json
 import os
 import shlex
 import socket
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import gevent
+from click import unstyle
 from gevent.lock import RLock
 from paramiko import SSHException
 from pyinfra import logger
@@ -24,13 +26,11 @@ from sparkform.agent.serve import Inspect, InstallAgent
 from sparkform.engines import likely_cause
 from sparkform.runtime import pyinfra_internals as internals
 from sparkform.runtime.run import Refusal, current_run, node_of
+from sparkform.runtime.width import fitted
 from sparkform.spec.host import LOCAL
 
 if TYPE_CHECKING:
     from sparkform.runtime.jobs import Task
-
-# No request blocks on the host for more than a few seconds, but a removal can be slow.
-SILENCE_SECONDS = 300
 
 
 class Lost(Refusal):
@@ -53,6 +53,7 @@ class Remote:
         self.background: list[Task] = []
         # Later operations will ask these, so the first read takes them along.
         self.expected: list[Query[Any]] = []
+        self.loss = "the connection was lost"
         self._answers: dict[str, Outcome] = {}
         self._answered_in: object = None
         # Two first commands at once would each ask for the sudo password.
@@ -64,8 +65,10 @@ class Remote:
             host.connector_data[internals.SUDO_PASSWORD] = password
 
     def say(self, text: str, level: Callable[[str], None] = logger.info) -> None:
-        for line in text.splitlines():
-            level(f"{self.host.print_prefix}{line}")
+        prefix = self.host.print_prefix
+        # pyinfra indents each line by four.
+        for line in fitted(text, sys.stderr, 4 + len(unstyle(prefix))).splitlines():
+            level(f"{prefix}{line}")
 
     def note(self, text: str) -> None:
         """Say what the changes follow from."""
@@ -73,6 +76,8 @@ class Remote:
         self.say(text)
 
     def warn(self, text: str) -> None:
+        if text not in (warnings := self.run.report(self.name).warnings):
+            warnings.append(text)
         # Planning and executing would each say it.
         if text not in self._warnings:
             self._warnings.add(text)
@@ -150,7 +155,7 @@ class Remote:
 
     def _holder(self) -> Holder:
         owner = f"{getpass.getuser()}@{socket.gethostname()}"
-        return Holder(self.run.id, owner, os.getpid() if self.is_local else None)
+        return Holder(self.run.id, owner, os.getpid() if self.is_local else None, self.run.claim)
 
     def _exchange(
         self,
@@ -166,12 +171,15 @@ class Remote:
         rerun = "a rerun joins any work that goes on"
         try:
             output = internals.run_command(
-                self.host, command, stdin, sudo=sudo, seconds=SILENCE_SECONDS
+                self.host, command, stdin, sudo=sudo, seconds=request.limit_seconds
             )
+        except TimeoutError:
+            cause = f"it had not answered after {request.limit_seconds} s"
+            raise Lost(f"{cause}, as when a disk or a driver hangs; {rerun}") from None
         except (OSError, EOFError, SSHException) as error:
-            raise Lost(f"the connection was lost ({error!r}); {rerun}") from None
+            raise Lost(f"{self.loss} ({error!r}); {rerun}") from None
         if not output.strip():
-            raise Lost(f"the connection was lost; {rerun}")
+            raise Lost(f"{self.loss}; {rerun}")
         return self.result(request.run, bundle.read_reply(f"\n{output}"))
 
 

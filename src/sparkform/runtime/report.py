@@ -28,7 +28,9 @@ def _host_report(run: Run, host: Host, name: str, is_complete: bool) -> HostRepo
         meta, title = operation.meta, operation.name
         unfinished += [] if meta.is_complete() else [title]
         if operation.id in run.own_operations:
-            changes += run.phase.changes.get((name, operation.id), ())
+            # Two roles may plan the same step, which only the first then takes.
+            planned = run.phase.changes.get((name, operation.id), ())
+            changes += [line for line in planned if line not in changes]
         elif not run.state.is_executing and operation.would_change:
             changes.append(f"{title}, if its condition holds" if operation.has_condition else title)
         elif meta.is_complete() and meta.did_change():

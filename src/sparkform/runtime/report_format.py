@@ -12,9 +12,13 @@ class HostReport(Data):
     changes: list[str] = field(default_factory=list)
     # What the changes follow from.
     notes: list[str] = field(default_factory=list)
-    # Bytes from outside the fleet, and the services that stop for a while.
+    # Bytes from outside the fleet, the services that stop, and of those the ones for good.
     download: int = 0
     down: list[str] = field(default_factory=list)
+    gone: list[str] = field(default_factory=list)
+    # The services that were started, and answered sensibly.
+    answered: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     # What `status` or `bench` found, as their --json prints it.
     findings: Json = field(default_factory=dict)
     errors: list[str] = field(default_factory=list)
@@ -24,5 +28,7 @@ class Report(Data):
     hosts: dict[str, HostReport] = field(default_factory=dict)
     # pyinfra exits with 0 when it is interrupted, so its status proves nothing.
     is_complete: bool = False
+    # The owner said no at the prompt.
+    is_declined: bool = False
     # By host, the lines that say where its services answer.
     endpoints: dict[str, list[str]] = field(default_factory=dict)

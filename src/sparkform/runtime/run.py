@@ -16,6 +16,7 @@ from paramiko import Transport
 from pyinfra.api import Host, State
 from pyinfra.api.exceptions import DeployError
 
+from sparkform.agent.deploy_lock import Claim
 from sparkform.fleet.node import Node
 from sparkform.lock.pins import Lock
 from sparkform.runtime import pyinfra_internals as internals
@@ -60,6 +61,11 @@ class Run:
     key: str = field(default_factory=lambda: secrets.token_hex(32))
     # Set until the lock file has been written, which only a converge that executes does.
     lock_is_due: bool = False
+    claim: Claim = field(default_factory=Claim)
+    # By host, the name or address that its SSH alias stands for.
+    hostnames: dict[str, str] = field(default_factory=dict)
+    # The hosts whose services it has converged.
+    serving: list[Node] = field(default_factory=list)
     # The deploys that it was started with, the one being read, and the hosts that have read all.
     deploys: list[str] = field(default_factory=list)
     deploy: str = ""
@@ -77,6 +83,9 @@ class Run:
 
     def report(self, host: str) -> HostReport:
         return self.phase.reports[host]
+
+    def hostname(self, node: Node) -> str:
+        return self.hostnames.get(node.name, node.spec.address)
 
     def is_prepared(self) -> bool:
         return self.state.active_hosts <= self.prepared and not self.crash

@@ -6,10 +6,11 @@ from paramiko import SSHException
 from pyinfra.api import QuoteString, StringCommand
 
 from sparkform.agent.download import File, Source, download
+from sparkform.agent.protocol import Request
 from sparkform.agent.system import Failure, exclusively
 from sparkform.runtime.progress import Meter
 from sparkform.runtime.pyinfra_internals import open_channel
-from sparkform.runtime.remote import SILENCE_SECONDS, Remote
+from sparkform.runtime.remote import Remote
 from sparkform.runtime.run import Refusal
 
 
@@ -40,7 +41,7 @@ def upload(remote: Remote, local: Path, target: str, start: int, file: File) -> 
     with local.open("rb") as content:
         content.seek(start)
         try:
-            channel = open_channel(remote.host, script, SILENCE_SECONDS)
+            channel = open_channel(remote.host, script, Request.limit_seconds)
             while (chunk := content.read(2**20)) and not channel.exit_status_ready():
                 channel.sendall(chunk)
                 meter.show("uploading", content.tell(), file.size)

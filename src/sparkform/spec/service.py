@@ -4,7 +4,14 @@ import re
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field, PlainValidator, ValidationInfo, WithJsonSchema, field_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    ValidationInfo,
+    WithJsonSchema,
+    field_validator,
+)
 
 from sparkform.spec.image import ImageName
 from sparkform.spec.problems import Invalid
@@ -43,6 +50,10 @@ def _parse_variable(value: object, info: ValidationInfo) -> Secret | str:
     return check_text(value)
 
 
+def _one_or_many(value: object) -> object:
+    return [value] if isinstance(value, dict) else value
+
+
 Engine = Annotated[str, choice(*ENGINE_NAMES, llamaserver="llama.cpp")]
 _TASK_SYNONYMS = {"embedding": "embed", "embeddings": "embed", "reranking": "rerank"}
 Task = Annotated[str, choice("chat", "embed", "rerank", **_TASK_SYNONYMS)]
@@ -54,6 +65,13 @@ _NONE = Annotated[str, WithJsonSchema({"type": "string", "pattern": "^[nN][oO][n
 Key = Annotated[
     Secret | Literal["none"], PlainValidator(_parse_key, json_schema_input_type=Secret | _NONE)
 ]
+
+
+class Expectation(Section):
+    ask: Annotated[Text, Field(min_length=1)] = Field(description="A question")
+    contains: Annotated[Text, Field(min_length=1)] = Field(
+        description="Text that the answer must contain, in upper or lower case"
+    )
 
 
 class Service(Section):
@@ -107,6 +125,11 @@ class Service(Section):
     enabled: bool = Field(
         default=True,
         description="`false` stops it and frees its memory and port, but keeps its files",
+    )
+    expect: Annotated[tuple[Expectation, ...], BeforeValidator(_one_or_many)] = Field(
+        default=(),
+        description="[Your own questions](serving.md#your-own-questions) to a chat service, as a "
+        "list of `{ask: TEXT, contains: TEXT}`. They gate a switch, and `verify` asks them",
     )
     args: Words = Field(
         default=(),
@@ -175,6 +198,13 @@ class Service(Section):
         if re.fullmatch("true|yes|on|auto", word, re.IGNORECASE):
             return source
         return source | {"files" if word.endswith(".gguf") else "quant": word}
+
+    @field_validator("expect")
+    @classmethod
+    def _only_for_chat(cls, value: object, info: ValidationInfo) -> object:
+        if value and info.data.get("task", "chat") != "chat":
+            raise Invalid("only a chat service answers questions", "remove `expect`")
+        return value
 
     @property
     def key(self) -> Secret | None:

@@ -15,10 +15,10 @@ from sparkform.runtime.pyinfra_internals import SSH_CONFIG_ARGUMENT, SSHClient
 from sparkform.spec import Host
 from sparkform.spec.host import LOCAL
 from sparkform.ssh.diagnosis import diagnosed
+from sparkform.ssh.liveness import ASK_EVERY, SILENT_SECONDS, hang_up_on_silence
 from sparkform.ssh.route import Route, Unreachable
 
 _CONNECT_SECONDS = 10
-_KEEPALIVE_SECONDS = 15
 
 
 def fabric_connection(spec: Host) -> fabric.Connection:
@@ -45,7 +45,7 @@ def fabric_connection(spec: Host) -> fabric.Connection:
         except (OSError, EOFError, paramiko.SSHException) as error:
             connection.client.close()
             raise diagnosed(route, error) from None
-    connection.transport.set_keepalive(_KEEPALIVE_SECONDS)
+    hang_up_on_silence(connection.transport)
     return connection
 
 
@@ -64,6 +64,10 @@ def _reached(route: Route, control_folder: Path) -> TestinfraHost | str:
     # With `no`, OpenSSH would let a changed key pass, which the other clients never do.
     policy = "accept-new" if route.policy == "no" else route.policy
     options = [*route.options, "-oBatchMode=yes", f"-oStrictHostKeyChecking={policy}"]
+    options += [
+        f"-oServerAliveInterval={ASK_EVERY}",
+        f"-oServerAliveCountMax={SILENT_SECONDS // ASK_EVERY}",
+    ]
     # Spelled out, since a bare name selects a backend that accepts any host key.
     host = testinfra.get_host(
         f"ssh://{f'[{route.address}]' if ':' in route.address else route.address}",

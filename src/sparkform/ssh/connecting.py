@@ -8,8 +8,10 @@ import gevent
 from sparkform.fleet.node import Node
 from sparkform.runtime import pyinfra_internals as internals
 from sparkform.runtime.pyinfra_internals import ConnectError, Host
+from sparkform.runtime.remote import Remote, remote_of
 from sparkform.runtime.run import Run, node_of
 from sparkform.ssh.diagnosis import diagnosed
+from sparkform.ssh.liveness import SILENT_SECONDS, hang_up_on_silence
 from sparkform.ssh.route import Route
 
 
@@ -53,3 +55,12 @@ def _connect(run: Run, host: Host, node: Node, connect: Callable[[], None]) -> N
         message = f"unreachable: {error}" if is_silent else str(diagnosed(route, error))
         run.failures[node.name] = [message]
         raise ConnectError(message) from None
+    run.hostnames[node.name] = route.setting("hostname")
+    hang_up_on_silence(internals.transport_of(host), partial(_tell_of_silence, remote_of(host)))
+
+
+def _tell_of_silence(remote: Remote, seconds: int) -> None:
+    if seconds == SILENT_SECONDS // 4:
+        remote.say(f"silent for {seconds} s; it is given up at {SILENT_SECONDS}")
+    elif seconds == SILENT_SECONDS:
+        remote.loss = f"it was silent for {seconds} s, so its connection was closed"

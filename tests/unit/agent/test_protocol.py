@@ -20,9 +20,13 @@ from sparkform.agent.serve import Envelope, Inspect, InstallAgent
 from sparkform.resources.links.facts import ReadWiring
 from sparkform.resources.models.facts import ReadStore
 from sparkform.resources.platform.facts import ReadProfile
+from sparkform.resources.services.host.exam import ServiceExam
+from sparkform.resources.units.host.changeover import Orders
 from sparkform.resources.units.host.switch import Switch
 from support.facts import EMPTY_STORE, SPARK, running, version
 from support.host_paths import agent_modules
+
+EXAM = ServiceExam("chat", "chat", [("2+2?", "4")], 64)
 
 HOLDER = Holder("run", "me", os.getpid())
 WAIT = encode(WaitForJobs(["a"], 1))
@@ -42,7 +46,13 @@ def answer(root, monkeypatch, capsys):
 
 
 @pytest.mark.parametrize(
-    "value", [SPARK, EMPTY_STORE, running(version()), Switch("s", "s", "run", 1, [version()])]
+    "value",
+    [
+        SPARK,
+        EMPTY_STORE,
+        running(version()),
+        Switch("s", "s", "run", Orders(1, [version()], exams={"u": EXAM})),
+    ],
 )
 def test_a_value_arrives_as_it_was_sent(value):
     assert decode(type(value), json.loads(json.dumps(encode(value)))) == value

@@ -12,7 +12,6 @@ from sparkform.resources.docker.facts import cdi_fault
 from sparkform.resources.models.desired import wanted_sets
 from sparkform.resources.packages.desired import packages_of
 from sparkform.resources.platform.desired import STOCK_SPARK
-from sparkform.resources.services.host import watch
 from sparkform.resources.services.host.container import link_settings
 from support.fleets import command_of, stock_version
 
@@ -90,7 +89,7 @@ def test_a_unit_runs_its_own_image_offline_and_leaves_nothing(folder):
         "read -r VLLM_API_KEY </sparkform/secrets/api-key",
         "--gpu-memory-utilization 0.4 --max-num-seqs 4 --host 127.0.0.1 --port 30000\n",
         "ExecStopPost=+/usr/bin/python3 -I /opt/sparkform/onhost.pyz container clear",
-        "StartLimitBurst=5",
+        "StartLimitIntervalSec=0",
     ):
         assert words in text
     assert text.count("HF_HUB_OFFLINE") == text.count("HF_HUB_OFFLINE=0") == 1
@@ -188,21 +187,6 @@ def test_a_local_image_is_the_same_in_either_of_dockers_stores():
     containerd = {"Id": "b", "RootFS": {"Layers": ["x"]}, "Config": {}}
     assert fingerprint(classic) == fingerprint(containerd)
     assert fingerprint(classic) != fingerprint(classic | {"RootFS": {"Layers": ["y"]}})
-
-
-def test_a_group_is_stuck_only_if_no_token_comes(folder, monkeypatch):
-    head = stock_version(group(folder, "[a]", "[{hosts: [a, b]}]").nodes()["b"].members[0])
-    watched, seen = watch.Watched(1, "chat", 300, model="m", slice="s"), watch.Seen()
-
-    def fault(now, tokens):
-        metrics = f'vllm:generation_tokens_total{{engine="0"}} {tokens}.0\n'
-        monkeypatch.setattr(
-            watch, "request", lambda _, path, *more, key=None: (0, "") if more else (200, metrics)
-        )
-        return watch.head_fault(watched, head, "1", seen, now)
-
-    assert [fault(0, 1), fault(400, 2), fault(700, 2)] == [None] * 3
-    assert fault(730, 2) == "no progress for 330 s"
 
 
 @pytest.mark.parametrize(

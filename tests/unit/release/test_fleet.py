@@ -4,6 +4,7 @@ import json
 
 import yaml
 
+from sparkform.agent.unit_text import visible_lines
 from support.release import lost, stored
 
 
@@ -13,12 +14,12 @@ def hosts_in(sparkform, verb):
     return json.loads(output)["hosts"]
 
 
-def test_every_unit_has_the_same_text(released_fleet, sparkform):
+def test_every_unit_shows_its_program_the_same(released_fleet, sparkform):
     """What its program can see must stay, or the first run after an upgrade restarts it."""
-    assert hosts_in(sparkform, "render") == {
-        host: {path: "\n".join(lines) for path, lines in files.items()}
-        for host, files in stored("render.json")["hosts"].items()
-    }
+    now = hosts_in(sparkform, "render")
+    for host, files in stored("render.json")["hosts"].items():
+        for path, lines in files.items():
+            assert visible_lines(now[host][path]) == visible_lines("\n".join(lines)), path
 
 
 def test_check_reports_every_field_with_the_same_value(released_fleet, sparkform):

@@ -8,20 +8,16 @@ from importlib import import_module
 import pytest
 
 from sparkform.agent import paths
+from sparkform.agent.manifests import Manifest
 from sparkform.agent.programs import PROGRAMS
-from sparkform.agent.protocol import encode
+from sparkform.agent.protocol import decode, encode
 from sparkform.agent.records import host_record, read_stored
 from sparkform.agent.unit_text import revision
 from sparkform.resources.builds.facts import InstalledBuild
-from sparkform.resources.removal.facts import Item
 from sparkform.resources.services.host.watch import Watched
 from sparkform.resources.units.host import prestart
-from sparkform.resources.units.records import (
-    migrated_start,
-    read_record,
-    read_records,
-    write_record,
-)
+from sparkform.resources.units.host.starts import migrated_start
+from sparkform.resources.units.records import read_records, record_of, write_record
 from support.release import STORED, lost, stored
 
 
@@ -37,8 +33,8 @@ def without_format(stored):
 
 def test_records_open_whole_and_stay_whole_when_written_again(released):
     for unit, before in released.items():
-        assert list(lost(without_format(before), encode(read_record(unit)))) == []
-        write_record(unit, read_record(unit))
+        assert list(lost(without_format(before), encode(record_of(unit)))) == []
+        write_record(unit, record_of(unit))
         after = json.loads((paths.RECORDS / f"{unit}.json").read_text())
         assert {key: after[key] for key in without_format(before)} == without_format(before)
     before = json.loads(paths.HOST_RECORD.read_text())
@@ -49,7 +45,7 @@ def test_manifests_open_whole(released, root):
     manifests = {path: json.loads(path.read_text()) for path in root.rglob(paths.MANIFEST)}
     assert len(manifests) > 1
     for path, before in manifests.items():
-        kinds = (Item, InstalledBuild) if "builds" in path.parts else (Item,)
+        kinds = (Manifest, InstalledBuild) if "builds" in path.parts else (Manifest,)
         read = {k: v for kind in kinds for k, v in encode(read_stored(kind, path)).items()}
         assert list(lost(without_format(before), read)) == []
 
@@ -59,7 +55,7 @@ def test_a_process_that_the_release_started_counts_as_its_version(released):
         start = migrated_start(unit, record)
         assert start.revision == revision(record.current.text)
         assert bool(start.watch) == bool(record.current.group)
-        assert not start.watch or Watched.__annotations__.keys() <= start.watch.keys()
+        assert not start.watch or decode(Watched, start.watch, strict=False).patience
 
 
 def test_a_released_unit_starts_from_its_released_record(released, systemd, monkeypatch):

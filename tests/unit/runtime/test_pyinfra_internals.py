@@ -21,18 +21,22 @@ PHRASES = {
     ],
     "pyinfra.connectors.util": [internals.SUDO_PASSWORD],
     "pyinfra.api.operations": [internals.SUCCESS, internals.NO_CHANGES],
+    "pyinfra.api.util": internals.STARTING.split(),
     "pyinfra.api.state": [internals.NO_HOSTS],
 }
 # Importing pyinfra_cli patches the interpreter.
 COMMAND_LINE = """
 import inspect
-from pyinfra_cli import cli, exceptions, inventory, util
+from pyinfra_cli import cli, exceptions, inventory, prints, util
 assert inspect.getfullargspec(util._parallel_load_hosts).args == ["state", "callback", "name"]
 assert "_parallel_load_hosts(" in inspect.getsource(util.load_deploy_file)
 assert "_parallel_load_hosts(" in inspect.getsource(util.load_func)
 assert "Inventory(groups.pop(" in inspect.getsource(inventory.make_inventory_from_files)
 assert exceptions.UnexpectedExternalError(error := OSError(), "deploy.py").exception is error
-assert {"operations", "serial", "no_wait"} <= {option.name for option in cli.cli.params}
+assert '_do_confirm("Detected changes' in inspect.getsource(cli) and cli.click
+assert '["Operation", ' in inspect.getsource(prints) and prints.print_rows
+options = {option.name for option in cli.cli.params}
+assert {"operations", "serial", "no_wait", "verbosity"} <= options
 """
 
 

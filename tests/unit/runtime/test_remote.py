@@ -4,11 +4,12 @@ from types import SimpleNamespace
 import gevent
 import pytest
 
-from sparkform.agent.deploy_lock import RenewLock
+from sparkform.agent.deploy_lock import Claim, RenewLock
 from sparkform.agent.protocol import Outcome, encode
 from sparkform.agent.serve import REPLY_MARK
 from sparkform.runtime import remote as module
 from sparkform.runtime.remote import Crashed, Lost, Remote
+from sparkform.runtime.report_format import HostReport
 from sparkform.runtime.run import Refusal
 
 
@@ -29,7 +30,12 @@ def remote(folder, monkeypatch, outputs):
             raise output
         return output
 
-    run = SimpleNamespace(id="run", state=SimpleNamespace(add_callback_handler=id))
+    run = SimpleNamespace(
+        id="run",
+        claim=Claim(),
+        report=lambda name: HostReport(),
+        state=SimpleNamespace(add_callback_handler=id),
+    )
     monkeypatch.setattr(module, "current_run", lambda: run)
     monkeypatch.setattr(module.internals, "run_command", run_command)
     node = folder.host("").nodes()["a"]

@@ -12,13 +12,15 @@ from sparkform.agent.protocol import decode, encode
 from sparkform.cli.child import Order
 from sparkform.cli.exits import BAD_INPUT
 from sparkform.cli.select_service import selected
+from sparkform.cli.summary import agreed, summary
 from sparkform.fleet.prepare import load, nodes_of
 from sparkform.lock.pins import Lock
-from sparkform.resources.services.endpoints import endpoint_lines
+from sparkform.resources.services.operations import endpoints
 from sparkform.runtime.log_filter import log_only_news
-from sparkform.runtime.pyinfra_internals import current_state
+from sparkform.runtime.pyinfra_internals import current_state, replace_prompts
 from sparkform.runtime.report import report_of
-from sparkform.runtime.run import current_run, node_of
+from sparkform.runtime.run import current_run
+from sparkform.runtime.width import show
 from sparkform.spec import BadInput, find_inventory
 from sparkform.spec.load import fleet_folder
 from sparkform.spec.problems import Place
@@ -26,9 +28,12 @@ from sparkform.spec.problems import Place
 
 def arguments(order: Order) -> list[str]:
     os.environ["SPARKFORM_INVENTORY"] = str(inventory := find_inventory(order.inventory))
+    os.environ |= {"SPARKFORM_VERB": "1"} | (
+        {"SPARKFORM_TAKE_OVER": "1"} if order.take_over else {}
+    )
     cannot_confirm = not order.is_plan and not order.yes and not sys.stdin.isatty()
     nodes = nodes_of(load(inventory), Lock()) if order.limit or cannot_confirm else []
-    flags = [f"--limit={node.name}" for node in selected(nodes, order.limit)]
+    flags = [f"--limit={node.name}" for node in selected(nodes, order.limit, not order.is_pinned)]
     if cannot_confirm:
         raise BadInput.at(Place(), "there is no terminal to confirm on", "add -y")
     flags += ["--dry", "--json"] if order.is_plan else ["--yes"] if order.yes else []
@@ -40,22 +45,32 @@ def arguments(order: Order) -> list[str]:
     return [*flags, str(hosts), *deploy]
 
 
+def confirm() -> bool:
+    """Show the plan, and ask. One that changes nothing needs no answer."""
+    hosts = report_of(current_run(), is_plan=True).hosts
+    if any(host.changes for host in hosts.values() if not host.errors):
+        show(*summary(hosts, "no changes"), file=sys.stderr)
+        declined.extend([] if agreed("Go ahead?") else [True])
+    return not declined
+
+
 def write_report(order: Order, path: Path) -> None:
     if (state := current_state()) and state.initialised:
         report = report_of(current_run(), order.is_plan)
-        for node in filter(None, map(node_of, state.inventory)) if not order.deploy else ():
-            report.endpoints[node.name] = endpoint_lines(node)
+        report.endpoints, report.is_declined = endpoints(current_run()), bool(declined)
         path.write_text(json.dumps(encode(report)))
 
 
+declined: list[bool] = []
 given, report_path = decode(Order, json.loads(sys.argv[1])), Path(sys.argv[2])
 try:
     sys.argv[1:] = arguments(given)
 except BadInput as error:
-    print(error, file=sys.stderr)
+    show(str(error), file=sys.stderr)
     sys.exit(BAD_INPUT)
 if not given.verbose:
     log_only_news(given.is_plan)
+replace_prompts(confirm)
 try:
     main()
 finally:

@@ -50,10 +50,10 @@ FAILURES = {
     r"No such image": "the image was removed from the host; `sparkform apply` brings it back",
     r"sparkform: the mod .* failed": "a mod does not suit this image; update it, or remove it",
     r"x509: certificate": "Docker does not trust the registry; add its CA to /etc/docker/certs.d",
-    r"dial tcp|Client\.Timeout exceeded": (
+    r"daemon: .*(dial tcp|Client\.Timeout exceeded)": (
         "the host cannot reach the registry; set `proxy`, or `download: controller`"
     ),
-    r"no basic auth credentials|pull access denied|unauthorized: ": (
+    r"no basic auth credentials|pull access denied|daemon: .*unauthorized: ": (
         "the registry wants a login; check `registries`, and that its password is set"
     ),
 }

@@ -3,8 +3,8 @@
 from collections.abc import Collection
 from shlex import quote
 
+from sparkform.agent.paths import API_KEY
 from sparkform.engines.containers.launch import KEY_FILE, Command
-from sparkform.engines.placement import API_KEY
 from sparkform.spec import Service
 
 INSIDE = "/sparkform"

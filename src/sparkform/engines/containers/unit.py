@@ -2,16 +2,14 @@
 
 from pathlib import PurePosixPath
 
-from sparkform.agent.paths import COMMAND, COMPILED, CONTAINER_LABEL, DOCKER, LINK_SETTINGS
+from sparkform.agent.paths import API_KEY, COMMAND, COMPILED, CONTAINER_LABEL, DOCKER, LINK_SETTINGS
 from sparkform.agent.unit_text import Parts
 from sparkform.engines.containers.launch import CACHE, Command, Launch
 from sparkform.engines.containers.start_script import INSIDE, with_setup
-from sparkform.engines.placement import API_KEY, Placement
+from sparkform.engines.placement import Placement
 
 # vLLM and MAX compile and capture graphs for minutes on a first start.
 _COMPILE_SECONDS = 1800
-# vLLM's own limit on one step of a model.
-_STEP_SECONDS = 300
 
 
 def slice_of(port: int) -> str:
@@ -123,5 +121,4 @@ def _probe(placed: Placement) -> list[object]:
     seconds = _COMPILE_SECONDS + (1200 if placed.foreign else weights // 10**8)
     probe: list[object] = ["--task", placed.service.task, "--timeout", seconds]
     probe += [f"--model={placed.alias}", "--slice", slice_of(placed.port)]
-    probe += ["--key-file", placed.secrets[API_KEY]] if API_KEY in placed.secrets else []
-    return probe + (["--patience", _STEP_SECONDS] if placed.group else [])
+    return probe + (["--key-file", placed.secrets[API_KEY]] if API_KEY in placed.secrets else [])

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 from sparkform.agent.system import format_size
 from sparkform.agent.unit_text import Parts
@@ -107,6 +108,15 @@ class LlamaCppEngine(Engine):
 
     def unit_parts(self, placed: Placement) -> Parts:
         return unit_parts(placed)
+
+    def step_seconds(self, placed: Placement) -> int:
+        if flags.has_uncounted(placed.service):
+            # It may keep layers on the CPU.
+            return super().step_seconds(replace(placed, gpu=False))
+        if placed.gpu and placed.service.workers:
+            # Over RDMA a head spins while it waits for a frozen worker.
+            return 50 + sum(found.size for found in placed.stored.values()) // (2 * 10**9)
+        return super().step_seconds(placed)
 
     def longest_request(self, service: Service, host: Host, lock: Lock) -> int:
         settings = settings_for(service, shapes(service, lock).get("model"), host.uses_gpu)

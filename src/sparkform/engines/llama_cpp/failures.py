@@ -19,6 +19,10 @@ FAILURES = {
     r"Killed signal terminated|died due to signal|Terminated signal|out of memory allocating": (
         "the compiler ran out of memory; park a service with `enabled: false` while it builds"
     ),
+    r"No space left on device: '/run/|not enough space available on /run|free space in /run": (
+        "/run is full; `sudo du -sh /run/*` shows what fills it"
+    ),
+    r"Read-only file system": "the disk is mounted read-only; `sudo dmesg` may say why",
     r"No space left on device": "the disk is full; `sparkform prune` frees what is not in use",
     r"not our ref|couldn't find remote ref": "the repository lacks this commit; check `ref`",
     r"Could not resolve host|Failed to connect|Network is unreachable|name resolution": (
@@ -42,9 +46,12 @@ FAILURES = {
         "memory ran out; lower `context` or `ubatch`, or stop what else uses the GPU"
     ),
     r"came free in": "stop what holds the memory, and rerun",
-    r"Permission denied": (
+    r"failed to open GGUF file.*No such file": "the model is gone; run `sparkform apply`",
+    r"(open|load|read|spawn|execute).*Permission denied": (
         "the engine runs as the user `sparkform`; let others read the file and enter its folders"
     ),
     r"invalid magic|file bounds|missing tensor|wrong number of tensors|error loading model"
-    r"|gguf_init": ("the model file is damaged, or is no GGUF model that this build can load"),
+    r"|gguf_init\w*: (failed|invalid)": (
+        "the model file is damaged, or is no GGUF model that this build can load"
+    ),
 }

@@ -2,7 +2,7 @@
 
 from pathlib import PurePosixPath
 
-from sparkform.agent.paths import COMMAND, USER
+from sparkform.agent.paths import API_KEY, COMMAND, USER
 from sparkform.agent.unit_text import Parts, Settings, bind, environment, literal, quoted
 from sparkform.engines.llama_cpp.argv import (
     ServerSetup,
@@ -12,7 +12,7 @@ from sparkform.engines.llama_cpp.argv import (
     worker_argv,
 )
 from sparkform.engines.llama_cpp.sizing import shapes
-from sparkform.engines.placement import API_KEY, Placement
+from sparkform.engines.placement import Placement
 from sparkform.spec.problems import Invalid
 
 # Left out on purpose, since a CPU passes them and CUDA may not: PrivateDevices, DevicePolicy,
@@ -66,7 +66,6 @@ def _server(placed: Placement) -> Parts:
     # Allows for a disk that gives 100 MB/s, and for a model of unknown size filling a Spark.
     seconds = 300 + (1200 if foreign else weights // 10**8)
     probe = [*placed.probe, "--task", service.task, "--timeout", seconds]
-    probe += ["--patience", 30 + weights // (2 * 10**9)] if service.workers else []
     settings: Settings = [
         ("BindReadOnlyPaths", bind(f, f)) for f in dict.fromkeys(folders.values())
     ]
@@ -104,7 +103,7 @@ def _worker(placed: Placement) -> Parts:
     program, address = f"{placed.program}/bin/{placed.rpc_server}", own.addresses[0]
     return Parts(
         argv=worker_argv(program, address, placed.port, placed.gpu),
-        probe=[*placed.probe, "--task", "worker", "--timeout", 120, "--patience", 8],
+        probe=[*placed.probe, "--task", "worker", "--timeout", 120],
         settings=settings,
         gate=["--address", address],
         folders=[cache],

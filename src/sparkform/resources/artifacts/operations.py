@@ -92,6 +92,7 @@ def _begin(artifact: Artifact, peer: Peer | None) -> None:
 
 
 def _start(artifact: Artifact, peer: Peer | None, is_fallback: bool) -> jobs.Task:
+    assert artifact.attempt
     with _PREPARING:
         attempt = artifact.attempt(peer, is_fallback)
 

@@ -79,7 +79,8 @@ class Artifact:
     # Its parts on this host, by the name under which each is offered.
     paths: dict[str, str]
     # Takes a peer, if any, and whether this is the fallback. It may read the controller's files.
-    attempt: Callable[[Peer | None, bool], Attempt]
+    # One that the host has and does not need has none.
+    attempt: Callable[[Peer | None, bool], Attempt] | None = None
     # The bytes that `work` takes from a Hub or a registry.
     download: int = 0
 

@@ -4,7 +4,9 @@ from functools import partial
 from pathlib import Path
 
 from sparkform.agent.download import Source
+from sparkform.agent.paths import BUILDS
 from sparkform.fleet.node import Node
+from sparkform.fleet.plan import Plan, Step
 from sparkform.lock.local import pin_file
 from sparkform.lock.source import export_commit, local_archive, repo_of
 from sparkform.resources.artifacts.host.fetch import Wanted
@@ -12,7 +14,8 @@ from sparkform.resources.artifacts.host.peers import FromPeer
 from sparkform.resources.artifacts.plan import Artifact, Attempt, Peer, Upload
 from sparkform.resources.builds.desired import Build, builds_of
 from sparkform.resources.builds.facts import BuildFacts
-from sparkform.resources.builds.host import Archive, Commit, Compile, MakeBuild
+from sparkform.resources.builds.host.install import RehashBuilds
+from sparkform.resources.builds.host.make import Archive, Commit, Compile, MakeBuild
 from sparkform.resources.models.desired import store_of
 from sparkform.resources.models.facts import ModelFacts
 from sparkform.resources.platform.facts import Profile
@@ -30,17 +33,32 @@ def plan(node: Node, profile: Profile, found: BuildFacts, stored: ModelFacts) ->
         reserve, proxy = node.spec.memory.reserve, node.spec.proxy_url()
         return Attempt(job(Compile(source, build.cmake, reserve, proxy)), uploads)
 
+    wanted = {build.id: build for build in builds_of(node, profile)}
+    # A service that moves to another host finds its build here.
+    spare = [
+        Artifact(f"build-{name}", "llama.cpp", "", True, {name: str(BUILDS / name)})
+        for name in found.builds.keys() - wanted.keys()
+    ]
     return [
         Artifact(
             job_name=f"build-{build.id}",
             label=build.label,
-            work=f"{'install' if build.source.prebuilt else 'compile'} {build.label}",
+            work=f"{'install' if build.source.prebuilt else 'compile'} {build.label}"
+            + (" again, since it is damaged" if build.id in found.damaged else ""),
             is_present=build.id in found.builds,
             paths={build.id: str(build.folder)},
             attempt=partial(attempt, build),
         )
-        for build in builds_of(node, profile)
-    ]
+        for build in wanted.values()
+    ] + spare
+
+
+def plan_rehash(node: Node, profile: Profile, found: BuildFacts, every_file: bool) -> Plan:
+    """Hash every build, or those that an earlier release made."""
+    chosen = found.builds if every_file else found.unlisted
+    builds = [build for build in builds_of(node, profile) if build.id in chosen]
+    job = RehashBuilds("rehash-builds", "builds", [Path(build.folder) for build in builds])
+    return Plan([Step(job, [f"hash {build.label}" for build in builds])] if builds else [])
 
 
 def _source(

@@ -1,4 +1,4 @@
-"""Host-wide files: earlyoom's settings, and the timer that watches serving groups."""
+"""Host-wide files: earlyoom's settings, and the timer that watches every unit."""
 
 from sparkform.agent.paths import COMMAND, UNITS
 from sparkform.agent.unit_text import command, unit_file
@@ -17,17 +17,19 @@ GUARD_UNITS = {
 _SPARED = "^(sshd.*|systemd.*|dbus-.*|NetworkManager|dockerd|containerd.*|tailscaled)$"
 
 
-def guard_files(node: Node, has_earlyoom: bool = True) -> dict[str, str]:
+def guard_files(node: Node, has_earlyoom: bool = True, has_units: bool = False) -> dict[str, str]:
     files = {EARLYOOM_SETTINGS: _earlyoom(node)} if has_earlyoom and node.members else {}
-    if any(member.service.workers for member in node.members):
-        timer = [("OnActiveSec", 5), ("OnUnitInactiveSec", 5), ("AccuracySec", 1)]
+    if node.members or has_units:
+        # A group's members wait for each other, and its workers' caches need sealing.
+        seconds = 5 if any(member.service.workers for member in node.members) else 15
+        timer = [("OnActiveSec", seconds), ("OnUnitInactiveSec", seconds), ("AccuracySec", 1)]
         service = [("Type", "oneshot"), ("ExecStart", command([*COMMAND, "watch"]))]
         files[str(UNITS / WATCH)] = unit_file(
             {"Timer": timer, "Install": [("WantedBy", "timers.target")]}
         )
         files[str(UNITS / "sparkform.watch.service")] = unit_file(
             {
-                "Unit": [("Description", "sparkform: watch serving groups")],
+                "Unit": [("Description", "sparkform: watch units")],
                 "Service": [*service, ("TimeoutStartSec", 120), ("LogLevelMax", "notice")],
             }
         )

@@ -4,11 +4,13 @@ import pwd
 from hashlib import sha256
 from pathlib import Path
 
-from sparkform.agent.paths import RECORDS, USER
+from sparkform.agent.paths import HOST_RECORD, USER
 from sparkform.agent.protocol import Data, Query
+from sparkform.agent.records import has_equal_copies
 from sparkform.agent.serve import installed_agent, refuse_newer, version_of
 from sparkform.agent.system import read_text
 from sparkform.agent.systemd import inspected_units
+from sparkform.resources.units.records import read_records, record_path
 
 _WORKING = "active", "enabled"
 
@@ -20,6 +22,8 @@ class GuardFacts(Data):
     files: dict[str, str]
     # Those that are running, and start at boot.
     working: set[str]
+    # Whether a record is damaged, or has lost one of its two copies.
+    has_unsound_record: bool = False
 
 
 class ReadGuards(Query[GuardFacts]):
@@ -28,9 +32,13 @@ class ReadGuards(Query[GuardFacts]):
     def run(self) -> GuardFacts:
         agent, states = installed_agent(), inspected_units().items()
         refuse_newer(version_of(agent))
+        records = read_records()
+        paths = HOST_RECORD, *map(record_path, records)
+        is_whole = all(r.latest for r in records.values()) and all(map(has_equal_copies, paths))
         return GuardFacts(
             agent_digest=sha256(agent).hexdigest(),
-            has_units=any(RECORDS.glob("*.json")),
+            has_units=bool(records),
+            has_unsound_record=not is_whole,
             has_user=has_user(),
             files={path: read_text(Path(path)) for path in self.paths if Path(path).exists()},
             working={u for u, s in states if (s["ActiveState"], s["UnitFileState"]) == _WORKING},

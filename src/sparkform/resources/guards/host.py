@@ -3,30 +3,51 @@
 from collections.abc import Collection
 from pathlib import Path
 
+from sparkform.agent.manifests import remove_if_empty
 from sparkform.agent.paths import USER
 from sparkform.agent.protocol import Request
-from sparkform.agent.records import change_host_record
+from sparkform.agent.records import Enablement, change_host_record, host_record
 from sparkform.agent.system import run, write_file
+from sparkform.agent.systemd import is_up, unit_states
 from sparkform.resources.guards.facts import has_user
+from sparkform.resources.units.records import read_records, write_record
 
 
 class SetGuards(Request[None]):
     files: dict[str, str]
-    obsolete: list[str]
     # To enable and restart.
     units: list[str]
 
     def run(self) -> None:
         add_user()
+        borrow(*(Path(path).parent.stem for path in self.files if Path(path).parent.suffix == ".d"))
         with change_host_record() as record:
             record.files.update(self.files)
         for path, text in self.files.items():
             write_file(Path(path), text)
-        remove_files(self.obsolete)
+        run("systemctl", "daemon-reload")
         for unit in self.units:
             run("systemctl", "reset-failed", unit, check=False)
             run("systemctl", "enable", unit)
             run("systemctl", "restart", unit)
+
+
+class MendRecords(Request[None]):
+    """Write both copies of each record from the one that is whole."""
+
+    def run(self) -> None:
+        with change_host_record():
+            for unit, record in read_records().items():
+                write_record(unit, record)
+
+
+def borrow(*units: str) -> None:
+    """Note how the distribution's units stand, before sparkform first changes them."""
+    for unit, state in unit_states(*units).items():
+        with change_host_record() as record:
+            if not any(f"/{unit}.d/" in path for path in record.files):
+                found = Enablement(state["UnitFileState"] == "enabled", is_up(unit))
+                record.borrowed.setdefault(unit, found)
 
 
 def add_user() -> None:
@@ -38,13 +59,16 @@ def add_user() -> None:
 
 
 def remove_files(paths: Collection[str]) -> None:
+    """Remove them, and leave each unit that they changed as it was found."""
     for path in map(Path, paths):
         if path.suffix == ".timer":
             run("systemctl", "disable", "--now", path.name, check=False)
         path.unlink(missing_ok=True)
     run("systemctl", "daemon-reload")
+    for unit, found in host_record().borrowed.items():
+        for verb, was_on in (("disable", found.is_enabled), ("stop", found.is_active)):
+            if not was_on:
+                run("systemctl", verb, unit, check=False)
     for folder in {Path(path).parent for path in paths if Path(path).parent.suffix == ".d"}:
-        run("rmdir", "--ignore-fail-on-non-empty", folder, check=False)
+        remove_if_empty([folder])
         run("systemctl", "try-restart", folder.stem, check=False)
-    with change_host_record() as record:
-        record.files.difference_update(paths)

@@ -6,26 +6,30 @@ from sparkform.agent.bundle import agent_zip
 from sparkform.agent.deploy_lock import RenewLock
 from sparkform.fleet.node import Node
 from sparkform.fleet.plan import Plan, Step
-from sparkform.resources.guards.desired import EARLYOOM_SETTINGS, GUARD_UNITS, guard_files
+from sparkform.resources.guards.desired import GUARD_UNITS, guard_files
 from sparkform.resources.guards.facts import GuardFacts, ReadGuards
-from sparkform.resources.guards.host import SetGuards
+from sparkform.resources.guards.host import MendRecords, SetGuards
 
 QUERY = ReadGuards(list(GUARD_UNITS))
 
 
-def plan(node: Node, found: GuardFacts, has_earlyoom: bool = True) -> Plan:
-    steps, files = [], guard_files(node, has_earlyoom)
-    if (node.members or found.has_units) and found.agent_digest != sha256(agent_zip()).hexdigest():
+def plan(
+    node: Node, found: GuardFacts, has_earlyoom: bool = True, gets_units: bool = False
+) -> Plan:
+    """Files that are no longer needed stay until `destroy`: earlyoom's own defaults do harm."""
+    has_units = bool(node.members or found.has_units or gets_units)
+    steps, files = [], guard_files(node, has_earlyoom, has_units)
+    if has_units and found.agent_digest != sha256(agent_zip()).hexdigest():
         # Taking the deploy lock installs it.
         steps.append(Step(RenewLock(), ["install sparkform's agent"]))
-    # earlyoom's own defaults would end a service that is within its budget, so ours stay.
-    obsolete = sorted(found.files.keys() - files.keys() - {EARLYOOM_SETTINGS})
+    if found.has_unsound_record:
+        steps.append(Step(MendRecords(), ["write both copies of its records"]))
     stale = (
         GUARD_UNITS[path]
         for path, text in files.items()
         if found.files.get(path) != text or GUARD_UNITS[path] not in found.working
     )
     units = sorted(set(stale))
-    lines = [f"set up {unit}" for unit in units] + [f"remove {path}" for path in obsolete]
-    lines += ["add the engines' user"] if node.members and not found.has_user else []
-    return Plan(steps + ([Step(SetGuards(files, obsolete, units), lines)] if lines else []))
+    lines = [f"set up {unit}" for unit in units]
+    lines += ["add the units' user"] if has_units and not found.has_user else []
+    return Plan(steps + ([Step(SetGuards(files, units), lines)] if lines else []))

@@ -1,10 +1,13 @@
 """What an owner declares, and the unit that follows from it."""
 
+import shlex
 from typing import Annotated
 
 from pydantic import Field, field_validator, model_validator
 
 from sparkform.agent.paths import COMMAND, USER
+from sparkform.agent.protocol import VERSION
+from sparkform.agent.system import format_size
 from sparkform.agent.unit_text import Parts, Settings, environment
 from sparkform.fleet.node import service_unit
 from sparkform.resources.units.desired import unit_text
@@ -65,7 +68,15 @@ class ManagedUnit(Section):
             secrets=secrets,
             declared_in=deploy,
             health=self.health,
+            settings=self._settings(),
+            worded_by=VERSION,
         )
+
+    def _settings(self) -> dict[str, str]:
+        plain = {f"env.{k}": shlex.quote(v) for k, v in self.env.items() if isinstance(v, str)}
+        given = self.model_dump(include={"port", "health", "user", "timeout"}, exclude_none=True)
+        worded = {"command": shlex.join(self.command), "memory": format_size(self.memory)}
+        return worded | {key: str(value) for key, value in given.items()} | plain
 
 
 def _is_a_bare_name(word: str) -> bool:

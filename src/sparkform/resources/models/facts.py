@@ -1,16 +1,19 @@
-"""Read the files in a host's store, by size: each was hashed before it got its name."""
+"""Read the files in a host's store, by size and date: each was hashed when it was listed."""
 
 import os
-import re
 import stat
 from contextlib import suppress
+from dataclasses import field
 from pathlib import Path
 
-from sparkform.agent.paths import COMPILED
+from sparkform.agent.manifests import read_manifest
+from sparkform.agent.mounts import unmounted_under
+from sparkform.agent.paths import COMPILED, MANIFEST
 from sparkform.agent.protocol import Data, Query
-from sparkform.agent.system import read_text
 from sparkform.resources.artifacts.facts import Disk, disk_of
 from sparkform.resources.platform.facts import expanded, home
+
+STORE_SECTIONS = "models", "files", "cache"
 
 
 class FoundFile(Data):
@@ -31,6 +34,9 @@ class ModelFacts(Data):
     disk: Disk
     # Folders above the store that fstab lists, with nothing mounted on them.
     unmounted: list[str]
+    # Of `sizes`: the files that no manifest lists, and those that were written to since one did.
+    unlisted: set[str] = field(default_factory=set)
+    touched: set[str] = field(default_factory=set)
 
     def arrived(self, digest: str) -> int:
         """Give the bytes of an unfinished transfer."""
@@ -50,14 +56,23 @@ class ReadStore(Query[ModelFacts]):
         repos = [repo for cache in caches if self.digests for repo in cache.glob("models--*")]
         blobs = _found([repo / "blobs" / digest for repo in repos for digest in self.digests])
         foreign = _found([Path(expanded(path, own)) for path in self.paths])
-        mounts = read_text(Path("/etc/fstab")), read_text(Path("/proc/self/mounts"))
-        return ModelFacts(
-            sizes=_sizes(store),
+        if store.exists() and not store.is_dir():
+            raise NotADirectoryError(f"{store} is not a folder")
+        links = (path for path in (store, *store.parents) if path.is_symlink())
+        nowhere = [os.path.realpath(link) for link in links if not link.exists()]
+        found = ModelFacts(
+            sizes={},
             cached={Path(blob.path).name: blob for blob in blobs},
             foreign={file.path: file for file in foreign},
             disk=disk_of(store),
-            unmounted=unmounted_above(store, *mounts),
+            unmounted=unmounted_under(store) or nowhere,
         )
+        for folder in (
+            store / "partial",
+            *(f for s in STORE_SECTIONS for f in (store / s).glob("*/")),
+        ):
+            _read_folder(folder, store, found)
+        return found
 
 
 def damage_mark(digest: str) -> str:
@@ -65,32 +80,30 @@ def damage_mark(digest: str) -> str:
     return f".damaged-{digest}"
 
 
-def unmounted_above(store: Path, fstab: str, mounted: str) -> list[str]:
-    def targets(table: str) -> set[Path]:
-        written = re.findall(r"(?m)^[ \t]*[^#\s]\S*[ \t]+(/\S+)[ \t]", table)
-        return {Path(re.sub(r"\\([0-7]{3})", lambda m: chr(int(m[1], 8)), w)) for w in written}
-
-    return sorted(str(at) for at in targets(fstab) - targets(mounted) if store.is_relative_to(at))
-
-
 def _found(paths: list[Path]) -> list[FoundFile]:
     statuses = ((str(path), path.stat()) for path in paths if path.exists())
     return [FoundFile(p, s.st_size, s.st_dev, bool(s.st_mode & stat.S_IROTH)) for p, s in statuses]
 
 
-def _sizes(store: Path) -> dict[str, int]:
+def _read_folder(top: Path, store: Path, found: ModelFacts) -> None:
     def fail(error: OSError) -> None:
-        if not isinstance(error, FileNotFoundError):
+        if not isinstance(error, FileNotFoundError | NotADirectoryError):
             raise error
 
-    sizes = {}
-    for name, folders, files in os.walk(store, onerror=fail):
-        folder = Path(name)
+    # A reader that is not root may meet a closed folder of the owner's.
+    if not os.access(top, os.R_OK | os.X_OK):
+        return
+    manifest = read_manifest(top)
+    listed = manifest.files if manifest and manifest.folder == top.name else {}
+    for name, folders, files in os.walk(top, onerror=fail if os.geteuid() == 0 else None):
         # What a container compiled may be many thousands of files.
-        if folder.parent == store / "cache" and COMPILED in folders:
+        if top.parent == store / "cache" and COMPILED in folders:
             folders.remove(COMPILED)
-        for path in (folder / file for file in files):
+        for path in (Path(name, file) for file in files if file != MANIFEST):
             with suppress(FileNotFoundError):
                 if stat.S_ISREG((status := path.lstat()).st_mode):
-                    sizes[str(path.relative_to(store))] = status.st_size
-    return sizes
+                    found.sizes[key := str(path.relative_to(store))] = status.st_size
+                    if not (entry := listed.get(str(path.relative_to(top)))):
+                        found.unlisted.add(key)
+                    elif entry.written != status.st_mtime_ns:
+                        found.touched.add(key)

@@ -4,13 +4,16 @@ from pathlib import Path
 
 from sparkform.agent.download import File, new_digest
 from sparkform.agent.jobs import Job, Progress
-from sparkform.agent.records import remember_store, write_manifest
+from sparkform.agent.manifests import Manifest, add_to_manifest, listed
+from sparkform.agent.records import remember_store
 from sparkform.agent.system import write_file
 from sparkform.resources.artifacts.host.fetch import Wanted, obtain
 from sparkform.resources.models.facts import damage_mark
-from sparkform.resources.units.records import outdate, read_records
+from sparkform.resources.units.host.starts import outdate_users_of
 
 _CHUNK = 2**22
+# The marks of damage, and a file that was being written.
+MARKS = r"\.damaged-[0-9a-f]+|(.*/)?\.sparkform-\w+"
 
 
 class FetchFiles(Job[None]):
@@ -21,16 +24,15 @@ class FetchFiles(Job[None]):
 
     def run(self, progress: Progress) -> None:
         remember_store(self.store)
-        write_manifest(self.folder, self.label)
+        _list(self.folder, self.label)
         missing = [wanted for wanted in self.files if not self._has(wanted.file)]
         total, done = sum(wanted.file.size for wanted in missing), 0
         for wanted in missing:
             obtain(progress, self.store, wanted, self.folder / wanted.file.name, done, total)
+            _list(self.folder, self.label, wanted.file)
             done += wanted.file.size
             if (mark := self.folder / damage_mark(wanted.file.digest)).exists():
-                for unit, record in read_records().items():
-                    if record.latest and str(self.folder) in record.latest.uses:
-                        outdate(unit, "it may have loaded a damaged file")
+                outdate_users_of(self.folder)
                 mark.unlink()
 
     def _has(self, file: File) -> bool:
@@ -40,13 +42,14 @@ class FetchFiles(Job[None]):
 
 
 class Rehash(Job[None]):
-    """Mark the files that a later run must fetch anew."""
+    """List the files that are whole, and mark those that a later run must fetch anew."""
 
-    files: list[tuple[Path, File]]
+    # Each with its folder and that folder's label.
+    files: list[tuple[Path, str, File]]
 
     def run(self, progress: Progress) -> None:
-        done, total = 0, sum(file.size for _, file in self.files)
-        for folder, file in self.files:
+        done, total = 0, sum(file.size for *_, file in self.files)
+        for folder, label, file in self.files:
             digest = new_digest(file)
             with (folder / file.name).open("rb") as content:
                 while chunk := content.read(_CHUNK):
@@ -54,3 +57,10 @@ class Rehash(Job[None]):
                     progress("hashing", done := done + len(chunk), total)
             if digest.hexdigest() != file.digest:
                 write_file(folder / damage_mark(file.digest), "")
+            else:
+                _list(folder, label, file)
+
+
+def _list(folder: Path, label: str, *files: File) -> None:
+    entries = {file.name: listed(folder / file.name, file.digest) for file in files}
+    add_to_manifest(folder, Manifest(label, folder.name, scratch=MARKS), entries)

@@ -2,7 +2,7 @@ from pathlib import PurePosixPath
 
 from sparkform.fleet.node import Node
 from sparkform.resources.artifacts.plan import Artifact
-from sparkform.resources.models.desired import store_of, wanted_sets
+from sparkform.resources.models.desired import FileSet, store_of, wanted_sets
 from sparkform.resources.models.facts import ModelFacts
 from sparkform.resources.models.plan import damage, plan, plan_rehash, query
 from sparkform.resources.platform.facts import ReadProfile
@@ -14,12 +14,17 @@ def needed_models(node: Node, remote: Remote) -> list[Artifact]:
     store, found = _read(node, remote)
     for fault in (fault for files in wanted_sets(node) for fault in damage(files, found)):
         remote.note(fault)
-    return plan(node, store, found)
+
+    def of_the_fleet() -> list[FileSet]:
+        nodes = map(node.peer, remote.run.hosts())
+        return list({files.id: files for peer in nodes for files in wanted_sets(peer)}.values())
+
+    return plan(node, store, found, remote.run.once("sets", of_the_fleet))
 
 
 @operation
-def rehash_models(node: Node) -> Changes[None]:
-    return carry_out(plan_rehash(node, *_read(node, here())))
+def rehash_models(node: Node, every_file: bool) -> Changes[None]:
+    return carry_out(plan_rehash(node, *_read(node, here()), every_file))
 
 
 def _read(node: Node, remote: Remote) -> tuple[PurePosixPath, ModelFacts]:

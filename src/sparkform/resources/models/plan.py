@@ -1,5 +1,6 @@
 """Work out what it takes to get each model, and each service's files, onto a host."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -24,9 +25,13 @@ def query(node: Node) -> ReadStore:
     return ReadStore(node.spec.storage, digests, [s for path in paths for s in shards_of(path)])
 
 
-def plan(node: Node, store: PurePosixPath, found: ModelFacts) -> list[Artifact]:
-    artifacts = []
-    for files in wanted_sets(node):
+def plan(
+    node: Node, store: PurePosixPath, found: ModelFacts, elsewhere: Iterable[FileSet] = ()
+) -> list[Artifact]:
+    """`elsewhere` are other hosts' sets. Those that this host has it can supply."""
+    artifacts, wanted = [], {files.id: files for files in wanted_sets(node)}
+    spare = {s.id: s for s in elsewhere if s.id not in wanted and not missing(s, found)}
+    for files in (wanted | spare).values():
         lacking = missing(files, found)
         left = (f.size - found.arrived(f.digest) for f in lacking if not in_cache(f, found))
         to_come = max(sum(left), 0)
@@ -43,16 +48,30 @@ def plan(node: Node, store: PurePosixPath, found: ModelFacts) -> list[Artifact]:
     return artifacts
 
 
-def plan_rehash(node: Node, store: PurePosixPath, found: ModelFacts) -> Plan:
-    whole = [
-        (Path(files.folder(store)), file.for_agent())
+def plan_rehash(node: Node, store: PurePosixPath, found: ModelFacts, every_file: bool) -> Plan:
+    """Hash every file, or those that a manifest does not vouch for."""
+    chosen = [
+        (Path(files.folder(store)), files.label, file.for_agent())
         for files in wanted_sets(node)
-        for lacking in [missing(files, found)]
-        for file in files.files
-        if file not in lacking
+        for file in (_present(files, found) if every_file else unchecked(files, found))
     ]
-    line = f"hash {format_size(sum(file.size for _, file in whole))} of models"
-    return Plan([Step(Rehash("rehash", "models", whole), [line])] if whole else [])
+    line = f"hash {format_size(sum(file.size for *_, file in chosen))} of models"
+    line += "" if every_file else ", which are not listed as they are now"
+    return Plan([Step(Rehash("rehash", "models", chosen), [line])] if chosen else [])
+
+
+def unchecked(files: FileSet, found: ModelFacts) -> list[FilePin]:
+    doubtful = found.unlisted | found.touched
+    return [file for file in _present(files, found) if _key(files, file.name) in doubtful]
+
+
+def touched(files: FileSet, found: ModelFacts) -> list[FilePin]:
+    return [file for file in _present(files, found) if _key(files, file.name) in found.touched]
+
+
+def _present(files: FileSet, found: ModelFacts) -> list[FilePin]:
+    lacking = missing(files, found)
+    return [file for file in files.files if file not in lacking]
 
 
 def missing(files: FileSet, found: ModelFacts) -> list[FilePin]:
@@ -85,7 +104,11 @@ def in_cache(file: FilePin, found: ModelFacts) -> FoundFile | None:
 
 
 def _size(files: FileSet, name: str, found: ModelFacts) -> int | None:
-    return found.sizes.get(f"{files.folder(PurePosixPath())}/{name}")
+    return found.sizes.get(_key(files, name))
+
+
+def _key(files: FileSet, name: str) -> str:
+    return f"{files.folder(PurePosixPath())}/{name}"
 
 
 def _job_name(files: FileSet) -> str:

@@ -9,6 +9,7 @@ from pathlib import Path
 from sparkform.agent.jobs import Job, Progress
 from sparkform.agent.records import change_host_record
 from sparkform.agent.system import Failure, process_stat, run, tail
+from sparkform.resources.guards.host import borrow
 from sparkform.resources.packages.facts import state_of_lists
 
 JOB = "packages"
@@ -69,6 +70,8 @@ class InstallPackages(Job[list[str]]):
 
     def run(self, progress: Progress) -> list[str]:
         apt, wanted = Apt(progress, self.proxy), self.required + self.optional
+        # Its package turns it on.
+        borrow(*(f"{name}.service" for name in wanted if name == "earlyoom"))
         # A source that is down need not matter: the install shows whether it does.
         has_whole_lists = not apt("updating the package lists", "update", WHOLE_LISTS)
         if (log := apt(f"installing {', '.join(wanted)}", *_INSTALL, *wanted)) is None:

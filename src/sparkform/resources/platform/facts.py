@@ -8,6 +8,7 @@ from functools import cache
 from hashlib import sha256
 from pathlib import Path, PurePosixPath
 
+from sparkform.agent.gpu import ask_gpu
 from sparkform.agent.memory_usage import gpu_processes, meminfo
 from sparkform.agent.protocol import Data, Query
 from sparkform.agent.records import host_record
@@ -141,7 +142,7 @@ def expanded(path: str, home: str) -> str:
 
 @cache
 def gpu_report() -> tuple[bool, str]:
-    done = run("nvidia-smi", *_GPU_QUERY, check=False, timeout=30)
+    done = ask_gpu("nvidia-smi", *_GPU_QUERY)
     return not done.returncode, done.stdout.strip()
 
 

@@ -12,6 +12,7 @@ _GPU_FAULTS = {
         "the driver cannot start the GPU, as after a plain `apt upgrade`; "
         "`sparkform ota` runs the dist-upgrade that NVIDIA asks for"
     ),
+    "timed out": "the driver does not answer; reboot",
     "couldn't communicate": "this kernel has no NVIDIA module; install it, or boot the last kernel",
 }
 

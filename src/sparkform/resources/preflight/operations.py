@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 from sparkform.fleet.node import Node
 from sparkform.resources.builds.facts import ReadBuilds
 from sparkform.resources.docker.facts import ReadCdi
@@ -7,6 +9,8 @@ from sparkform.resources.images.plan import query as images_query
 from sparkform.resources.links.plan import query as wiring_query
 from sparkform.resources.managed_units.operations import owners_units
 from sparkform.resources.models.plan import query as store_query
+from sparkform.resources.ownership.facts import Ownership, ReadOwnership
+from sparkform.resources.ownership.operations import plan_ownership, read_ownership
 from sparkform.resources.packages.plan import query as packages_query
 from sparkform.resources.platform.facts import ReadPlatform, ReadProfile
 from sparkform.resources.preflight.plan import HostFacts, describe, plan
@@ -16,12 +20,16 @@ from sparkform.runtime.remote import Remote, here
 from sparkform.runtime.run import Refusal
 
 
-def expect_every_role(node: Node) -> None:
+def expect_every_role(node: Node, remote: Remote) -> None:
     """Have the first look at the host answer the later roles too, in the same command."""
     gpu = node.spec.uses_gpu
-    here().expected = [ReadPlatform(gpu), ReadProfile(gpu), wiring_query(node), images_query(node)]
-    here().expected += [packages_query(node), GUARDS, ReadBuilds(), store_query(node)]
-    here().expected += [units_query(node), *([ReadCdi()] if needs_gpu(node) else [])]
+    remote.expected = [ReadPlatform(gpu), ReadProfile(gpu), wiring_query(node), images_query(node)]
+    remote.expected += [packages_query(node), GUARDS, ReadBuilds(), store_query(node)]
+    remote.expected += [
+        ReadOwnership(),
+        units_query(node),
+        *([ReadCdi()] if needs_gpu(node) else []),
+    ]
 
 
 def read_host(node: Node, remote: Remote) -> HostFacts:
@@ -41,4 +49,16 @@ def read_host(node: Node, remote: Remote) -> HostFacts:
 def check_host(node: Node) -> Changes[None]:
     found = read_host(node, here())
     here().host.noop(describe(found.platform))
-    return carry_out(plan(node, found))
+    # Both refuse before either changes anything.
+    owning, fitting = (
+        plan_ownership(node, adopts=True, look=read_with_every_role),
+        plan(node, found),
+    )
+    yield from carry_out(replace(owning, problems=owning.problems or fitting.problems))
+    yield from carry_out(fitting)
+
+
+def read_with_every_role(node: Node, remote: Remote) -> Ownership:
+    """Read whose a host is. It may be another host's turn that so takes the first look at it."""
+    expect_every_role(node, remote)
+    return read_ownership(node, remote)

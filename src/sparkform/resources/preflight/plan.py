@@ -20,7 +20,7 @@ from sparkform.resources.platform import hazards
 from sparkform.resources.platform.facts import PlatformFacts
 from sparkform.resources.services.desired import secrets_of
 from sparkform.resources.units.facts import UnitFacts
-from sparkform.resources.units.host import switch
+from sparkform.resources.units.host import recovery
 from sparkform.resources.units.secret_files import choose_files
 from sparkform.resources.updates import host as updates
 from sparkform.spec import Problem
@@ -46,11 +46,14 @@ def plan(node: Node, found: HostFacts) -> Plan:
     made = Plan(problems=list(_problems(node, found)))
     if moved := hazards.moves(platform):
         made.notes.append(f"since it was last healthy: {moved}{_consequence(node, found)}")
+    made.warnings += node.fleet.warnings.get(node.name, ())
     made.warnings += map(str, hazards.of_platform(node, platform))
     if platform.profile.gpu and not platform.identity.is_spark:
         cause = "the budget assumes that CPU and GPU share one pool"
         made.warnings.append(f"{describe(platform)}: {cause}")
-    made.wait_for = [job for job in platform.jobs if job in (switch.JOB, netplan.JOB, updates.JOB)]
+    made.wait_for = [
+        job for job in platform.jobs if job in (recovery.JOB, netplan.JOB, updates.JOB)
+    ]
     return made
 
 

@@ -1,27 +1,37 @@
 """Free a host's disk, or take sparkform off it."""
 
+from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
 from sparkform.agent.system import format_size
 from sparkform.fleet.node import Node
 from sparkform.fleet.plan import Plan, Step
+from sparkform.lock.selection import shards_of
 from sparkform.resources.artifacts.host.fetch import partial_path
 from sparkform.resources.builds.desired import builds_of
+from sparkform.resources.guards.desired import GUARD_UNITS
 from sparkform.resources.images.desired import images_of
 from sparkform.resources.models.desired import store_of, wanted_sets, worker_cache
 from sparkform.resources.platform.facts import Profile
-from sparkform.resources.removal.facts import DiskUsage
-from sparkform.resources.removal.host import UNSTOPPABLE_JOBS, Destroy, Prune
-from sparkform.spec.problems import Invalid
+from sparkform.resources.removal.facts import DiskUsage, ReadDiskUsage, paths_among, paths_in
+from sparkform.resources.removal.host.delete import Delete
+from sparkform.resources.removal.host.destroy import UNSTOPPABLE_JOBS, StopEverything, Uninstall
+
+
+def query(node: Node, profile: Profile) -> ReadDiskUsage:
+    return ReadDiskUsage(node.spec.storage, sorted(_declared(node, profile)))
 
 
 def plan_prune(node: Node, profile: Profile, found: DiskUsage, previous: bool) -> Plan:
-    if damaged := [unit for unit, record in found.records.items() if not record.latest]:
-        cause = f"the record of {damaged[0]} is damaged, so what it uses is not known"
-        fault = Invalid(cause, "run `sparkform apply`")
-        return Plan(problems=[node.fleet.problem(fault, "hosts", node.name)])
-    made, in_use = Plan(), _in_use(node, profile, found)
-    fallbacks = {path for r in found.records.values() if r.previous for path in r.previous.uses}
+    def led_to(paths: Iterable[str]) -> set[str]:
+        return {_whole(item) for path in paths for item in (path, *found.reached.get(path, ()))}
+
+    made, records = Plan(), found.records.values()
+    held = (version for record in records for version in (record.current, record.trial) if version)
+    in_use = led_to(
+        [*_declared(node, profile), *(p for version in held for p in paths_in(version))]
+    )
+    fallbacks = led_to(path for r in records if r.previous for path in paths_in(r.previous))
     unused = {path: item for path, item in found.items.items() if _whole(path) not in in_use}
     kept = {} if previous else {path: item for path, item in unused.items() if path in fallbacks}
     if kept:
@@ -31,20 +41,29 @@ def plan_prune(node: Node, profile: Profile, found: DiskUsage, previous: bool) -
         )
     if doomed := {path: item for path, item in unused.items() if path not in kept}:
         lines = [f"delete {format_size(i.size)}: {i.label} ({path})" for path, i in doomed.items()]
-        made.steps.append(Step(Prune(list(doomed)), lines))
+        made.steps.append(Step(Delete("delete", "files", list(doomed)), lines))
     return made
 
 
 def plan_destroy(found: DiskUsage, models: bool) -> Plan:
-    lines = [f"remove {unit}" for unit in found.records]
-    lines += [
-        f"delete {format_size(item.size)}: {item.label}"
+    doomed = {
+        path: item
         for path, item in found.items.items()
         if models or PurePosixPath(path).parent.name not in ("models", "partial")
+    }
+    if not (doomed or found.is_installed):
+        return Plan()
+    versions = (record.latest for record in found.records.values() if not record.parked)
+    gone = [version.service for version in versions if version and not version.is_worker]
+    units = [f"remove {unit}" for unit in found.records]
+    files = [f"delete {format_size(item.size)}: {item.label}" for item in doomed.values()]
+    rest = ["remove sparkform's agent, settings, links and user"] if found.is_installed else []
+    steps = [
+        Step(StopEverything(list(GUARD_UNITS)), units, gone=gone),
+        Step(Delete("delete", "files", list(doomed)), files),
+        Step(Uninstall(list(map(Path, found.stores)), models), rest),
     ]
-    lines += ["remove sparkform's agent, settings, links and user"] if found.is_installed else []
-    busy = [job for job in found.jobs if job in UNSTOPPABLE_JOBS]
-    return Plan([Step(Destroy(models), lines)], busy) if lines else Plan()
+    return Plan(steps, [job for job in found.jobs if job in UNSTOPPABLE_JOBS])
 
 
 def _whole(path: str) -> str:
@@ -53,8 +72,8 @@ def _whole(path: str) -> str:
     return str(found.with_suffix("")) if found.parent.name == "partial" else path
 
 
-def _in_use(node: Node, profile: Profile, found: DiskUsage) -> set[str]:
-    """Find what the fleet's files ask for, and what each unit last answered with."""
+def _declared(node: Node, profile: Profile) -> set[str]:
+    """Find what the fleet's files ask for, and the paths that they name."""
     store = store_of(node, profile)
     paths: list[object] = [build.folder for build in builds_of(node, profile)]
     paths += [f"{folder}.work" for folder in paths]
@@ -62,6 +81,9 @@ def _in_use(node: Node, profile: Profile, found: DiskUsage) -> set[str]:
     paths += [image.tag() for image in images_of(node)]
     for files in wanted_sets(node):
         paths += [files.folder(store), *(partial_path(Path(store), f.digest) for f in files.files)]
-    for record in found.records.values():
-        paths += [path for held in (record.current, record.trial) if held for path in held.uses]
+    for service in node.spec.services.values():
+        own = (profile.resolve(model.path) for model in service.models.values() if model.path)
+        paths += [path.with_name(name) for path in own for name in shards_of(path.name)]
+        variables = (value for value in service.env.values() if isinstance(value, str))
+        paths += paths_among([*service.args, *service.command, *variables])
     return set(map(str, paths))

@@ -3,20 +3,28 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from sparkform.engines.placement import API_KEY, GroupHost, Placement, StoredFiles
+from sparkform.agent.paths import API_KEY
+from sparkform.agent.protocol import VERSION, encode
+from sparkform.engines.placement import GroupHost, Placement, StoredFiles
 from sparkform.fleet.node import Member
 from sparkform.resources.builds.desired import build_of
 from sparkform.resources.builds.facts import InstalledBuild
 from sparkform.resources.images.desired import image_of
 from sparkform.resources.models.desired import host_files, sets_of, store_of, worker_cache
 from sparkform.resources.platform.facts import Profile
-from sparkform.resources.units.desired import START_LIMIT, unit_text
+from sparkform.resources.services.host.exam import ServiceExam
+from sparkform.resources.services.host.probe import WORKER
+from sparkform.resources.services.host.watch import Watched
+from sparkform.resources.services.settings import settings_of
+from sparkform.resources.units.desired import unit_text
 from sparkform.resources.units.records import Version
 from sparkform.resources.units.secret_files import secret_path, secret_variables
 from sparkform.spec import Secret
 
-# A worker is restarted whenever its head is, and costs nothing to start.
-_WORKER_START_LIMIT = 20
+# How long a worker may leave its head waiting to connect.
+_WORKER_PATIENCE = 8
+# For the answer to one of the owner's questions, with any thinking before it.
+_ANSWER_TOKENS = 4096
 
 
 def secrets_of(member: Member) -> dict[str, Secret]:
@@ -67,11 +75,12 @@ def version_of(member: Member, placed: Placement) -> Version:
     # Groups follow single services, in an order that all hosts share.
     kind = 0 if parts.measures_free_memory else 2 if workers else 1
     rank = f"{kind}-{member.name}@{member.head}" if workers else f"{kind}-{member.name}"
-    limit = _WORKER_START_LIMIT if member.is_worker else START_LIMIT
-    is_watched = bool(workers) and not member.is_worker
+    stored = (found.folder / file.name for found in placed.stored.values() for file in found.files)
+    foreign = (file for files in placed.foreign.values() for file in files)
+    settings, watched = settings_of(member, placed), _watched(member, placed)
     return Version(
         unit=member.unit,
-        text=unit_text(member.unit, member.label, placed.claim, rank, parts, limit),
+        text=unit_text(member.unit, member.label, placed.claim, rank, parts),
         service=member.name,
         claim=placed.claim,
         port=member.port,
@@ -81,9 +90,29 @@ def version_of(member: Member, placed: Placement) -> Version:
         cache=str(placed.worker_cache) if placed.worker_cache else None,
         group=[host.name for host in placed.group],
         is_worker=member.is_worker,
-        progress_metrics=list(member.engine.progress_metrics) if is_watched else [],
-        busy_metric=member.engine.busy_metric if is_watched else None,
+        reads=list(map(str, (*stored, *foreign))) if member.holds_model else [],
+        cgroup=None if member.cgroup == member.unit else member.cgroup,
+        settings=settings,
+        worded_by=VERSION,
+        questions=settings.get("expect", ""),
+        watch=encode(watched),
     )
+
+
+def exam_of(member: Member) -> ServiceExam:
+    service, node = member.service, member.node
+    longest = member.engine.longest_request(service, node.spec, node.lock) or _ANSWER_TOKENS
+    expect = [(one.ask, one.contains) for one in service.expect]
+    return ServiceExam(service.task, member.alias, expect, min(_ANSWER_TOKENS, longest // 2))
+
+
+def _watched(member: Member, placed: Placement) -> Watched | None:
+    engine = member.engine
+    if member.is_worker:
+        # A rank ends with its head.
+        return None if member.holds_model else Watched(WORKER, _WORKER_PATIENCE, None, [], None)
+    metrics = list(engine.progress_metrics), engine.busy_metric
+    return Watched(member.service.task, engine.step_seconds(placed), member.alias, *metrics)
 
 
 def _group_host(member: Member) -> GroupHost:

@@ -1,35 +1,43 @@
 """Where a client finds a service."""
 
 import json
-from shlex import join, quote
+from collections.abc import Collection
+from shlex import quote
 
 from sparkform.fleet.node import Member, Node
 from sparkform.resources.services.host.health_request import question
 from sparkform.spec.host import LOCAL
 
 
-def endpoint_lines(node: Node) -> list[str]:
+def endpoint_lines(
+    node: Node, hostname: str, answered: Collection[str], is_narrow: bool
+) -> list[str]:
+    """`hostname` is what the host's address stands for. Only what was asked is said to answer."""
     lines = []
     for member in (member for member in node.members if not member.is_worker):
+        url, verb = url_of(member, hostname), "answers" if member.name in answered else "runs"
         is_near = member.service.listen == "lan" or node.spec.address == LOCAL
         where = "" if is_near else f" on {node.name}, or here with `sparkform tunnel {member.name}`"
-        lines += [f"{member.name} answers at {url_of(member)}{where}", f"  {curl_line(member)}"]
+        command = ("\n    " if is_narrow else " ").join(curl_parts(member, url))
+        lines += [f"{member.name} {verb} at {url}{where}", f"  {command}"]
     return lines
 
 
-def url_of(member: Member) -> str:
-    address = member.node.spec.address
-    if member.service.listen != "lan" or address == LOCAL:
-        address = "127.0.0.1"
+def url_of(member: Member, hostname: str) -> str:
+    is_open = member.service.listen == "lan" and member.node.spec.address != LOCAL
+    address = hostname if is_open else "127.0.0.1"
     return f"http://{f'[{address}]' if ':' in address else address}:{member.port}/v1"
 
 
-def curl_line(member: Member) -> str:
-    """The key goes through a pipe, since any user can read a command's arguments."""
+def curl_parts(member: Member, url: str) -> list[str]:
+    """Give a command in parts, between which a shell takes a space or a new line alike."""
     path, body = question(member.service.task, member.alias)
     body |= {"max_tokens": 32} if "max_tokens" in body else {}
-    line = join(["curl", url_of(member).removesuffix("/v1") + path, "--json", json.dumps(body)])
+    pairs = [quote(json.dumps({name: value}))[2:-2] for name, value in body.items()]
+    curl = f"curl {quote(url.removesuffix('/v1') + path)}"
+    fields = [f"{pair}," for pair in pairs[:-1]] + [f"{pairs[-1]}}}'"]
     if not (key := member.service.key):
-        return line
+        return [f"{curl} --json '{{", *fields]
+    # The key goes through a pipe, since any user can read a command's arguments.
     value = f"$(cat {quote(str(key.file.path))})" if key.file else f"${key.env}"
-    return f'echo "Authorization: Bearer {value}" | {line} -H @-'
+    return [f'echo "Authorization: Bearer {value}" |', f"{curl} -H @- --json '{{", *fields]

@@ -1,3 +1,4 @@
+import sys
 from dataclasses import replace
 
 from sparkform.fleet.node import Node
@@ -7,13 +8,17 @@ from sparkform.resources.images.plan import query as images_query
 from sparkform.resources.managed_units.operations import owners_units
 from sparkform.resources.platform.facts import ReadPlatform
 from sparkform.resources.platform.host import RecordHealthy
+from sparkform.resources.services.endpoints import endpoint_lines
 from sparkform.resources.services.plan import ServiceFacts, plan, starts_in_step
 from sparkform.resources.units.operations import Switching, begin_switch, read_units
 from sparkform.resources.units.plan import UnitPlan
 from sparkform.resources.units.plan import query as units_query
 from sparkform.runtime.fleet_facts import read_hosts
 from sparkform.runtime.operation import Changes, converging
+from sparkform.runtime.pyinfra_internals import has_executed_all
 from sparkform.runtime.remote import Remote, here
+from sparkform.runtime.run import Run, node_of
+from sparkform.runtime.width import width_of
 
 
 def read_services(node: Node, remote: Remote) -> ServiceFacts:
@@ -37,8 +42,22 @@ def switch_services(node: Node) -> Changes[Switching]:
     if node.members and platform.versions != platform.last_healthy:
         line = "record that it is healthy on this platform"
         switching.afterwards.append(Step(RecordHealthy(platform.versions), [line]))
+    here().run.serving += [node] if here().run.state.is_executing else []
     yield from begin_switch(switching)
     return switching
+
+
+def endpoints(run: Run) -> dict[str, list[str]]:
+    """Say where the services are, of each host that a run has converged."""
+    failed = {node.name for host in run.state.failed_hosts if (node := node_of(host))}
+    is_narrow = bool(width_of(sys.stdout))
+    return {
+        node.name: endpoint_lines(
+            node, run.hostname(node), run.report(node.name).answered, is_narrow
+        )
+        for node in run.serving
+        if node.name not in failed and has_executed_all(run.state)
+    }
 
 
 def _plan(node: Node, remote: Remote) -> UnitPlan:

@@ -1,6 +1,7 @@
 """Work out which of a host's services and workers start, change in place, or go."""
 
 from collections.abc import Mapping
+from functools import partial
 
 from sparkform.fleet.budget import budget_of
 from sparkform.fleet.node import Node, service_unit
@@ -8,9 +9,10 @@ from sparkform.resources.builds.facts import InstalledBuild
 from sparkform.resources.images.desired import local_images
 from sparkform.resources.managed_units.plan import OwnersUnits
 from sparkform.resources.platform.facts import Profile
-from sparkform.resources.services.desired import place, secrets_of, version_of
+from sparkform.resources.services.desired import exam_of, place, secrets_of, version_of
 from sparkform.resources.units.facts import UnitFacts
 from sparkform.resources.units.plan import UnitPlan
+from sparkform.resources.units.records import Version
 from sparkform.resources.units.secret_files import choose_files
 from sparkform.spec import BadInput
 from sparkform.spec.problems import Invalid
@@ -34,19 +36,28 @@ def plan(node: Node, found: ServiceFacts, owners: OwnersUnits) -> UnitPlan:
             secrets = choose_files(member.unit, secrets_of(member), found)
             placed = place(member, found.profile, found.builds, found.fingerprints, secrets.paths)
             made.want(version_of(member, placed), member.label, secrets)
+            made.exams |= {} if member.is_worker else {member.unit: exam_of(member)}
         except Invalid as error:
             problems.append(node.fleet.problem(error, *member.at))
     if problems:
         raise BadInput(problems)
-    # A damaged record may be that of a unit of the owner's.
-    damaged = [unit for unit, record in found.records.items() if not record.latest]
-    unknown = [unit for unit in damaged if unit not in {*made.wanted, *owners.staying}]
-    made.warnings += [f"{unit} is left as it is, since its record is damaged" for unit in unknown]
-    spared = {*damaged, *owners.recorded, *owners.staying}
-    own = [unit for unit in found.records if unit not in spared]
-    made.let_go(own, parked=[service_unit(name) for name in node.spec.services])
+    own = [unit for unit in found.records if unit not in {*owners.recorded, *owners.staying}]
+    parked = [service_unit(name) for name in node.spec.services]
+    made.let_go(own, parked, partial(_successors, node))
     made.yielding = [unit for unit in owners.yielding if unit not in made.wanted]
     return made
+
+
+def _successors(node: Node, leaving: Version) -> dict[str, str]:
+    """Find where else the fleet now has a service that leaves this host, by name or by alias."""
+    alias = leaving.settings.get("alias", leaving.service)
+    return {
+        host: service_unit(name)
+        for host, spec in node.fleet.hosts.items()
+        for name, service in spec.enabled_services.items()
+        if name == leaving.service or (service.alias or name) == alias
+        if host != node.name or leaving.is_worker
+    }
 
 
 def starts_in_step(

@@ -5,9 +5,7 @@ from collections.abc import Iterator
 from sparkform.agent import gpu_clock
 from sparkform.agent.memory_usage import driver_share
 from sparkform.agent.system import format_size
-from sparkform.agent.systemd import STARTING
-from sparkform.engines import likely_cause
-from sparkform.fleet.node import Member, Node
+from sparkform.fleet.node import Node
 from sparkform.resources.builds.desired import builds_of, cuda_architecture
 from sparkform.resources.links.desired import known_ports
 from sparkform.resources.links.facts import Wiring
@@ -18,18 +16,12 @@ from sparkform.resources.models.desired import wanted_sets
 from sparkform.resources.platform import hazards
 from sparkform.resources.platform.facts import PlatformFacts
 from sparkform.resources.preflight.plan import HostFacts
-from sparkform.resources.services.host.health_request import Reply
 from sparkform.resources.status.facts import Vitals
-from sparkform.resources.units.facts import UnitFacts
-from sparkform.resources.units.host.prestart import WAITS
-from sparkform.resources.units.records import Start, Version
 from sparkform.resources.updates.facts import Boot
 from sparkform.spec.problems import Invalid
 from sparkform.spec.scalars import GIB
 
 APPLY = "run `sparkform apply`"
-# A word for a table, and the fault if there is one.
-State = tuple[str, Invalid | None]
 _OTA = "run `sparkform ota`"
 
 
@@ -76,6 +68,8 @@ def of_files(node: Node, found: HostFacts) -> Iterator[Invalid]:
             yield Invalid(f"{cause} of {format_size(files.size)}", f"{APPLY}, which resumes it")
         elif missing:
             yield Invalid(f"{files.label} is not there", APPLY)
+        for file in models.touched(files, found.stored):
+            yield Invalid(f"{file.name} was written to since it was hashed", APPLY)
     gpu = (profile := found.platform.profile).gpu
     for build in builds_of(node, profile) if gpu or not node.spec.uses_gpu else ():
         asked = build.cmake.get("CMAKE_CUDA_ARCHITECTURES", "native")
@@ -83,7 +77,8 @@ def of_files(node: Node, found: HostFacts) -> Iterator[Invalid]:
             cause = f"{build.label} is not for this GPU's {cuda_architecture(gpu.capability)}"
             yield Invalid(cause, "remove CMAKE_CUDA_ARCHITECTURES from `cmake`")
         elif build.id not in found.builds.builds:
-            yield Invalid(f"{build.label} is not built for this platform, or is damaged", APPLY)
+            state = "is damaged" if build.id in found.builds.damaged else "is not on this host yet"
+            yield Invalid(f"{build.label} {state}", APPLY)
 
 
 def pings(node: Node) -> list[Proof]:
@@ -108,49 +103,3 @@ def of_link(node: Node, link: int, wiring: Wiring, vitals: Vitals) -> list[Inval
         for peer in node.fleet.links[link].hosts
         if vitals.silent & {str(address.ip) for address in node.peer(peer).addresses(link)}
     ]
-
-
-def of_service(member: Member, units: UnitFacts, vitals: Vitals, reply: Reply | None) -> State:
-    unit, name = member.unit, member.label
-    logs = likely_cause(vitals.logs[unit]) or f"read `sparkform logs {member.name}`"
-    if down := _if_down(unit, name, member.port, units, logs, APPLY):
-        return down
-    reply = None if reply and "timed out" in reply.text and not reply.status else reply
-    if reply and not reply.answered:
-        cause = f"{name} runs and gives no answer: HTTP {reply.status} {reply.text[:160]}"
-        return "mute", Invalid(cause, logs)
-    if member.node.spec.uses_gpu and vitals.pids[unit].isdisjoint(vitals.gpu_processes):
-        cure = f"see that nvidia-smi works, and run `sudo systemctl restart {unit}`"
-        return "slow", Invalid(f"{name} holds no GPU memory, so it runs on the CPU", cure)
-    return "running" if member.is_worker else "answering" if reply else "busy", None
-
-
-def of_managed(version: Version, units: UnitFacts, lack: str | None) -> State:
-    name, logs = version.service, f"read `sparkform logs {version.service}`"
-    if down := _if_down(version.unit, name, version.port, units, logs, redeploy(version)):
-        return down
-    if lack:
-        return "mute", Invalid(f"{name} runs, but has not {lack}", logs)
-    return "answering" if version.health else "running", None
-
-
-def redeploy(version: Version) -> str:
-    deploy = version.declared_in
-    return APPLY if deploy == "deploy.py" else f"run `pyinfra inventory.py {deploy}`"
-
-
-def _if_down(
-    unit: str, name: str, port: int, units: UnitFacts, logs: str, cure: str
-) -> State | None:
-    state = units.state(unit)
-    if state["SubState"] in STARTING:
-        if awaited := WAITS.get(units.starts.get(unit, Start()).stage):
-            return "waiting", Invalid(f"{name} is waiting for {awaited}", logs)
-        return "loading", Invalid(f"{name} refuses requests while it loads", "give it time")
-    if state["ActiveState"] == "failed" or state["SubState"] == "auto-restart":
-        return "failed", Invalid(f"{name} has died", logs)
-    if state["ActiveState"] != "active":
-        word = "stopped" if unit in units.files else "absent"
-        effect = f", so nothing listens on port {port}" if port else ""
-        return word, Invalid(f"{name} is {word}{effect}", cure)
-    return None

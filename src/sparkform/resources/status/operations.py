@@ -1,64 +1,69 @@
 """Gather what `sparkform status` shows of a host."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 
-from sparkform.engines.placement import API_KEY
-from sparkform.fleet.node import Member, Node
+from sparkform.fleet.node import Node, service_unit
 from sparkform.resources.docker import plan as docker
 from sparkform.resources.docker.facts import ReadCdi
+from sparkform.resources.guards import plan as guards
 from sparkform.resources.images.desired import images_of
 from sparkform.resources.images.plan import query as images_query
 from sparkform.resources.links import plan as links
 from sparkform.resources.managed_units.plan import plan_as_recorded
+from sparkform.resources.ownership.facts import ReadOwnership
+from sparkform.resources.ownership.operations import plan_ownership
+from sparkform.resources.ownership.plan import departed
+from sparkform.resources.packages.plan import query as packages_query
 from sparkform.resources.preflight import plan as preflight
-from sparkform.resources.preflight.operations import expect_every_role, read_host
+from sparkform.resources.preflight.operations import (
+    expect_every_role,
+    read_host,
+    read_with_every_role,
+)
 from sparkform.resources.services import plan as services
+from sparkform.resources.services.desired import exam_of
 from sparkform.resources.services.endpoints import url_of
-from sparkform.resources.services.host.health_request import Ask
+from sparkform.resources.services.host.checkup import Checkup
 from sparkform.resources.services.operations import read_services
-from sparkform.resources.status import diagnosis
+from sparkform.resources.status import diagnosis, states
 from sparkform.resources.status.diagnosis import APPLY
-from sparkform.resources.status.facts import ReadVitals
-from sparkform.resources.units.facts import UnitFacts
+from sparkform.resources.status.facts import ReadVitals, Vitals
+from sparkform.resources.status.states import State
 from sparkform.resources.units.host.probe import Probe
 from sparkform.resources.updates.facts import ReadBoot
 from sparkform.runtime.operation import Changes, operation
 from sparkform.runtime.remote import Remote, here
-from sparkform.runtime.run import Refusal
 from sparkform.spec import BadInput, Problem
 from sparkform.spec.problems import Invalid
 
 Fault = Invalid | Problem
-# A server that takes longer is busy, which is no fault.
-_ANSWER_SECONDS = 10
 
 
 @operation
 def report_status(node: Node) -> Changes[None]:
-    expect_every_role(node)
+    expect_every_role(node, here())
     remote, gpu = here(), node.spec.uses_gpu
     found = read_host(node, remote)
     platform, units, managed = found.platform, found.units, found.owners.recorded
     cgroups = {member.unit: member.cgroup for member in node.members} | {u: u for u in managed}
     reading = ReadVitals(gpu, cgroups, diagnosis.pings(node))
-    asks = {m.unit: _ask(m, units) for m in node.members if not m.is_worker}
+    asks = {m.unit: Checkup(m.unit, exam_of(m)) for m in node.members if not m.is_worker}
     probes = {unit: Probe(unit, one.port, one.health) for unit, one in managed.items()}
     remote.read_ahead(reading, ReadBoot(gpu), *asks.values(), *probes.values())
     vitals, boot = remote.read(reading), remote.read(ReadBoot(gpu))
     wiring = remote.read(links.query(node))
 
-    rows = []
+    rows, hostname = [], remote.run.hostname(node)
     for member in node.members:
-        reply = None
-        # Its key's file may be gone, which shows as drift.
-        with suppress(Refusal, KeyError):
-            reply = remote.read(asks[member.unit])
-        url = None if member.is_worker else url_of(member)
-        rows.append((member.label, url, *diagnosis.of_service(member, units, vitals, reply)))
+        condition = None if member.is_worker else remote.read(asks[member.unit])
+        url = None if member.is_worker else url_of(member, hostname)
+        rows.append((member.label, url, states.of_service(member, units, vitals, condition)))
+    for name in node.spec.services.keys() - node.spec.enabled_services.keys():
+        is_up = units.state(service_unit(name))["ActiveState"] == "active"
+        rows.append((name, None, State("running" if is_up else "parked")))
     for unit, one in managed.items():
-        state = diagnosis.of_managed(one, units, remote.read(probes[unit]))
-        rows.append((one.service, None, *state))
+        state = states.of_managed(one, units, vitals.logs[unit], remote.read(probes[unit]))
+        rows.append((one.service, None, state))
     link_faults = {
         i: diagnosis.of_link(node, i, wiring, vitals) for i in node.fleet.links_of(node.name)
     }
@@ -69,7 +74,9 @@ def report_status(node: Node) -> Changes[None]:
         *diagnosis.of_files(node, found),
         *_docker_faults(node, remote, platform.profile.machine),
         *(fault for of_link in link_faults.values() for fault in of_link),
-        *(fault for *_, fault in rows if fault),
+        *(state.fault for *_, state in rows if state.fault),
+        *_boot_faults(node, remote, vitals),
+        *_ownership_faults(node, remote),
         *_drift(node, remote, found),
     ]
     remote.run.report(node.name).findings = {
@@ -85,7 +92,10 @@ def report_status(node: Node) -> Changes[None]:
             {"peers": [h for h in node.fleet.links[i].hosts if h != node.name], "up": not of_link}
             for i, of_link in link_faults.items()
         ],
-        "services": [{"name": name, "state": word, "url": url} for name, url, word, _ in rows],
+        "services": [
+            {"name": name, "state": state.word, "url": url, "next_try": state.next_try}
+            for name, url, state in rows
+        ],
         "problems": [
             {"problem": cause, "cure": fix}
             for cause, fix in dict.fromkeys((_placed(fault), fault.fix) for fault in faults)
@@ -94,11 +104,23 @@ def report_status(node: Node) -> Changes[None]:
     yield from ()
 
 
-def _ask(member: Member, units: UnitFacts) -> Ask:
-    """The key stays in its file."""
-    record = units.records.get(member.unit)
-    key_file = record.latest.secrets.get(API_KEY) if record and record.latest else None
-    return Ask(member.port, member.service.task, member.alias, None, key_file, _ANSWER_SECONDS)
+def _boot_faults(node: Node, remote: Remote, vitals: Vitals) -> Iterator[Fault]:
+    """Find what every unit relies on, and would miss at its next start."""
+    found = remote.read(guards.QUERY)
+    has_earlyoom = "earlyoom" in remote.read(packages_query(node)).installed
+    for step in guards.plan(node, found, has_earlyoom).steps if found.has_units else ():
+        yield from (
+            Invalid(f"its units rely on a step that is due: {line}", APPLY) for line in step.lines
+        )
+    for unit, library in vitals.lost_libraries.items():
+        cause = f"{unit} cannot start again, since the system has no {library}"
+        yield Invalid(cause, "install the package that has it")
+
+
+def _ownership_faults(node: Node, remote: Remote) -> Iterator[Fault]:
+    found = remote.read(ReadOwnership())
+    yield from plan_ownership(node, look=read_with_every_role).problems
+    yield from departed(node, found).values()
 
 
 def _placed(fault: Fault) -> str:
@@ -126,7 +148,7 @@ def _docker_faults(node: Node, remote: Remote, machine: str) -> Iterator[Fault]:
 
 def _drift(node: Node, remote: Remote, found: preflight.HostFacts) -> Iterator[Fault]:
     for unit, why in plan_as_recorded(found.owners, found.units).drift().items():
-        cure = diagnosis.redeploy(found.owners.recorded[unit])
+        cure = states.redeploy(found.owners.recorded[unit])
         yield Invalid(f"{unit} is not as declared: {why}", cure)
     if node.spec.uses_gpu and not found.platform.profile.gpu:
         return

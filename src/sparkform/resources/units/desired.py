@@ -2,13 +2,10 @@
 
 from sparkform.agent.paths import COMMAND
 from sparkform.agent.unit_text import Parts, command, quoted, unit_file
+from sparkform.resources.units.host.starts import LONGEST_DELAY
 
-START_LIMIT = 5
 
-
-def unit_text(
-    unit: str, label: str, claim: int, rank: str, parts: Parts, start_limit: int = START_LIMIT
-) -> str:
+def unit_text(unit: str, label: str, claim: int, rank: str, parts: Parts) -> str:
     gate = [*COMMAND, "gate", unit, "--claim", claim, "--rank", rank, *parts.gate]
     gate += ["--drop-cache"] if parts.measures_free_memory else []
     mounts = " ".join(map(quoted, dict.fromkeys([*parts.mounts, *parts.folders])))
@@ -21,9 +18,8 @@ def unit_text(
         ("Conflicts", "shutdown.target"),
         ("Before", "shutdown.target"),
         ("RequiresMountsFor", mounts),
-        # Long enough to span the slowest series of failed starts.
-        ("StartLimitIntervalSec", "6h"),
-        ("StartLimitBurst", start_limit),
+        # It never gives up, and refuses no restart by hand. The gate spaces out failed loads.
+        ("StartLimitIntervalSec", 0),
     ]
     before = *parts.before_gate, gate, *parts.after_gate
     service = [
@@ -38,6 +34,8 @@ def unit_text(
         # A worker that cannot bind exits with 0, and so does a server that earlyoom ends.
         ("Restart", "always"),
         ("RestartSec", 3),
+        ("RestartSteps", 4),
+        ("RestartMaxDelaySec", LONGEST_DELAY),
         # CUDA memory is not in a process's resident size, so an engine would look small.
         ("OOMScoreAdjust", 1000),
         *parts.settings,

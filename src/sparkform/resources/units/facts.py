@@ -1,6 +1,8 @@
 """Read sparkform's units: what is on disk, what is on record, and what really runs."""
 
+import os
 import re
+import time
 from hashlib import sha256
 from pathlib import Path
 
@@ -8,9 +10,13 @@ from sparkform.agent.paths import SECRETS, TRIAL_UNITS, UNITS
 from sparkform.agent.protocol import Data, Query
 from sparkform.agent.system import read_text
 from sparkform.agent.systemd import UnitState, inspected_units
-from sparkform.resources.units.records import Record, Start, migrated_start, read_records
+from sparkform.resources.units.host.needs import closed_files, lack_of_files
+from sparkform.resources.units.host.starts import RESTING, Start, migrated_start
+from sparkform.resources.units.host.supervision import is_frozen, read_seen
+from sparkform.resources.units.records import UNIT_NAMES, Record, Version, read_records
 
-_NAMES = "sparkform-*.service", "sparkform.*.*.*.service"
+# The watch has seen it do nothing over more than one look.
+_HUNG_SECONDS = 25
 _NOT_LOADED = {
     "ActiveState": "inactive",
     "SubState": "dead",
@@ -32,9 +38,20 @@ class UnitFacts(Data):
     secrets: dict[str, str]
     # These go on with a library of NVIDIA's that an update has replaced.
     stale: set[str]
+    hung: set[str]
+    # What stands in the way of each one's next start.
+    lacks: dict[str, str]
+    # The host's monotonic clock.
+    now: float
 
     def state(self, unit: str) -> UnitState:
         return self.states.get(unit, _NOT_LOADED)
+
+    def is_failing(self, unit: str) -> bool:
+        """Whether it has died, and is between two tries."""
+        state, start = self.state(unit), self.starts.get(unit, Start())
+        is_resting = state["SubState"] == "start-pre" and start.stage == RESTING
+        return is_resting or state["ActiveState"] == "failed" or "auto-restart" in state["SubState"]
 
     def running_revision(self, unit: str) -> str | None:
         """Give the revision with which the process started, if it is up and has answered."""
@@ -50,20 +67,38 @@ class ReadUnits(Query[UnitFacts]):
     def run(self) -> UnitFacts:
         # First, so that no file is older than its unit's state.
         states, records = inspected_units(), read_records()
-        files = {p.name: read_text(p) for name in _NAMES for p in UNITS.glob(name)}
+        files = {p.name: read_text(p) for name in UNIT_NAMES for p in UNITS.glob(name)}
         own = states.keys() & {*files, *records}
         # Only root may look at secrets, or at another user's process.
         secrets = {str(p): fingerprint(self.salt, p.read_bytes()) for p in SECRETS.glob("*/*")}
         maps = {u: Path(f"/proc/{states[u]['MainPID']}/maps") for u in own if self.gpu}
+        healthy = {u: r.current for u, r in records.items() if r.current and not r.parked}
+        active = [u for u in healthy.keys() & own if states[u]["ActiveState"] == "active"]
         return UnitFacts(
             records=records,
             files=files,
-            trials={path.name for name in _NAMES for path in TRIAL_UNITS.glob(name)},
+            trials={path.name for name in UNIT_NAMES for path in TRIAL_UNITS.glob(name)},
             states=states,
             starts={unit: migrated_start(unit, records.get(unit, Record())) for unit in own},
             secrets=secrets,
             stale={u for u, path in maps.items() if re.search(_REPLACED_LIBRARY, read_text(path))},
+            hung={unit for unit in active if _is_hung(healthy[unit], states[unit])},
+            lacks={unit: lack for unit, one in healthy.items() if (lack := _lack_of(one))},
+            now=time.monotonic(),
         )
+
+
+def _is_hung(version: Version, state: UnitState) -> bool:
+    seen = read_seen(version.unit)
+    is_quiet = seen.invocation == state["InvocationID"] and seen.quiet_seconds > _HUNG_SECONDS
+    return is_quiet or is_frozen({int(state["MainPID"])})
+
+
+def _lack_of(version: Version) -> str | None:
+    if closed := closed_files(version):
+        return f"its user may not use {closed[0]}"
+    # Only root can see all that a unit is handed.
+    return lack_of_files(version) if os.geteuid() == 0 else None
 
 
 def fingerprint(salt: str, secret: bytes) -> str:

@@ -7,9 +7,10 @@ from sparkform.agent.jobs import unit_of
 from sparkform.fleet.node import Node
 from sparkform.fleet.plan import Plan, Step
 from sparkform.resources.units.facts import UnitFacts
-from sparkform.resources.units.host.lifecycle import ResumeUnits
-from sparkform.resources.units.host.switch import JOB, STAGES, Switch, UnitOutcome, Verdict
-from sparkform.resources.units.plan import UnitPlan, query
+from sparkform.resources.units.host.changeover import UnitOutcome
+from sparkform.resources.units.host.recovery import JOB
+from sparkform.resources.units.host.switch import STAGES, Switch, Verdict
+from sparkform.resources.units.plan import Retiring, UnitPlan, query
 from sparkform.runtime import jobs
 from sparkform.runtime.operation import Change, Changes, Result, carry_out, operation
 from sparkform.runtime.remote import Remote, explained, here
@@ -29,6 +30,17 @@ class Switching:
     # The groups for which its job is waiting on the controller, and those that it saw fail.
     waiting: set[str] = field(default_factory=set)
     failed: set[str] = field(default_factory=set)
+    # The units that its job could not make sound.
+    unsound: set[str] = field(default_factory=set)
+
+    def answers(self, unit: str) -> bool:
+        """Whether a unit that the host should have now serves, and makes sense."""
+        if unit in self.unsound or unit not in self.plan.wanted:
+            return False
+        if unit in self.plan.start:
+            return not self.waiting
+        record = self.plan.found.records.get(unit)
+        return bool(record and not record.doubt and self.plan.found.running_revision(unit))
 
 
 def read_units(node: Node, remote: Remote) -> UnitFacts:
@@ -47,14 +59,14 @@ def begin_switch(switching: Switching) -> Changes[None]:
     yield from carry_out(Plan(notes=[plan.diffs[unit] for unit in shown], warnings=plan.warnings))
 
     def begin(job: Switch) -> None:
-        groups = {version.group_name for version in job.start if version.group}
+        groups = {version.group_name for version in job.orders.start if version.group}
         switching.job, switching.waiting = job, groups
         _advance(switching, None, STAGES[0])
         if not groups and switching.problems:
             raise Refusal("\n".join(switching.problems))
 
     if (step := plan.step(remote.run.id)) and isinstance(step.request, Switch):
-        yield Change(partial(begin, step.request), *step.lines, down=step.down)
+        yield Change.of(step, partial(begin, step.request))
 
 
 @operation
@@ -73,26 +85,41 @@ def group_stage(node: Node, switches: Result[Switching], stage: str) -> Changes[
 
 @operation
 def finish_switch(node: Node, switches: Result[Switching]) -> Changes[None]:
-    """Remove workers whose heads now do without them, and give the host its verdict."""
+    """Remove the units that other hosts now do without, and give the host its verdict."""
     remote, own = here(), switches.own
+    found, retiring = own.plan.found, own.plan.retiring
 
-    def is_done_with(head: str) -> bool:
-        theirs = switches.by_host.get(head)
-        has_switched = head in remote.run.hosts() and not (theirs and theirs.problems)
-        return has_switched or head not in node.fleet.hosts
+    def awaited(one: Retiring) -> str | None:
+        if one.version.is_worker and (head := one.version.group[0]) in node.fleet.hosts:
+            theirs = switches.by_host.get(head)
+            if head not in remote.run.hosts() or (theirs and theirs.problems):
+                return "its head has switched"
+        others = {h: switches.by_host.get(h) for h in one.successors if h in remote.run.hosts()}
+        # One that made no sense here need only run there.
+        is_doubted = found.records[one.version.unit].doubt and any(others.values())
+        if any(theirs and theirs.answers(one.successors[h]) for h, theirs in others.items()):
+            return None
+        hosts = " or ".join(one.successors)
+        return f"it answers on {hosts}" if hosts and not is_doubted else None
 
-    gone = [unit for unit, worker in own.plan.retiring.items() if is_done_with(worker.group[0])]
-    needed = [unit for unit in own.plan.retiring if unit not in gone]
-    yield from begin_switch(Switching(UnitPlan(own.plan.found, 0, remove=gone)))
-    problems = own.problems + [f"{unit} stays until its head has switched" for unit in needed]
-
-    def fail() -> None:
-        if needed:
-            remote.call(ResumeUnits(needed))
-        raise Refusal("\n".join(problems))
-
+    needed = {unit: until for unit, one in retiring.items() if (until := awaited(one))}
+    last = UnitPlan(found, own.plan.capacity)
+    for unit in retiring.keys() - needed.keys():
+        (last.park if retiring[unit].is_parked else last.remove).append(unit)
+    problems = own.problems + [f"{unit} stays until {until}" for unit, until in needed.items()]
     if problems and not remote.run.state.is_executing:
         raise Refusal("\n".join(problems))
+    # One that stays may have made room for a unit that is new here, which must then give it back.
+    last.resume = [unit for unit in needed if own.job and found.running_revision(unit)]
+    last.yielding = [unit for unit in own.plan.start if last.resume and unit not in found.files]
+    moved = [one.version.service for one in retiring.values()]
+    for change in begin_switch(Switching(last, problems)):
+        change.gone = [name for name in change.gone if name not in moved]
+        yield change
+
+    def fail() -> None:
+        raise Refusal("\n".join(problems))
+
     yield from [Change(fail)] if problems else carry_out(Plan(own.afterwards))
 
 
@@ -105,14 +132,23 @@ def _advance(switching: Switching, verdict: Verdict | None, stage: str | None) -
         status = jobs.reach(remote, job, stage)
     except Refusal:
         switching.failed |= switching.waiting
+        switching.unsound.update(switching.plan.start)
         raise
     switching.failed.update(status.failed)
     if status.error:
         switching.failed |= switching.waiting
+        switching.unsound.update(switching.plan.start)
         switching.problems.append(f"the switch broke off: {explained(status)}")
     elif status.ended:
         for unit, outcome in remote.result(job.run, status).items():
-            switching.problems.append(_describe(switching.plan.labels.get(unit, unit), outcome))
+            name = switching.plan.labels.get(unit, unit)
+            switching.unsound.add(unit)
+            if outcome.warning:
+                remote.warn(f"{name} is kept, though {outcome.warning}")
+            else:
+                switching.problems.append(_describe(name, outcome))
+        sound = (one.service for one in job.orders.start if one.unit not in switching.unsound)
+        remote.run.report(remote.name).answered += sound
     if status.ended:
         switching.waiting = set()
 

@@ -1,22 +1,37 @@
 """Compare the units that run on a host with those that should."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from difflib import unified_diff
 
-from sparkform.agent.paths import IMAGES
 from sparkform.agent.unit_text import HEADING, revision
 from sparkform.fleet.node import Node
 from sparkform.fleet.plan import Step
+from sparkform.resources.units.differences import differences
 from sparkform.resources.units.facts import ReadUnits, UnitFacts
-from sparkform.resources.units.host.switch import JOB, STALE, Switch
-from sparkform.resources.units.records import OUTDATED, Record, Version
+from sparkform.resources.units.host.changeover import Orders
+from sparkform.resources.units.host.exam import Exam
+from sparkform.resources.units.host.recovery import JOB
+from sparkform.resources.units.host.starts import OUTDATED
+from sparkform.resources.units.host.switch import Switch
+from sparkform.resources.units.records import Record, Version
 from sparkform.resources.units.secret_files import SALT, SecretFiles
 from sparkform.spec.problems import Invalid
+
+STALE = "an update has replaced NVIDIA libraries that it runs with"
+HUNG = "it is hung"
 
 
 def query(node: Node, is_root: bool = True) -> ReadUnits:
     return ReadUnits(SALT, node.spec.uses_gpu and is_root)
+
+
+@dataclass(frozen=True)
+class Retiring:
+    version: Version
+    is_parked: bool
+    # The hosts that it has moved to, each with its unit there. One of them must answer first.
+    successors: Mapping[str, str]
 
 
 @dataclass
@@ -33,8 +48,10 @@ class UnitPlan:
     repair: dict[str, str] = field(default_factory=dict)
     park: list[str] = field(default_factory=list)
     remove: list[str] = field(default_factory=list)
-    # Workers that go once their heads do without them.
-    retiring: dict[str, Version] = field(default_factory=dict)
+    resume: list[str] = field(default_factory=list)
+    # These go, or are parked, once other hosts do without them.
+    retiring: dict[str, Retiring] = field(default_factory=dict)
+    exams: dict[str, Exam] = field(default_factory=dict)
     # Others that may be stopped to make room, since a later operation changes them.
     yielding: list[str] = field(default_factory=list)
     secrets: dict[str, str] = field(default_factory=dict, repr=False)
@@ -63,85 +80,110 @@ class UnitPlan:
         elif reason := _reason_to_repair(version, record, found):
             self.repair[unit] = reason
 
-    def let_go(self, units: Collection[str], parked: Collection[str] = ()) -> None:
+    def let_go(
+        self,
+        units: Collection[str],
+        parked: Collection[str] = (),
+        successors: Callable[[Version], Mapping[str, str]] = lambda version: {},
+    ) -> None:
         """Park, retire or remove those of the recorded `units` that are not wanted."""
         for unit in (unit for unit in units if unit not in self.wanted):
             record, state = self.found.records[unit], self.found.state(unit)
-            if unit in parked and record.current:
+            is_parked, old = bool(unit in parked and record.current), record.latest
+            moves = successors(record.current) if record.current and not record.parked else {}
+            if old and (old.is_worker or moves):
+                self.retiring[unit] = Retiring(old, is_parked, moves)
+            elif is_parked:
                 is_off = state["ActiveState"] == "inactive" and state["UnitFileState"] != "enabled"
                 self.park += [] if record.parked and is_off else [unit]
-            elif record.latest and record.latest.is_worker:
-                self.retiring[unit] = record.latest
             else:
                 self.remove.append(unit)
 
     def step(self, run_id: str) -> Step | None:
-        lines = [f"start {self.labels[unit]}: {reason}" for unit, reason in self.start.items()]
+        lines = [
+            f"{'restart' if self._is_up(unit) else 'start'} {self.labels[unit]}: {reason}"
+            for unit, reason in self.start.items()
+        ]
         lines += [f"repair {unit}, without a restart: {why}" for unit, why in self.repair.items()]
         lines += [f"park {unit}" for unit in self.park] + [f"remove {unit}" for unit in self.remove]
+        lines += [f"keep {unit} running" for unit in self.resume]
         incoming = [self.wanted[unit] for unit in self.start]
-        job = Switch(
-            name=JOB,
-            label="switch",
-            run_id=run_id,
+        orders = Orders(
             capacity=self.capacity,
             start=incoming,
             repair=[self.wanted[unit] for unit in self.repair],
             park=self.park,
             remove=self.remove,
+            resume=self.resume,
             yielding=[*self.retiring, *self.yielding],
             suspect=[version.unit for version in incoming if self._has_crashed(version)],
-            stale=[unit for unit, reason in self.start.items() if reason == STALE],
+            outdated={unit: why for unit, why in self.start.items() if why in (STALE, HUNG)},
+            exams={u: exam for u, exam in self.exams.items() if u in self.start | self.repair},
             secrets=self.secrets,
         )
-        down = [
-            version.service for version in incoming if self.found.running_revision(version.unit)
-        ]
-        return Step(job, lines, down) if lines else None
+        down = [version.service for version in incoming if self._is_up(version.unit)]
+        leaving = (self.found.records[u].latest for u in self.park + self.remove if self._is_up(u))
+        gone = [version.service for version in leaving if version and not version.is_worker]
+        return Step(Switch(JOB, "switch", run_id, orders), lines, down, gone) if lines else None
 
     def drift(self) -> dict[str, str]:
         """Say how each unit that runs, or that should not, differs from what is declared."""
-        reasons = {u: why for u, why in self.start.items() if self.found.running_revision(u)}
+        reasons = {u: why for u, why in self.start.items() if self._is_up(u) and why != HUNG}
         reasons |= self.repair | dict.fromkeys(self.park, "it should be parked")
         return reasons | dict.fromkeys([*self.remove, *self.retiring], "it is no longer declared")
 
+    def _is_up(self, unit: str) -> bool:
+        return self.found.state(unit)["ActiveState"] == "active"
+
     def _has_crashed(self, version: Version) -> bool:
-        state = self.found.state(version.unit)
         current = self.found.records.get(version.unit, Record()).current
-        is_down = state["ActiveState"] == "failed" or state["SubState"] == "auto-restart"
         is_same = current and revision(current.text) == revision(version.text)
-        return bool(is_down and is_same and not version.group)
+        return bool(self.found.is_failing(version.unit) and is_same and not version.group)
 
 
 def _reason_to_start(version: Version, record: Record, found: UnitFacts) -> str | None:
-    old, running = record.current, found.running_revision(version.unit) or ""
-    if running == revision(version.text):
-        return STALE if version.unit in found.stale else None
+    unit, old = version.unit, record.current
+    running = found.running_revision(unit) or ""
+    is_as_recorded = old and running == revision(old.text)
+    if running == revision(version.text) or (
+        is_as_recorded and _only_defaults_differ(old, version)
+    ):
+        return HUNG if unit in found.hung else STALE if unit in found.stale else None
     if old is None or record.parked:
         return "it was parked" if old else "it is new"
+    if revision(old.text) != revision(version.text):
+        return differences(old, version) or "its unit changed, as --diff shows"
     if running.startswith(OUTDATED):
         return running.removeprefix(OUTDATED)
-    if revision(old.text) == revision(version.text):
-        activity = found.state(version.unit)["ActiveState"]
-        return f"it is {activity}" if activity != "active" else "it runs with other settings"
-    if old.uses[:1] != version.uses[:1] and version.uses:
-        return f"its {'image' if version.uses[0].startswith(IMAGES) else 'build'} changed"
-    if old.uses != version.uses:
-        return "its files changed"
-    return "a secret changed" if old.secrets != version.secrets else "its settings changed"
+    if (activity := found.state(unit)["ActiveState"]) != "active":
+        return "it has died" if found.is_failing(unit) else f"it is {activity}"
+    return "it runs with other settings"
+
+
+def _only_defaults_differ(old: Version | None, new: Version) -> bool:
+    """Whether an upgrade of sparkform is all that changed it. That waits for its next start."""
+    if not (old and old.settings and old.worded_by < new.worded_by):
+        return False
+    return (old.settings, old.uses, old.secrets) == (new.settings, new.uses, new.secrets)
 
 
 def _reason_to_repair(version: Version, record: Record, found: UnitFacts) -> str | None:
-    state, on_disk = found.state(version.unit), found.files.get(version.unit)
+    state, on_disk, old = found.state(version.unit), found.files.get(version.unit), record.current
+    changed = differences(old, version) if old and old.settings else ""
     if not on_disk:
         return "its file is gone"
     if on_disk != version.text:
-        is_as_left = record.current and on_disk == record.current.text
-        return "its program sees none of the change" if is_as_left else "its file was edited"
+        if not old or on_disk != old.text:
+            return "its file was edited"
+        if revision(on_disk) != revision(version.text):
+            return "sparkform's defaults have changed, and apply from its next start"
+        return changed or "its program sees none of the change"
     if state["UnitFileState"] != "enabled":
         return "it would not start at boot"
     if state["NeedDaemonReload"] != "no":
         return "systemd has not read its file"
     if version.unit in found.trials or record.trial or record.parked:
         return "its switch was cut short"
-    return "its record is out of date" if record.current != version else None
+    if lack := found.lacks.get(version.unit):
+        return f"its next start would fail: {lack}"
+    return (changed or "its record is out of date") if old != version else None

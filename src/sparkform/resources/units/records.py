@@ -1,18 +1,21 @@
-"""Which version of each unit last answered, and how far its latest start has come."""
+"""Which version of each unit last answered."""
 
-from dataclasses import field, replace
-from hashlib import sha256
+from dataclasses import field
+from itertools import pairwise
+from pathlib import Path
 
-from sparkform.agent.paths import RECORDS, STARTS, STATE_FORMAT
+from sparkform.agent.paths import IMAGES, RECORDS, SECRETS, UNITS
 from sparkform.agent.protocol import Data, encode
-from sparkform.agent.records import Damaged, read_stored
-from sparkform.agent.system import Json, write_json
-from sparkform.agent.unit_text import revision
+from sparkform.agent.records import copies_of, delete_state, read_state, write_state
+from sparkform.agent.system import Json, read_text
+from sparkform.agent.unit_text import HEADING, revision, words_of
 
-OUTDATED = "outdated: "
+UNIT_NAMES = "sparkform-*.service", "sparkform.*.*.*.service"
+# Stands for the deploy that declared a unit, once no record says which it was.
+UNKNOWN_DEPLOY = "DEPLOY"
 _SLOTS = "current", "previous", "trial"
-# Stored beside the versions, since the agent of format 1 starts no unit if one has another field.
-_LATER_FIELDS = "declared_in", "health", "progress_metrics", "busy_metric"
+# The agent of format 1 starts no unit if a version has any other field, so those are kept apart.
+_FIRST_FIELDS = "unit text service claim port rank uses secrets cache group is_worker"
 
 
 class Version(Data):
@@ -39,16 +42,24 @@ class Version(Data):
     # For an owner's own unit: the deploy that declared it, and the path that it answers on.
     declared_in: str | None = None
     health: str | None = None
-    # Its metrics that grow while it works, and the one that counts its requests in hand.
-    progress_metrics: list[str] = field(default_factory=list)
-    busy_metric: str | None = None
+    # The files that it cannot start without.
+    reads: list[str] = field(default_factory=list)
+    # Where its processes are, if not in its unit.
+    cgroup: str | None = None
+    # All that it follows from, in its owner's words; and the agent's version at the time.
+    settings: dict[str, str] = field(default_factory=dict)
+    worded_by: int = 0
+    # Changes when its owner's questions do.
+    questions: str = ""
+    # What the resource that declared it must know to watch it.
+    watch: Json | None = None
 
     @property
     def group_name(self) -> str:
         return f"{self.service} on {self.group[0]}" if self.group else ""
 
     def is_probed_like(self, other: "Version") -> bool:
-        return (self.port, self.health) == (other.port, other.health)
+        return all(vars(self)[key] == vars(other)[key] for key in ("port", "health", "questions"))
 
 
 class Record(Data):
@@ -57,83 +68,72 @@ class Record(Data):
     previous: Version | None = None
     trial: Version | None = None
     parked: bool = False
+    # What was wrong with the current version's answers when it was kept.
+    doubt: str | None = None
 
     @property
     def latest(self) -> Version | None:
         return self.current or self.trial
 
-    def with_healthy(self, version: Version) -> "Record":
+    def with_healthy(self, version: Version, doubt: str | None) -> "Record":
         is_new = self.current and revision(self.current.text) != revision(version.text)
-        return Record(version, self.current if is_new else self.previous)
+        return Record(version, self.current if is_new else self.previous, doubt=doubt)
+
+    def version_with(self, wanted_revision: str) -> Version | None:
+        versions = filter(None, (self.trial, self.current))
+        return next((one for one in versions if revision(one.text) == wanted_revision), None)
 
 
-class Start(Data):
-    invocation: str = ""
-    # Of the text that the process started from.
-    revision: str = ""
-    rank: str = ""
-    stage: str = "turn"
-    # What its probe leaves for the watch.
-    watch: Json | None = None
+def record_path(unit: str) -> Path:
+    return RECORDS / f"{unit}.json"
 
 
-def read_record(unit: str) -> Record:
-    """Raises Damaged."""
+def record_of(unit: str) -> Record:
+    """Read either copy. If both are lost, the unit's file shows the version that last answered."""
 
     def join_details(stored: Json) -> Json:
         details = stored.get("details", {})
         return stored | {slot: stored[slot] | details[slot] for slot in details}
 
-    return read_stored(Record, RECORDS / f"{unit}.json", join_details)
-
-
-def record_of(unit: str) -> Record:
-    """Give an empty record for a damaged one, which so harms no other unit."""
-    try:
-        return read_record(unit)
-    except Damaged:
-        return Record()
+    record = read_state(Record, record_path(unit), join_details)
+    return record if record and record.latest else Record(_version_from_file(unit))
 
 
 def read_records() -> dict[str, Record]:
-    return {path.stem: record_of(path.stem) for path in sorted(RECORDS.glob("*.json"))}
+    """Give one for each unit of sparkform's. It is empty if nothing can be learnt of the unit."""
+    stored = {path.stem for folder in copies_of(RECORDS) for path in folder.glob("*.json")}
+    units = stored.union(path.name for name in UNIT_NAMES for path in UNITS.glob(name))
+    records = {unit: record_of(unit) for unit in sorted(units)}
+    return {unit: record for unit, record in records.items() if record.latest or unit in stored}
 
 
 def write_record(unit: str, record: Record) -> None:
     if not record.latest:
-        return (RECORDS / f"{unit}.json").unlink(missing_ok=True)
+        return delete_state(record_path(unit))
     stored = encode(record)
-    details = {s: {k: stored[s].pop(k) for k in _LATER_FIELDS} for s in _SLOTS if stored[s]}
-    return write_json(
-        RECORDS / f"{unit}.json", {"format": STATE_FORMAT, **stored, "details": details}
+    later = [name for name in vars(record.latest) if name not in _FIRST_FIELDS.split()]
+    details = {s: {name: stored[s].pop(name) for name in later} for s in _SLOTS if stored[s]}
+    return write_state(record_path(unit), stored | {"details": details})
+
+
+def _version_from_file(unit: str) -> Version | None:
+    text = read_text(UNITS / unit)
+    words = words_of(text, "ExecStartPre|ExecStartPost")
+    given = dict(pairwise(words))
+    claim, port = given.get("--claim", ""), given.get("--port", "0")
+    if not text.startswith(HEADING) or not (claim.isdecimal() and port.isdecimal()):
+        return None
+    images = [word for word in words_of(text, "ExecStart") if word.startswith(f"{IMAGES}/")]
+    secrets = (path for path in (SECRETS / unit).glob("*") if str(path) in text)
+    return Version(
+        unit=unit,
+        text=text,
+        service=" ".join(words_of(text, "Description")[1:2]),
+        claim=int(claim),
+        port=int(port),
+        rank=given.get("--rank", ""),
+        uses=[*images, *words_of(text, "RequiresMountsFor")],
+        secrets={path.stem: str(path) for path in secrets},
+        declared_in=UNKNOWN_DEPLOY if given.get("ready") == unit else None,
+        health=given.get("--health"),
     )
-
-
-def read_start(unit: str) -> Start:
-    try:
-        return read_stored(Start, STARTS / f"{unit}.json")
-    except Damaged:
-        return Start()
-
-
-def write_start(unit: str, start: Start) -> None:
-    write_json(STARTS / f"{unit}.json", {"unit": unit, **encode(start)})
-
-
-def note_stage(unit: str, stage: str) -> None:
-    write_start(unit, replace(read_start(unit), stage=stage))
-
-
-def outdate(unit: str, reason: str) -> None:
-    """Make a running process count as another version, so that the next switch restarts it."""
-    if (start := read_start(unit)).invocation:
-        write_start(unit, replace(start, revision=f"{OUTDATED}{reason}"))
-
-
-def migrated_start(unit: str, record: Record) -> Start:
-    """Read a start that the agent of format 1 may have noted. That one hashed the whole text."""
-    start = read_start(unit)
-    for version in filter(None, (record.current, record.trial, record.previous)):
-        if sha256(version.text.encode()).hexdigest() == start.revision:
-            return replace(start, revision=revision(version.text))
-    return start

@@ -83,6 +83,8 @@ class ReadUpdates(Query[PendingUpdates]):
     gpu: bool
     proxy: str | None = field(repr=False)
 
+    limit_seconds = 400
+
     def run(self) -> PendingUpdates:
         proxies = {"http_proxy": self.proxy, "https_proxy": self.proxy} if self.proxy else {}
         boot, environment = ReadBoot(self.gpu).run(), os.environ | proxies

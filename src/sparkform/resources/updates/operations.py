@@ -117,7 +117,7 @@ def _despite_outages(step: Step | None) -> Changes[None]:
             jobs.finish(remote, step.request, partial(call_through_outages, remote))
 
     if step:
-        yield Change(partial(perform, step), *step.lines, down=step.down)
+        yield Change.of(step, partial(perform, step))
 
 
 def _halt_after_a_failure(outcome: str) -> None:

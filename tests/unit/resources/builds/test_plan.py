@@ -6,7 +6,7 @@ import pytest
 from sparkform.resources.artifacts.host.peers import FromPeer
 from sparkform.resources.artifacts.plan import Peer
 from sparkform.resources.builds.desired import builds_of
-from sparkform.resources.builds.host import Archive, Commit, Compile
+from sparkform.resources.builds.host.make import Archive, Commit, Compile
 from sparkform.resources.builds.plan import plan
 from sparkform.resources.platform.desired import STOCK_SPARK
 from support.facts import EMPTY_STORE, NO_BUILDS

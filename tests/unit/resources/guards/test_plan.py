@@ -3,17 +3,20 @@ from hashlib import sha256
 
 import pytest
 
+from sparkform.agent import paths
 from sparkform.agent.bundle import agent_zip
+from sparkform.agent.system import run
+from sparkform.agent.systemd import unit_states
 from sparkform.resources.guards.desired import EARLYOOM, EARLYOOM_SETTINGS, WATCH, guard_files
 from sparkform.resources.guards.facts import GuardFacts
+from sparkform.resources.guards.host import borrow, remove_files
 from sparkform.resources.guards.plan import plan
 from support.facts import lines_of
-from support.fleets import TINY
+from support.fleets import PAIR
+from support.systemd import Process
 
-PAIR = f"hosts: {{b: , a: {{services: {{chat: {{model: {TINY}, workers: b}}}}}}}}"
-PAIR += "\nlinks: [{hosts: [a, b]}]"
 BARE = GuardFacts("", False, False, {}, set())
-AGENT, USER = "install sparkform's agent", "add the engines' user"
+AGENT, USER = "install sparkform's agent", "add the units' user"
 
 
 def converged(node):
@@ -30,6 +33,7 @@ def converged(node):
         ({"working": {EARLYOOM}}, [f"set up {WATCH}"]),
         ({"files": {EARLYOOM_SETTINGS: "edited"}}, [f"set up {EARLYOOM}", f"set up {WATCH}"]),
         ({"has_user": False}, [USER]),
+        ({"has_unsound_record": True}, ["write both copies of its records"]),
     ],
 )
 def test_what_has_drifted_is_set_up_again(folder, drift, lines):
@@ -41,7 +45,22 @@ def test_a_host_that_serves_nothing_gets_nothing(folder):
     assert plan(folder.host("").nodes()["a"], BARE).steps == []
 
 
-def test_the_watch_goes_with_the_last_group_and_earlyooms_settings_stay(folder):
-    before = converged(folder.write(PAIR).nodes()["a"])
-    (step,) = plan(folder.host("").nodes()["a"], before).steps
-    assert set(step.request.obsolete) == before.files.keys() - {EARLYOOM_SETTINGS}
+@pytest.mark.parametrize("gets_units", [False, True])
+def test_every_unit_is_watched(folder, gets_units):
+    node = (folder.host("") if gets_units else folder.service()).nodes()["a"]
+    assert f"set up {WATCH}" in lines_of(plan(node, BARE, gets_units=gets_units))
+
+
+@pytest.mark.parametrize("was_on", [False, True])
+def test_earlyoom_is_left_as_it_was_found(systemd, was_on):
+    paths.UNITS.mkdir(parents=True)
+    if was_on:
+        systemd.processes[EARLYOOM] = Process("ExecStart=/earlyoom", "1", answers=True)
+        run("systemctl", "enable", EARLYOOM)
+    borrow(EARLYOOM)
+    systemd.processes[EARLYOOM] = Process("ExecStart=/earlyoom", "2", answers=True)
+    run("systemctl", "enable", EARLYOOM)
+    borrow(EARLYOOM)
+    remove_files([])
+    state = unit_states(EARLYOOM)[EARLYOOM]
+    assert (state["ActiveState"] == "active", state["UnitFileState"] == "enabled") == (was_on,) * 2

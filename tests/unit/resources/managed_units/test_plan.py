@@ -23,9 +23,12 @@ def recorded(**keys):
     ("keys", "line"),
     [
         ({}, None),
-        ({"command": "/bin/export --all"}, "start exporter: its settings changed"),
-        ({"env": {"A": "1"}}, "start exporter: its settings changed"),
-        ({"user": "root"}, "start exporter: its settings changed"),
+        (
+            {"command": "/bin/export --all"},
+            "restart exporter: command /bin/export -> /bin/export --all",
+        ),
+        ({"env": {"A": "1"}}, "restart exporter: env.A unset -> 1"),
+        ({"user": "root"}, "restart exporter: user sparkform -> root"),
         ({"memory": "2 GiB"}, f"repair {UNIT}"),
         ({"health": "/metrics"}, f"repair {UNIT}"),
         ({"timeout": 5}, f"repair {UNIT}"),

@@ -46,7 +46,7 @@ def test_what_is_left_to_fetch(folder, sizes, is_cached, is_present, download, f
     assert model.is_present == is_present
     assert model.download == (files.size if download == "all" else download)
     assert [fault in text for text in damage(files, found)] == ([True] if fault else [])
-    assert len(plan_rehash(node, STORE, found).steps) == is_present
+    assert len(plan_rehash(node, STORE, found, every_file=True).steps) == is_present
 
 
 @pytest.mark.parametrize(
@@ -66,3 +66,19 @@ def test_the_order_of_a_files_origins(folder, download, is_cached, peer, is_fall
     assert [origin.label for origin in attempt.job.files[0].origins] == origins
     assert bool(attempt.uploads) == (origins == ["the controller"])
     assert attempt.has_fallback == (origins[-1] == "b (10.0.0.2)")
+
+
+@pytest.mark.parametrize(("kind", "steps"), [("unlisted", 1), ("touched", 1), ("unmounted", 0)])
+def test_a_file_that_no_manifest_vouches_for_is_hashed(folder, kind, steps):
+    node = folder.service().nodes()["a"]
+    found = store_with(node, {"model": 0})
+    found = replace(found, **{kind: set(found.sizes)})
+    assert len(plan_rehash(node, STORE, found, every_file=False).steps) == steps
+
+
+@pytest.mark.parametrize(("sizes", "offered"), [({"model": 0}, [True]), ({}, [])])
+def test_a_host_supplies_a_model_that_it_no_longer_needs(folder, sizes, offered):
+    before = folder.service().nodes()["a"]
+    found, sets = store_with(before, sizes), wanted_sets(before)
+    artifacts = plan(folder.host("").nodes()["a"], STORE, found, sets)
+    assert [one.is_present for one in artifacts] == offered

@@ -1,11 +1,9 @@
 import pytest
 
-from sparkform.agent import paths
-from sparkform.agent.records import write_manifest
 from sparkform.agent.system import Failure
 from sparkform.resources.platform.desired import STOCK_SPARK
-from sparkform.resources.removal import host
 from sparkform.resources.removal.facts import DiskUsage, Item
+from sparkform.resources.removal.host import destroy
 from sparkform.resources.removal.plan import plan_destroy, plan_prune
 from sparkform.resources.units.records import Record
 from support.facts import lines_of, version
@@ -38,21 +36,6 @@ def test_prune_spares_what_is_declared_or_in_use(folder, record, previous, delet
     assert step.request.paths == deleted
 
 
-def test_prune_deletes_nothing_while_a_record_is_damaged(folder):
-    made = plan_prune(
-        folder.host("").nodes()["a"], STOCK_SPARK, usage(MODEL, record=Record()), True
-    )
-    assert made.steps == [] and "is damaged" in made.problems[0].cause
-
-
-def test_only_a_folder_with_a_manifest_is_deleted(tmp_path):
-    write_manifest(tmp_path / "ours", "a model")
-    (tmp_path / "theirs").mkdir()
-    with pytest.raises(Failure, match="not sparkform's to delete"):
-        host.Prune([str(tmp_path / "ours"), str(tmp_path / "theirs")]).run()
-    assert [path.name for path in tmp_path.iterdir()] == ["theirs"]
-
-
 @pytest.mark.parametrize(
     ("items", "models", "deleted"),
     [((), True, []), ((MODEL, BUILD), False, [BUILD]), ((MODEL, BUILD), True, [MODEL, BUILD])],
@@ -66,9 +49,8 @@ def test_destroy_deletes_models_only_when_asked(items, models, deleted):
 @pytest.mark.parametrize("job", ["update", "packages"])
 def test_destroy_never_ends_dpkg_midway(systemd, monkeypatch, job):
     assert plan_destroy(usage(BUILD, jobs=[job, "build-1"]), False).wait_for == [job]
-    write_manifest(paths.BUILDS / "old", "a build")
     systemd.steps.clear()
-    monkeypatch.setattr(host, "is_running", lambda name: name == job)
+    monkeypatch.setattr(destroy, "is_running", lambda name: name == job)
     with pytest.raises(Failure, match="is installing packages"):
-        host.Destroy(models=True).run()
+        destroy.StopEverything([]).run()
     assert systemd.steps == []

@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 
 import pytest
@@ -7,14 +8,11 @@ from sparkform.resources.builds.facts import InstalledBuild
 from sparkform.resources.managed_units.plan import OwnersUnits
 from sparkform.resources.platform.desired import STOCK_SPARK
 from sparkform.resources.services.plan import ServiceFacts, plan, starts_in_step
-from sparkform.resources.units.records import Record
 from sparkform.spec import BadInput
 from support.facts import running, version
-from support.fleets import TINY, stock_version
+from support.fleets import PAIR, TINY, stock_version
 
 CHAT = "sparkform-chat.service"
-PAIR = f"hosts: {{b: , a: {{services: {{chat: {{model: {TINY}, workers: b}}}}}}}}"
-PAIR += "\nlinks: [{hosts: [a, b]}]"
 
 
 def plan_on(node, units):
@@ -26,31 +24,63 @@ def converged(node, *others, **state):
     return running(*map(stock_version, node.members), *others, **state)
 
 
+KEY, LAN = "api_key: {env: KEY}", "listen: lan, api_key:"
+IN_PLACE = f"repair {CHAT}, without a restart: "
+
+
 @pytest.mark.parametrize(
-    ("keys", "line"),
+    ("old", "new", "line"),
     [
-        ("", None),
-        ("context: 1k", "start chat: its settings changed"),
-        ("llama_cpp: {cmake: {A: 1}}", "start chat: its build changed"),
-        (f"draft: {TINY}", "start chat: its files changed"),
-        ("api_key: {env: KEY}", "start chat: a secret changed"),
-        ("memory: 9 GB", f"repair {CHAT}, without a restart: its program sees none of the change"),
-        ("enabled: false", f"park {CHAT}"),
+        ("context: 2k", "context: 2048", None),
+        ("context: 2k", "context: 4k", "restart chat: context 2k -> 4k"),
+        ("", "slots: 2, env: {A: b c}", "restart chat: slots 4 -> 2, env.A unset -> 'b c'"),
+        ("args: --temp 1", "", r"restart chat: args \[--temp, 1\] -> unset"),
+        ("", "llama_cpp: {cmake: {A: 1}}", r"restart chat: build \w+ -> \w+"),
+        ("", f"draft: {TINY}", rf"restart chat: draft unset -> {TINY}, draft hash unset -> \w+"),
+        ("", KEY, "restart chat: api_key added"),
+        (f"{LAN} {{env: KEY}}", f"{LAN} none", "restart chat: api_key removed, open to the LAN"),
+        ("", "memory: 9 GiB", f"{IN_PLACE}memory unset -> 9.0 GiB"),
+        ("", "expect: {ask: Hi, contains: 42}", f"{IN_PLACE}expect unset -> '42' to 'Hi'"),
+        ("", "enabled: false", f"park {CHAT}"),
     ],
 )
-def test_a_changed_key(folder, monkeypatch, keys, line):
+def test_a_changed_key_shows_with_both_values(folder, monkeypatch, old, new, line):
     monkeypatch.setenv("KEY", "hunter2")
+    before = converged(folder.service(old).nodes()["a"])
+    step = plan_on(folder.service(new).nodes()["a"], before).step("run")
+    assert re.fullmatch(line, "\n".join(step.lines)) if line else step is None
+
+
+def test_a_record_with_no_keys_is_compared_by_its_flags(folder):
+    (chat,) = folder.service("context: 2k").nodes()["a"].members
+    before = running(replace(stock_version(chat), settings={}))
+    (line,) = plan_on(folder.service("context: 4k").nodes()["a"], before).step("run").lines
+    assert line.startswith("restart chat: --ctx-size 2048 -> 4096")
+
+
+@pytest.mark.parametrize(
+    ("here", "there", "is_parked", "waits"),
+    [
+        ("", "chat: {model: %s}", False, True),
+        ("", "talk: {model: %s, alias: chat}", False, True),
+        ("chat: {model: %s, enabled: false}", "chat: {model: %s}", True, True),
+        ("", "chat: {model: %s, enabled: false}", False, False),
+        ("", "other: {model: %s}", False, False),
+    ],
+)
+def test_a_moved_service_waits_for_its_new_host(folder, here, there, is_parked, waits):
     before = converged(folder.service().nodes()["a"])
-    step = plan_on(folder.service(keys).nodes()["a"], before).step("run")
-    assert (step and step.lines) == (line and [line])
+    hosts = f"hosts: {{a: {{services: {{{here}}}}}, b: {{services: {{{there}}}}}}}"
+    made = plan_on(folder.write(hosts.replace("%s", TINY)).nodes()["a"], before)
+    retiring = [(list(one.successors), one.is_parked) for one in made.retiring.values()]
+    assert (retiring, made.remove) == (([(["b"], is_parked)], []) if waits else ([], [CHAT]))
 
 
 def test_only_its_own_units_are_removed(folder):
     found = running(version("gone"), version("exporter", declared_in="deploy.py"))
-    found.records["sparkform-damaged.service"] = Record()
     made = plan_on(folder.host("").nodes()["a"], found)
     assert made.remove == ["sparkform-gone.service"]
-    assert "sparkform-damaged.service is left as it is" in made.warnings[0]
+    assert made.step("run").gone == ["gone"]
 
 
 @pytest.mark.parametrize(
@@ -70,7 +100,7 @@ def test_a_service_that_the_host_cannot_run_is_refused_at_its_line(folder, keys,
     ("down", "present", "reasons", "problem"),
     [
         ("", "ab", [], ""),
-        ("a", "ab", ["it is failed"], ""),
+        ("a", "ab", ["it has died"], ""),
         ("b", "ab", ["a worker restarts"], ""),
         ("", "a", [], ""),
         ("a", "a", [], "chat was left as it is: it changes together with b"),
@@ -88,7 +118,7 @@ def test_an_owners_unit_that_shrinks_may_be_stopped_to_make_room(folder):
     node, old = folder.service().nodes()["a"], version("exporter", declared_in="deploy.py")
     found = ServiceFacts(**vars(running(old)), profile=STOCK_SPARK, builds={}, fingerprints={})
     owners = OwnersUnits.of(found, {old.unit: replace(old, claim=1)}, ["deploy.py"])
-    assert plan(node, found, owners).step("run").request.yielding == [old.unit]
+    assert plan(node, found, owners).step("run").request.orders.yielding == [old.unit]
 
 
 def test_a_flag_that_the_hosts_build_lacks_is_refused_before_any_stop(folder):

@@ -15,13 +15,13 @@ def cache(tmp_path):
 
 def write(cache, **times):
     for name, time in times.items():
-        (cache / "rpc" / name).write_text(name)
-        os.utime(cache / "rpc" / name, (time, time))
+        (path := cache / "rpc" / name.encode().hex().zfill(16)).write_text(name)
+        os.utime(path, (time, time))
 
 
 def kept_at_a_start(cache):
     tensors.discard_unsealed(cache)
-    return {file.name for file in (cache / "rpc").iterdir()}
+    return {file.read_text() for file in (cache / "rpc").iterdir()}
 
 
 def test_only_files_seen_finished_outlast_their_worker(cache):
@@ -29,7 +29,8 @@ def test_only_files_seen_finished_outlast_their_worker(cache):
     tensors.seal(cache)
     tensors.seal(cache)
     write(cache, unseen=4)
-    assert kept_at_a_start(cache) == {"first", "second"}
+    (cache / "rpc/notes.txt").write_text("the owner's")
+    assert kept_at_a_start(cache) == {"first", "second", "the owner's"}
 
 
 def test_files_written_to_a_full_disk_go_even_if_room_is_made_later(cache, monkeypatch):

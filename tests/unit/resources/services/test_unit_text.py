@@ -78,7 +78,7 @@ def test_the_sandbox_holds_nothing_that_cuda_may_not_pass(member):
     forbidden = "PrivateDevices DevicePolicy DeviceAllow ProcSubset MemoryDenyWriteExecute"
     forbidden += " ProtectClock ProtectKernelLogs MemoryMax"
     assert not [line for line in lines if line.startswith(tuple(forbidden.split()))]
-    assert {"User=sparkform", "OOMScoreAdjust=1000", "StartLimitBurst=5"} <= set(lines)
+    assert {"User=sparkform", "OOMScoreAdjust=1000", "StartLimitIntervalSec=0"} <= set(lines)
 
 
 @pytest.mark.parametrize(

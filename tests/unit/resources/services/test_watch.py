@@ -1,60 +1,132 @@
-"""A stuck member of a group is told from a busy one."""
+"""A hung unit is told from a busy one."""
 
 import pytest
 
 from sparkform.resources.services.host import watch
+from sparkform.resources.units.host import supervision
+from sparkform.resources.units.host.starts import Start, write_start
+from sparkform.resources.units.host.supervision import Seen
+from sparkform.resources.units.records import Record
 from support.facts import version
+from support.fleets import PAIR, stock_version
 
-HEAD = version(progress_metrics=["batches"], busy_metric="requests")
-WATCHED = watch.Watched(30000, "chat", patience=30)
 TO_WORKER = '0 0 192.168.100.10:41000 192.168.100.11:50052 users:(("llama-server",pid=7,fd=4))'
 FROM_HEAD = "0 0 192.168.100.11:50052 192.168.100.10:41000"
+BATCHES, BUSY, IDLE = (
+    "llamacpp:n_decode_total",
+    "llamacpp:requests_processing 1",
+    "llamacpp:requests_processing 0",
+)
+CONTAINER, SNAPSHOT = "image: local, memory: 0.4, engine:", "google/gemma-4-E4B-it"
+KINDS = {
+    "llama.cpp": lambda folder: folder.service(),
+    "on a CPU": lambda folder: folder.service(host="accelerator: cpu"),
+    "a head": lambda folder: folder.write(PAIR),
+    "vLLM": lambda folder: folder.service(f"{CONTAINER} vllm", model=SNAPSHOT),
+    "MAX": lambda folder: folder.service(f"{CONTAINER} max", model=SNAPSHOT),
+}
+
+
+@pytest.fixture(autouse=True)
+def no_process_is_stopped(monkeypatch):
+    monkeypatch.setattr(supervision, "process_stat", lambda pid: ["server", "S"])
+
+
+def ended_at(judged, is_computing=lambda: False, clock=None):
+    """Look every 15 s for half an hour, and give the time at which it is found hung."""
+    seen = Seen()
+    for now in range(15, 1800, 15):
+        (clock or [0])[0] = now
+        seen.look(now, now if is_computing() else 0)
+        if watch.judge(judged, {7}, seen):
+            return now
+    return None
 
 
 @pytest.mark.parametrize(
-    ("moving", "requests", "status", "fault"),
+    ("kind", "metrics", "answer", "computes", "ended"),
     [
-        pytest.param("batches", 5, 0, None, id="saturated"),
-        pytest.param("bytes", 1, 0, None, id="in one long batch"),
-        pytest.param("", 0, 200, None, id="idle"),
-        pytest.param("", 0, 0, "no progress for 55 s", id="idle, with a frozen worker"),
-        pytest.param("", 1, 200, "no progress for 55 s", id="busy, with a frozen worker"),
+        ("llama.cpp", None, 0, False, 60),
+        ("llama.cpp", f"{BATCHES} 1\n{IDLE}", "not asked", False, None),
+        ("llama.cpp", f"{BATCHES} {{now}}\n{BUSY}", "not asked", True, None),
+        ("llama.cpp", f"{BATCHES} 1\n{BUSY}", "not asked", False, 75),
+        ("llama.cpp", f"{BATCHES} 1\n{BUSY}", "not asked", True, 330),
+        ("on a CPU", f"{BATCHES} 1\n{BUSY}", "not asked", True, None),
+        ("on a CPU", None, 0, True, None),
+        ("a head", f"{BATCHES} 1\n{BUSY} bytes", "not asked", False, None),
+        ("a head", f"{BATCHES} 1\n{IDLE}", 200, False, None),
+        ("a head", f"{BATCHES} 1\n{IDLE}", 0, False, 75),
+        ("a head", f"{BATCHES} 1\n{BUSY}", "not asked", True, 75),
+        ("vLLM", "vllm:prompt_tokens_total 1\nvllm:kv_cache_usage_perc 0.{now}", 0, True, None),
+        ("vLLM", 'vllm:generation_tokens_total{{engine="0"}} 1', 0, True, 330),
+        ("vLLM", 'vllm:generation_tokens_total{{engine="0"}} 1', 0, False, 75),
+        ("MAX", "", 200, False, None),
+        ("MAX", "", 0, True, None),
+        ("MAX", "", 0, False, 60),
     ],
 )
-def test_a_head_is_restarted_only_when_nothing_moves(monkeypatch, moving, requests, status, fault):
+def test_a_server_is_restarted_only_when_nothing_moves(
+    folder, monkeypatch, kind, metrics, answer, computes, ended
+):
     def request(port, path, *question, key=None):
-        metrics = f"batches {now if moving == 'batches' else 1}\nrequests {requests}\n"
-        return (status, "") if question else (200, metrics)
+        assert not question or answer != "not asked"
+        shown = (0, "") if metrics is None else (200, metrics.format(now=clock[0]))
+        return (answer, "") if question else (shown[0], shown[1].removesuffix(" bytes"))
 
     def sockets(*selection):
-        received = now if moving == "bytes" else 1
+        received = clock[0] if metrics.endswith("bytes") else 1
         return f"{TO_WORKER} bytes_received:{received}" if "established" in selection else ""
 
     monkeypatch.setattr(watch, "request", request)
     monkeypatch.setattr(watch, "sockets", sockets)
-    seen = watch.Seen()
-    for now in range(0, 600, 5):
-        if found := watch.head_fault(WATCHED, HEAD, "7", seen, now):
-            break
-    assert found == fault
+    served, clock = stock_version(KINDS[kind](folder).nodes()["a"].members[0]), [0]
+    assert ended_at(served, lambda: computes, clock) == ended
 
 
-def test_a_head_whose_worker_has_hung_up_is_restarted_at_once(monkeypatch):
+def test_a_head_whose_worker_has_hung_up_is_restarted_at_once(folder, monkeypatch):
     monkeypatch.setattr(watch, "sockets", lambda *selection: TO_WORKER)
-    fault = watch.head_fault(WATCHED, HEAD, "7", watch.Seen(), 0)
-    assert fault == "a worker closed its connection"
+    assert ended_at(stock_version(folder.write(PAIR).nodes()["a"].members[0])) == 15
 
 
 @pytest.mark.parametrize(
-    ("connection", "fault"),
-    [
-        ("", None),
-        (f'{FROM_HEAD} users:(("rpc-server",pid=9,fd=4))', None),
-        (FROM_HEAD, "its head cannot get in"),
-    ],
+    ("connection", "ended"),
+    [("", None), (f'{FROM_HEAD} users:(("rpc-server",pid=9,fd=4))', None), (FROM_HEAD, 15)],
 )
-def test_a_worker_is_restarted_when_its_head_is_left_waiting(monkeypatch, connection, fault):
+def test_a_worker_is_restarted_when_its_head_is_left_waiting(
+    folder, monkeypatch, connection, ended
+):
     listener = "LISTEN 0 1 192.168.100.11:50052 0.0.0.0:*"
     monkeypatch.setattr(watch, "sockets", lambda *s: listener if "--listening" in s else connection)
-    watched, seen = watch.Watched(50052, "worker", patience=8), watch.Seen()
-    assert [watch._worker_fault(watched, seen, now) for now in (5, 10)] == [None, fault]
+    assert ended_at(stock_version(folder.write(PAIR).nodes()["b"].members[0])) == ended
+
+
+@pytest.mark.parametrize(
+    ("state", "lack", "ended"), [("S", None, None), ("T", None, 60), ("S", "answered", 60)]
+)
+def test_a_unit_of_the_owners_is_restarted_when_it_stops_passing_its_probe(
+    monkeypatch, state, lack, ended
+):
+    monkeypatch.setattr(supervision, "process_stat", lambda pid: ["exporter", state])
+    monkeypatch.setattr(supervision, "lack_of", lambda *probe: lack)
+    assert ended_at(version(declared_in="deploy.py")) == ended
+
+
+@pytest.mark.parametrize(
+    ("record", "has_started", "is_enabled", "is_started"),
+    [
+        (Record(version()), False, True, True),
+        (Record(version()), True, True, False),
+        (Record(version()), False, False, False),
+        (Record(version(), parked=True), False, True, False),
+    ],
+    ids=["its mount came late", "stopped by hand", "disabled by hand", "parked"],
+)
+def test_a_unit_that_the_boot_left_behind_is_started(
+    systemd, monkeypatch, record, has_started, is_enabled, is_started
+):
+    unit, started = version().unit, []
+    monkeypatch.setattr(supervision, "_boots", lambda state: is_enabled)
+    monkeypatch.setattr(supervision.lifecycle, "resume", started.append)
+    write_start(unit, Start("1" if has_started else ""))
+    supervision.supervise(unit, record, watch.judge)
+    assert started == ([unit] if is_started else [])

@@ -3,20 +3,24 @@ from dataclasses import replace
 import pytest
 
 from sparkform.resources.units.facts import fingerprint
-from sparkform.resources.units.host.switch import STALE
-from sparkform.resources.units.plan import UnitPlan
-from sparkform.resources.units.records import Record, Start
+from sparkform.resources.units.host.starts import Start
+from sparkform.resources.units.plan import STALE, UnitPlan
+from sparkform.resources.units.records import Record
 from sparkform.resources.units.secret_files import SALT, choose_files, secret_path
 from sparkform.spec.problems import Invalid
 from sparkform.spec.secret import Secret
 from support.facts import running, version
 
-OLD = version(uses=["/build", "/model"])
+OLD = version(uses=["/build", "/model"], settings={"slots": "4"}, worded_by=3)
 UNIT = OLD.unit
 NEW = replace(OLD, text=OLD.text.replace("/old", "/new"))
 UP = running(OLD)
 IN_PLACE = f"repair {UNIT}, without a restart: "
 UNSEEN = f"{IN_PLACE}its program sees none of the change"
+UNEXPLAINED = "restart chat: its unit changed, as --diff shows"
+NEW_DEFAULTS = f"{IN_PLACE}sparkform's defaults have changed, and apply from its next start"
+RESTING = running(OLD, ActiveState="activating", SubState="start-pre")
+RESTING.starts[UNIT].stage = "rest"
 STOPPED = {"ActiveState": "inactive", "SubState": "dead"}
 PARKED = replace(
     running(OLD, **STOPPED, UnitFileState=""), records={UNIT: Record(OLD, parked=True)}
@@ -43,21 +47,28 @@ def plan_for(found, *wanted, parked=()):
         (running(), OLD, "start chat: it is new"),
         (PARKED, OLD, "start chat: it was parked"),
         (running(OLD, **STOPPED), OLD, "start chat: it is inactive"),
-        (running(OLD, InvocationID="2"), OLD, "start chat: it runs with other settings"),
-        (replace(UP, starts={UNIT: Start("1", "outdated: a cause")}), OLD, "start chat: a cause"),
-        (replace(UP, stale={UNIT}), OLD, f"start chat: {STALE}"),
-        (UP, NEW, "start chat: its settings changed"),
-        (UP, replace(NEW, uses=["/other", "/model"]), "start chat: its build changed"),
-        (UP, replace(NEW, uses=["sparkform.invalid/a:1"]), "start chat: its image changed"),
-        (UP, replace(NEW, uses=["/build", "/other"]), "start chat: its files changed"),
-        (UP, replace(NEW, secrets={"key": "/k.2"}), "start chat: a secret changed"),
-        (UP, edited("Type=exec", "Type=exec\nUser=x"), "start chat: its settings changed"),
-        (UP, edited("Type=exec", "Type=exec\nEnvironment=A=1"), "start chat: its settings changed"),
+        (running(OLD, InvocationID="2"), OLD, "restart chat: it runs with other settings"),
+        (replace(UP, starts={UNIT: Start("1", "outdated: why")}), OLD, "restart chat: why"),
+        (replace(UP, stale={UNIT}), OLD, f"restart chat: {STALE}"),
+        (replace(UP, hung={UNIT}), OLD, "restart chat: it is hung"),
+        (RESTING, OLD, "start chat: it has died"),
+        (UP, replace(NEW, settings={"slots": "2"}), "restart chat: slots 4 -> 2"),
+        (UP, replace(NEW, secrets={"env-A": "/k.2"}), "restart chat: env.A added"),
+        (UP, edited("Type=exec", "Type=exec\nUser=x"), UNEXPLAINED),
+        (UP, edited("Type=exec", "Type=exec\nEnvironment=A=1"), UNEXPLAINED),
+        (UP, replace(NEW, worded_by=4), NEW_DEFAULTS),
+        (UP, replace(NEW, worded_by=4, uses=["/other"]), UNEXPLAINED),
+        (
+            UP,
+            replace(NEW, worded_by=4, settings={"slots": "4", "a fix": ""}),
+            "restart chat: a fix",
+        ),
+        (replace(UP, lacks={UNIT: "why"}), OLD, f"{IN_PLACE}its next start would fail: why"),
         (UP, edited("undoes edits", "reverts edits"), UNSEEN),
         (UP, edited("sparkform: chat", "chat, by sparkform"), UNSEEN),
         (UP, edited("--claim 60", "--claim 61"), UNSEEN),
         (UP, edited("RestartSec=3", "RestartSec=5"), UNSEEN),
-        (UP, edited("StartLimitBurst=5", "StartLimitBurst=9"), UNSEEN),
+        (UP, edited("StartLimitIntervalSec=0", "StartLimitBurst=9"), UNSEEN),
         (replace(UP, files={}), OLD, f"{IN_PLACE}its file is gone"),
         (replace(UP, files={UNIT: NEW.text}), OLD, f"{IN_PLACE}its file was edited"),
         (running(OLD, UnitFileState="disabled"), OLD, f"{IN_PLACE}it would not start at boot"),
@@ -91,7 +102,7 @@ def test_a_unit_that_is_not_wanted(found, parked, lines, retiring):
 )
 def test_what_goes_down_and_what_must_prove_that_it_stays_up(state, wanted, down, suspect):
     step = plan_for(running(OLD, **state), wanted).step("run")
-    assert (step.down, step.request.suspect) == (down, suspect)
+    assert (step.down, step.request.orders.suspect) == (down, suspect)
 
 
 def test_a_unit_file_of_the_owners_is_never_replaced():

@@ -6,7 +6,8 @@ import pytest
 
 from sparkform.agent.system import Failure
 from sparkform.resources.units.host import prestart
-from sparkform.resources.units.records import Record, Start, read_start, write_record, write_start
+from sparkform.resources.units.host.starts import Start, read_start, write_start
+from sparkform.resources.units.records import Record, write_record
 from support.facts import GIB, version
 
 OTHER = version("b")

@@ -1,16 +1,24 @@
 """Whichever step of a switch or of a rollback fails, the host keeps a version that answers."""
 
 import shutil
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import count
+from types import SimpleNamespace
 
 import pytest
 
 from sparkform.agent import paths
 from sparkform.agent.protocol import attempt
-from sparkform.resources.units.host import switch
+from sparkform.agent.records import copies_of, has_equal_copies
+from sparkform.resources.guards.host import MendRecords
+from sparkform.resources.units.host import recovery, switch
+from sparkform.resources.units.host.changeover import Orders, UnitOutcome
+from sparkform.resources.units.host.exam import Exam, Marks
+from sparkform.resources.units.host.switch import Switch
 from sparkform.resources.units.plan import UnitPlan
-from sparkform.resources.units.records import read_record
+from sparkform.resources.units.records import record_of, record_path
 from sparkform.resources.units.secret_files import SecretFiles, secret_path
 from support.facts import version
 
@@ -46,12 +54,13 @@ def held(monkeypatch):
     monkeypatch.setattr(switch, "is_held_by", lambda run_id: True)
 
 
-def job_for(systemd, *versions, parked=()):
-    plan = UnitPlan(found := systemd.facts(), CAPACITY)
+def job_for(systemd, *versions, parked=(), exam=None):
+    exams = {one.unit: exam for one in versions if exam}
+    plan = UnitPlan(found := systemd.facts(), CAPACITY, exams=exams)
     for one in versions:
-        path = secret_path(one.unit, "key", len(one.text))
+        path = secret_path(one.unit, "api-key", len(one.text))
         secrets = SecretFiles(contents={path: "hunter2"})
-        plan.want(replace(one, secrets={"key": path}), one.service, secrets)
+        plan.want(replace(one, secrets={"api-key": path}), one.service, secrets)
     plan.let_go(found.records, parked)
     return (step := plan.step("run")) and step.request
 
@@ -111,6 +120,10 @@ def test_each_step_of_a_rollback_fails(systemd, old, new):
             # Only a fault of the way back itself may leave it down, and the owner is told.
             assert step.startswith(("systemctl start", "delete /run/systemd")), step
             assert outcome.result[old.unit]["not_restored"], step
+            # The watch then finishes it.
+            assert recovery.UNFINISHED.exists(), step
+            recovery.recover()
+            assert serving(systemd) == {old.unit: "/old"}, step
         systemd.reboot()
         assert serving(systemd) == {old.unit: "/old"}, step
     assert systemd.peak <= CAPACITY
@@ -159,7 +172,7 @@ def test_a_failed_version_shows_its_log_and_leaves_no_secret(systemd):
     secrets = list(paths.SECRETS.glob("*/*"))
     outcome = converge(systemd, version(program="/bad", port=12345))[CHAT]
     assert (outcome.error, outcome.log) == ("it did not answer", "the unit's log")
-    assert list(paths.SECRETS.glob("*/*")) == secrets and not read_record(CHAT).trial
+    assert list(paths.SECRETS.glob("*/*")) == secrets and not record_of(CHAT).trial
 
 
 def test_a_first_version_that_fails_never_boots(systemd):
@@ -198,11 +211,113 @@ def test_a_parked_unit_stays_off_after_a_boot_and_returns(systemd):
     assert converge(systemd, version()) == {} and systemd.answering() == {CHAT: "/old"}
 
 
-@pytest.mark.parametrize("damage", ['{"format": 1, "curr', "", "[]", '{"current": {"unit": 3}}'])
-def test_a_damaged_record_stops_no_unit_and_one_run_heals_it(systemd, damage):
+@pytest.mark.parametrize("copies", [1, 2])
+@pytest.mark.parametrize("damage", ['{"format": 1, "curr', "", "{}", '{"current": 3}', None])
+def test_a_damaged_record_costs_no_boot_and_no_rollback_and_one_run_heals_it(
+    systemd, damage, copies
+):
     converge(systemd, version(), BYSTANDER)
-    (paths.RECORDS / f"{OTHER}.json").write_text(damage)
+    for path in copies_of(record_path(CHAT))[:copies]:
+        path.unlink() if damage is None else path.write_text(damage)
     systemd.reboot()
     assert systemd.answering().keys() == {CHAT, OTHER}
-    assert converge(systemd, version(), BYSTANDER) == {}
-    assert read_record(OTHER).current.text == BYSTANDER.text
+    assert converge(systemd, version(program="/bad"), BYSTANDER)[CHAT].restored
+    assert serving(systemd) == {CHAT: "/old"}
+    MendRecords().run()
+    assert has_equal_copies(record_path(CHAT)) and record_of(CHAT).current.text == version().text
+
+
+@pytest.mark.parametrize(("old", "new"), SWITCHES.values(), ids=SWITCHES)
+def test_a_full_run_folder_stops_nothing(systemd, monkeypatch, old, new):
+    converge(systemd, old)
+    process = systemd.processes[CHAT]
+    monkeypatch.setattr("os.statvfs", lambda _: SimpleNamespace(f_bavail=4000, f_frsize=4096))
+    assert "free space in /run" in converge(systemd, new)[new.unit].error
+    assert systemd.processes == {CHAT: process} and not recovery.BALLAST.exists()
+
+
+@pytest.mark.parametrize("kind", ["an upgrade", "a rename"])
+def test_the_watch_finishes_a_switch_that_was_killed_at_any_step(systemd, kind):
+    class Killed(BaseException):
+        pass
+
+    def kill_at(number, step):
+        if len(systemd.steps) >= number:
+            raise Killed
+
+    old, new = SWITCHES[kind]
+    for number in count(1):
+        shutil.rmtree(systemd.root, ignore_errors=True)
+        systemd.loaded, systemd.processes = {}, {}
+        converge(systemd, old)
+        job = job_for(systemd, new)
+        systemd.steps, systemd.fails = [], partial(kill_at, number)
+        with suppress(Killed):
+            job.run(Controller())
+            break
+        systemd.fails = lambda step: False
+        if recovery.UNFINISHED.exists():
+            recovery.recover()
+        assert serving(systemd) in ({old.unit: "/old"}, {new.unit: "/new"}), number
+    assert number > 15 and systemd.peak <= CAPACITY
+
+
+class ByProgram(Exam):
+    marks: dict[str, Marks]
+
+    def take(self, version, is_leaving=False):
+        return next((m for program, m in self.marks.items() if program in version.text), Marks())
+
+
+NOISE, WRONG, BUSY = Marks(doubt="noise"), Marks(failure="not 42"), Marks(unheard="busy")
+
+
+@pytest.mark.parametrize("name", ["chat", "renamed"])
+@pytest.mark.parametrize(
+    ("kept_with", "old", "new", "program", "error", "warning"),
+    [
+        (Marks(), Marks(), Marks(), "/new", None, None),
+        (Marks(), Marks(), NOISE, "/old", "noise, and it did better before", None),
+        (Marks(), BUSY, NOISE, "/old", "noise, and it did better before", None),
+        (Marks(), NOISE, NOISE, "/new", None, "noise"),
+        (NOISE, BUSY, NOISE, "/new", None, "noise"),
+        (Marks(), Marks(), BUSY, "/new", None, "busy"),
+        (NOISE, NOISE, WRONG, "/old", "not 42", None),
+    ],
+)
+def test_a_version_goes_back_where_the_last_did_better(
+    systemd, name, kept_with, old, new, program, error, warning
+):
+    converge(systemd, version(), exam=ByProgram({"/old": kept_with}))
+    wanted = version(name, "/new")
+    outcomes = converge(systemd, wanted, exam=ByProgram({"/old": old, "/new": new}))
+    outcome = outcomes.get(wanted.unit, UnitOutcome())
+    assert (outcome.error, outcome.warning) == (error, warning)
+    assert list(serving(systemd).values()) == [program]
+
+
+@pytest.mark.parametrize(("marks", "stays"), [(NOISE, True), (WRONG, False)])
+def test_a_first_version_is_only_warned_of_unless_it_fails_the_owners_questions(
+    systemd, marks, stays
+):
+    outcome = converge(systemd, version(), exam=ByProgram({"/old": marks}))[CHAT]
+    assert (bool(outcome.warning), bool(outcome.error)) == (stays, not stays)
+    assert bool(serving(systemd)) == stays
+
+
+def test_new_questions_are_put_to_the_running_version_until_it_passes(systemd):
+    converge(systemd, version())
+    process, asking = systemd.processes[CHAT], version(questions="6 times 7")
+    for _ in range(2):
+        assert converge(systemd, asking, exam=ByProgram({"/old": WRONG}))[CHAT].error == "not 42"
+    assert converge(systemd, asking, exam=ByProgram({})) == {}
+    assert systemd.processes[CHAT] is process and job_for(systemd, asking) is None
+
+
+def test_a_unit_that_could_not_move_away_gets_its_room_back(systemd):
+    converge(systemd, version())
+    newcomer = version("other", "/new")
+    Switch("", "", "run", Orders(CAPACITY, [newcomer], yielding=[CHAT])).run(Controller())
+    assert systemd.answering() == {OTHER: "/new"}
+    Switch("", "", "run", Orders(CAPACITY, resume=[CHAT], yielding=[OTHER])).run(Controller())
+    assert systemd.answering() == {CHAT: "/old"}

@@ -3,13 +3,12 @@
 import json
 import secrets
 import time
-from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
 from sparkform.agent.deploy_lock import is_held_by
 from sparkform.agent.jobs import Job, Progress
-from sparkform.agent.network import request
+from sparkform.agent.network import read_key, request
 from sparkform.agent.protocol import Data
 from sparkform.agent.system import Failure, Json
 from sparkform.resources.services.host.health_request import question
@@ -44,7 +43,7 @@ class TimeService(Job[dict[str, Speed]]):
     new_tokens: int
 
     def run(self, progress: Progress) -> dict[str, Speed]:
-        key = Path(self.key_file).read_text().strip() if self.key_file else None
+        key = read_key(self.key_file)
         client = _Client(self.run_id, self.port, self.task, self.model, key)
         progress("warming up")
         words = client.words_for(self.prompt_tokens)

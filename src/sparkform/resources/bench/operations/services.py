@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from sparkform.engines.placement import API_KEY
+from sparkform.agent.paths import API_KEY
 from sparkform.fleet.node import Member, Node
 from sparkform.resources.bench.host.speed import TimeService
 from sparkform.resources.bench.operations import session

@@ -5,8 +5,8 @@ import json
 import time
 from pathlib import Path
 
-from sparkform.agent.paths import COMPILED, CONTAINER_LABEL, DOCKER, LINK_SETTINGS, MANIFEST
-from sparkform.agent.records import remember_store, write_manifest
+from sparkform.agent.manifests import mark_cache
+from sparkform.agent.paths import COMPILED, CONTAINER_LABEL, DOCKER, LINK_SETTINGS
 from sparkform.agent.system import Failure, run, write_file
 from sparkform.resources.docker.host import RefreshCdi
 
@@ -24,7 +24,8 @@ def main(arguments: list[str]) -> None:
     if options.action == "clear":
         clear(options.unit)
         return
-    _make_cache(options.cache)
+    mark_cache(options.cache, f"what {options.cache.name.rpartition('-')[0]} compiled")
+    (options.cache / COMPILED).mkdir(mode=0o700, exist_ok=True)
     if options.gpu:
         # A boot empties /run, and may be the first with a new driver.
         RefreshCdi().run()
@@ -64,10 +65,3 @@ def link_settings(
     if cards := [c.name for n in names for c in (interfaces / n).glob("device/infiniband/*")]:
         settings["NCCL_IB_HCA"] = f"={','.join(cards)}"
     return settings | {"NCCL_IGNORE_CPU_AFFINITY": "1"}
-
-
-def _make_cache(folder: Path) -> None:
-    if not (folder / MANIFEST).exists():
-        remember_store(folder.parents[1])
-        write_manifest(folder, f"what {folder.name.rpartition('-')[0]} compiled")
-    (folder / COMPILED).mkdir(mode=0o700, exist_ok=True)

@@ -3,10 +3,9 @@
 import json
 import sys
 from dataclasses import field
-from pathlib import Path
 from typing import Any
 
-from sparkform.agent.network import request
+from sparkform.agent.network import read_key, request
 from sparkform.agent.protocol import Data, Query
 from sparkform.agent.system import Json
 
@@ -26,8 +25,10 @@ class Ask(Query[Reply]):
     key_file: str | None = None
     seconds: float = 300
 
+    limit_seconds = 400
+
     def run(self) -> Reply:
-        key = Path(self.key_file).read_text().strip() if self.key_file else self.key
+        key = read_key(self.key_file) or self.key
         status, text = request(self.port, *question(self.task, self.model), key, self.seconds)
         return Reply(status, is_answer(self.task, text), text[:300])
 

@@ -11,7 +11,7 @@ from sparkform.agent.network import request
 from sparkform.agent.system import Failure, processes_in
 from sparkform.resources.services.host.health_request import is_answer, question
 from sparkform.resources.units.host.probe import Deadline, listening_address
-from sparkform.resources.units.records import read_start, write_start
+from sparkform.resources.units.host.starts import read_start, write_start
 
 WORKER, RANK = "worker", "rank"
 
@@ -25,7 +25,7 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--model", help="the name that requests must give")
     parser.add_argument("--slice", help="where its container's processes are")
     parser.add_argument("--key-file")
-    parser.add_argument("--patience", type=int, help="watch it; seconds without progress allowed")
+    parser.add_argument("--patience", type=int, help="of format 1: watch it, for this long")
     options = parser.parse_args(arguments)
     deadline, group = Deadline(options.timeout), options.slice and f"/{re.escape(options.slice)}/"
 

@@ -46,7 +46,7 @@ def seal(cache: Path) -> None:
 
 def _unsealed(cache: Path) -> dict[Path, int]:
     """Find them, with the time at which each was last written."""
-    found = ((file, file.lstat()) for file in (cache / "rpc").glob("*"))
+    found = ((file, file.lstat()) for file in (cache / "rpc").glob("[0-9a-f]" * 16))
     return {
         file: status.st_mtime_ns
         for file, status in found

@@ -1,43 +1,30 @@
 """Try, keep, restore and remove one unit."""
 
 import re
-import shutil
 import subprocess
 import time
 from dataclasses import replace
 from pathlib import Path
 
 from sparkform.agent.jobs import Progress
+from sparkform.agent.manifests import remove_if_empty
 from sparkform.agent.paths import SECRETS, STARTS, TRIAL_UNITS, UNITS
-from sparkform.agent.protocol import Request
-from sparkform.agent.records import remember_store, write_manifest
 from sparkform.agent.system import Failure, read_text, run, tail, write_file
 from sparkform.agent.systemd import STARTING, unit_state
 from sparkform.agent.unit_text import revision
 from sparkform.resources.guards.host import add_user
+from sparkform.resources.units.host.exam import Exam
+from sparkform.resources.units.host.needs import lack_of_files, mend_files
 from sparkform.resources.units.host.prestart import WAITS
 from sparkform.resources.units.host.probe import lack_of
-from sparkform.resources.units.records import (
-    Record,
-    Version,
-    migrated_start,
-    read_start,
-    record_of,
-    write_record,
-    write_start,
-)
+from sparkform.resources.units.host.starts import RESTING, migrated_start, read_start, write_start
+from sparkform.resources.units.records import Record, Version, record_of, write_record
 
 # At boot a unit waits for its peers without limit; in a switch they are known to be up.
 PEER_SECONDS = 90
 # A unit that has crashed before must also stay up this long.
 SOAK_SECONDS = 30
-
-
-class ResumeUnits(Request[None]):
-    units: list[str]
-
-    def run(self) -> None:
-        run("systemctl", "start", "--no-block", *self.units)
+_SECRET = r"(api-key|env-\w+)\.\d+|\.sparkform-\w+"
 
 
 def reload() -> None:
@@ -50,6 +37,12 @@ def stop(unit: str) -> None:
         run("systemctl", "stop", unit, check=False)
 
 
+def resume(*units: str) -> None:
+    """Have systemd start them, and do not wait."""
+    if units:
+        run("systemctl", "start", "--no-block", *units)
+
+
 def is_running(version: Version) -> bool:
     """Whether this very version is seen to be up, or on its way up."""
     try:
@@ -58,7 +51,7 @@ def is_running(version: Version) -> bool:
     except (Failure, OSError):
         return False
     is_same = (start.revision, start.invocation) == (revision(version.text), state["InvocationID"])
-    return is_same and state["SubState"] in ("running", *STARTING)
+    return is_same and state["SubState"] in ("running", *STARTING) and start.stage != RESTING
 
 
 def stage(version: Version, secrets: dict[str, str]) -> None:
@@ -68,9 +61,7 @@ def stage(version: Version, secrets: dict[str, str]) -> None:
     SECRETS.mkdir(mode=0o700, parents=True, exist_ok=True)
     for path in secrets.keys() & version.secrets.values():
         write_file(Path(path), secrets[path], 0o600)
-    if version.cache:
-        remember_store(Path(version.cache).parents[1])
-        write_manifest(Path(version.cache), f"{version.service}'s share")
+    _check_files(version)
 
 
 def load_trial(version: Version) -> None:
@@ -112,24 +103,32 @@ def start(version: Version, progress: Progress) -> None:
     if starter.returncode:
         invocation = unit_state(unit)["InvocationID"] if noted_id == earlier else noted_id
         raise Failure("it did not answer", log_of(invocation))
-    if noted_id == earlier:
+    # A full /run may have taken no note.
+    if noted_id == earlier and unit_state(unit)["InvocationID"] == earlier:
         raise Failure("the version before it could not be stopped")
 
 
-def repair(version: Version) -> None:
-    """Change the files of a unit that runs as it should. A new probe must pass on it first."""
-    record = record_of(version.unit)
-    is_new_probe = record.current and not record.current.is_probed_like(version)
-    if is_new_probe and (lack := lack_of(version.unit, version.port, version.health)):
-        raise Failure(f"it runs, but has not {lack}")
-    # Its note may name the text that is about to go.
-    write_start(version.unit, migrated_start(version.unit, record))
-    keep(version)
+def repair(version: Version, exam: Exam | None) -> str | None:
+    """Change the files of a unit that runs as it should, and give any new doubt about it.
+
+    A new probe and new questions must pass on it first.
+    """
+    record, marks = record_of(version.unit), None
+    if not (record.current and record.current.is_probed_like(version)):
+        if lack := lack_of(version.unit, version.port, version.health):
+            raise Failure(f"it runs, but has not {lack}")
+        if (marks := exam.take(version) if exam else None) and marks.failure:
+            raise Failure(marks.failure)
+    # From here on it counts as this version, whose changed defaults wait for its next start.
+    write_start(version.unit, replace(read_start(version.unit), revision=revision(version.text)))
+    keep(version, marks.doubt if marks else record.doubt)
+    _check_files(version)
+    return marks.doubt if marks else None
 
 
-def keep(version: Version) -> None:
+def keep(version: Version, doubt: str | None) -> None:
     """Make a version that answered the one that boots. The caller reloads."""
-    write_record(version.unit, record_of(version.unit).with_healthy(version))
+    write_record(version.unit, record_of(version.unit).with_healthy(version, doubt))
     write_file(UNITS / version.unit, version.text)
     (TRIAL_UNITS / version.unit).unlink(missing_ok=True)
     run("systemctl", "enable", "--no-reload", version.unit)
@@ -169,8 +168,8 @@ def remove(unit: str) -> None:
     _switch_off(unit)
     for path in (UNITS / unit, TRIAL_UNITS / unit, STARTS / f"{unit}.json"):
         path.unlink(missing_ok=True)
-    shutil.rmtree(SECRETS / unit, ignore_errors=True)
     write_record(unit, Record())
+    _drop_unused_secrets(unit)
 
 
 def log_of(invocation: str, since: float = 0) -> str:
@@ -189,8 +188,17 @@ def _switch_off(unit: str) -> None:
     run("systemctl", "reset-failed", unit, check=False)
 
 
+def _check_files(version: Version) -> None:
+    mend_files(version)
+    if lack := lack_of_files(version):
+        raise Failure(f"it could not start: {lack}")
+
+
 def _drop_unused_secrets(unit: str) -> None:
-    current = record_of(unit).current
+    """The unit's file may be an older one than its record's, if /etc could not be written."""
+    current, on_disk = record_of(unit).current, read_text(UNITS / unit)
     for path in (SECRETS / unit).glob("*"):
-        if not current or str(path) not in current.secrets.values():
+        is_used = str(path) in on_disk or (current and str(path) in current.secrets.values())
+        if re.fullmatch(_SECRET, path.name) and not is_used:
             path.unlink()
+    remove_if_empty([SECRETS / unit])

@@ -1,31 +1,45 @@
-"""Runs before a unit's program starts, at boot too: waits for its GPU, peers, turn and memory."""
+"""Runs before a unit's program starts, at boot too: waits for all that the program needs."""
 
 import argparse
 import os
+import re
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from sparkform.agent.memory_usage import describe_holders, meminfo
-from sparkform.agent.network import accepts_a_client, has_address
-from sparkform.agent.paths import RUNTIME, STARTS, TRIAL_UNITS, UNITS
-from sparkform.agent.system import Failure, exclusively, format_size, run, tail
+from sparkform.agent.network import accepts_a_client, has_address, sockets
+from sparkform.agent.paths import RUNTIME, STARTS, UNITS
+from sparkform.agent.system import Failure, exclusively, format_size, read_text, run, tail
 from sparkform.agent.systemd import STARTING, unit_state
 from sparkform.agent.unit_text import revision
-from sparkform.resources.units.records import (
+from sparkform.resources.units.host.needs import lack_of_files
+from sparkform.resources.units.host.starts import (
+    RESTING,
     Start,
+    following,
     note_stage,
-    read_records,
     read_start,
     write_start,
 )
+from sparkform.resources.units.records import Version, read_records, record_of
 
 GPU_SECONDS = 120
-MEMORY_SECONDS = 60
+# A start that waits longer for these fails, and systemd makes the next.
+MEMORY_SECONDS = NEEDS_SECONDS = 60
 _UVM = Path("/dev/nvidia-uvm")
 _MAKE_NODES = "nvidia-ctk system create-device-nodes --control-devices --load-kernel-modules"
 # While it waits for one of these, a unit holds up no other.
-WAITS = {"gpu": "the GPU", "link": "its link address", "peers": "its workers", "memory": "memory"}
+WAITS = {
+    RESTING: "its next try",
+    "files": "its files",
+    "port": "its port",
+    "gpu": "the GPU",
+    "link": "its link address",
+    "peers": "its workers",
+    "memory": "memory",
+}
 
 
 def main(arguments: list[str]) -> None:
@@ -43,11 +57,14 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--drop-cache", action="store_true")
     options = parser.parse_args(arguments)
     unit = options.unit
-    path = next(folder / unit for folder in (TRIAL_UNITS, UNITS) if (folder / unit).exists())
     opener = [options.gpu, "--list-devices"] if options.gpu else []
     opener = _MAKE_NODES.split() if options.gpu_for_container else opener
-    started = os.environ["INVOCATION_ID"], revision(path.read_text())
-    write_start(unit, Start(*started, options.rank, "gpu" if opener else "turn"))
+    version = _begin(unit, options.rank)
+    while time.monotonic() < read_start(unit).rests_until:
+        pause(unit, RESTING, 1)
+    if version:
+        _await_needs(version)
+    note_stage(unit, "gpu" if opener else "turn")
     if opener:
         _await_gpu(*opener)
     while options.address and not has_address(options.address):
@@ -68,11 +85,43 @@ def take_turn(
         Path("/proc/sys/vm/drop_caches").write_text("3\n")
 
 
-def pause(unit: str, stage: str, seconds: float) -> None:
-    if read_start(unit).stage != stage:
-        note_stage(unit, stage)
-        print(f"sparkform: waiting for {WAITS.get(stage, 'its turn')}", flush=True)
+def pause(unit: str, stage: str, seconds: float, cause: str = "") -> None:
+    if (start := read_start(unit)).stage != stage:
+        write_start(unit, replace(start, stage=stage, cause=cause))
+        awaited = WAITS.get(stage, "its turn")
+        print(f"sparkform: waiting for {awaited}{cause and f': {cause}'}", flush=True)
     time.sleep(seconds)
+
+
+def unmet_need(version: Version) -> tuple[str, str] | None:
+    """Find what would make a load fail. Give the stage that waits for it, and what is wrong."""
+    if lack := lack_of_files(version):
+        return "files", lack
+    if version.port and (taken := sockets("--listening", f"sport = :{version.port}")):
+        holder = re.search(r'\("(.*?)",pid=(\d+)', taken)
+        name = f"{holder[1]} (pid {holder[2]})" if holder else "another program"
+        return "port", f"{name} holds port {version.port}"
+    return None
+
+
+def _begin(unit: str, rank: str) -> Version | None:
+    """Note this start, and give the version that it is of."""
+    record, state = record_of(unit), unit_state(unit)
+    files = Path(state["FragmentPath"]), UNITS / unit
+    started = revision(next((read_text(file) for file in files if file.is_file()), ""))
+    start = Start(os.environ["INVOCATION_ID"], started, rank, restarts=int(state["NRestarts"]))
+    has_answered = bool(record.current and revision(record.current.text) == started)
+    write_start(unit, following(read_start(unit), start, has_answered, time.monotonic()))
+    return record.version_with(started)
+
+
+def _await_needs(version: Version) -> None:
+    """Waiting costs no load, so the unit is back as soon as the cause has gone."""
+    deadline = time.monotonic() + NEEDS_SECONDS
+    while need := unmet_need(version):
+        if time.monotonic() > deadline:
+            raise Failure(need[1])
+        pause(version.unit, need[0], 1, need[1])
 
 
 def _await_gpu(*opener: str) -> None:

@@ -8,7 +8,7 @@ import time
 from sparkform.agent.network import request, sockets
 from sparkform.agent.protocol import Query
 from sparkform.agent.system import Failure, process_stat, processes_in
-from sparkform.resources.units.records import note_stage
+from sparkform.resources.units.host.starts import note_stage
 
 # A program with no port shows only that it stays up.
 STAY_SECONDS = 3

@@ -12,19 +12,18 @@ from pathlib import Path
 
 from sparkform.agent.download import STALL_SECONDS
 from sparkform.agent.jobs import Job, Progress
+from sparkform.agent.manifests import Manifest, write_manifest
 from sparkform.agent.memory_usage import describe_holders, meminfo
-from sparkform.agent.paths import MANIFEST, RUNTIME
+from sparkform.agent.paths import RUNTIME
 from sparkform.agent.protocol import Data
-from sparkform.agent.records import remember_store, write_manifest
+from sparkform.agent.records import remember_store
 from sparkform.agent.system import Failure, exclusively, format_size, run, tail
 from sparkform.agent.systemd import is_up
 from sparkform.resources.artifacts.host.fetch import Wanted, obtain
 from sparkform.resources.artifacts.host.peers import FromPeer
-from sparkform.resources.builds.facts import InstalledBuild
+from sparkform.resources.builds.host.install import RPC_SERVERS, SERVER, install
 from sparkform.resources.units.records import read_records
 
-SERVER = "llama-server"
-RPC_SERVERS = "ggml-rpc-server", "rpc-server"
 # nvcc peaks near this on the largest kernels; the C++ compiler needs about half.
 JOB_BYTES = {True: 2 * 2**30, False: 2**30}
 # make starts no library until those below it are linked, which leaves cores idle.
@@ -73,7 +72,7 @@ class MakeBuild(Job[None]):
                 self.way.unpack(progress, work / "result")
             else:
                 _from_source(progress, self.way, work, self.gpu)
-            _install(progress, work / "result", self.folder, self.label, self.gpu)
+            install(progress, work / "result", self.folder, self.label, self.gpu)
 
 
 def _from_source(progress: Progress, way: Compile, work: Path, gpu: bool) -> None:
@@ -95,19 +94,11 @@ def _from_source(progress: Progress, way: Compile, work: Path, gpu: bool) -> Non
     shutil.rmtree(tree)
 
 
-def parse_flags(help_text: str) -> dict[str, str]:
-    """Find each flag in `--help`, with the first word that follows its names."""
-    flags: dict[str, str] = {}
-    for match in re.finditer(r"^((?:--?[\w.-]+,\s+)*--?\w[\w.-]*)(?: (\S+))?", help_text, re.M):
-        flags |= dict.fromkeys(re.split(r",\s+", match[1]), match[2] or "")
-    return flags
-
-
 @contextmanager
 def _work_folder(folder: Path) -> Iterator[Path]:
     work = folder.with_name(f"{folder.name}.work")
     shutil.rmtree(work, ignore_errors=True)
-    write_manifest(work, "an unfinished build")
+    write_manifest(work, Manifest("an unfinished build", work.name, scratch=".+"))
     try:
         yield work
     finally:
@@ -192,27 +183,3 @@ def _compile(progress: Progress, build: Path, jobs: int, environment: dict[str, 
     if compiler.returncode:
         first_errors = [line for line in errors[:8] if line not in last]
         raise Failure("it did not compile", tail("".join([*first_errors, *last])))
-
-
-def _install(progress: Progress, result: Path, folder: Path, label: str, gpu: bool) -> None:
-    progress("trying the build")
-    server = result / "bin" / SERVER
-    version = run(server, "--version", check=False, timeout=120)
-    if version.returncode:
-        raise Failure("its llama-server does not run on this host", tail(version.stdout))
-    flags = parse_flags(run(server, "--help", timeout=120).stdout)
-    if gpu and "CUDA0" not in (devices := run(server, "--list-devices", timeout=120).stdout):
-        raise Failure("the build finds no CUDA device, and would serve from the CPU", tail(devices))
-    files = [path for path in result.rglob("*") if path.is_file() and path.name != MANIFEST]
-    installed = InstalledBuild(
-        flags=flags,
-        rpc_server=next((name for name in RPC_SERVERS if (result / "bin" / name).exists()), None),
-        version=next(iter(re.findall(r"version: (.*)", version.stdout)), ""),
-        sizes={path.name: path.stat().st_size for path in files if path.parent.name == "bin"},
-    )
-    write_manifest(result, label, **vars(installed))
-    run("chmod", "-R", "a+rX,go-w", result)
-    run("sync", "--file-system", result)
-    if folder.exists():
-        folder.rename(result.with_name("damaged"))
-    result.rename(folder)

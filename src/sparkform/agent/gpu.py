@@ -1,0 +1,14 @@
+"""Ask nvidia-smi, which hangs when the driver does."""
+
+from subprocess import CompletedProcess
+
+from sparkform.agent.system import TIMED_OUT, run
+
+_hung: list[CompletedProcess[str]] = []
+
+
+def ask_gpu(*argv: str) -> CompletedProcess[str]:
+    """Once it has timed out, this process gives that result again and waits no more."""
+    done = _hung[0] if _hung else run(*argv, check=False, timeout=30)
+    _hung[:] = [done] if done.returncode == TIMED_OUT else []
+    return done

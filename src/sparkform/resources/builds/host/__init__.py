@@ -1,0 +1,1 @@
+"""Make builds, and keep them whole."""

@@ -1,0 +1,1 @@
+"""Which fleet a host belongs to, and which machine it is."""

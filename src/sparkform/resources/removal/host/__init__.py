@@ -1,0 +1,1 @@
+"""Delete what sparkform made, and nothing else."""

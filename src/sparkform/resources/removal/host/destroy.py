@@ -1,0 +1,88 @@
+"""Take sparkform off a host: first what runs, and after the files, what remembers them."""
+
+import shutil
+from pathlib import Path
+
+from sparkform.agent import paths
+from sparkform.agent.jobs import is_running
+from sparkform.agent.manifests import remove_if_empty
+from sparkform.agent.protocol import Request
+from sparkform.agent.records import change_host_record, copies_of, delete_state, host_record
+from sparkform.agent.system import Failure, read_text, run
+from sparkform.agent.systemd import JOB_PREFIX, is_up
+from sparkform.agent.unit_text import HEADING
+from sparkform.resources.bench.host.results import RESULTS
+from sparkform.resources.guards.facts import has_user
+from sparkform.resources.guards.host import remove_files
+from sparkform.resources.links.host import netplan
+from sparkform.resources.models.facts import STORE_SECTIONS
+from sparkform.resources.packages import host as packages
+from sparkform.resources.removal.host.delete import what_stays
+from sparkform.resources.units.host import lifecycle
+from sparkform.resources.units.records import read_records
+from sparkform.resources.updates import host as updates
+
+# These run dpkg, which must not be ended midway.
+UNSTOPPABLE_JOBS = packages.JOB, updates.JOB
+
+
+class StopEverything(Request[list[str]]):
+    """Give a line for whatever could not be put back as it was found."""
+
+    # Those that sparkform may have written, whatever its record says.
+    guard_files: list[str]
+
+    def run(self) -> list[str]:
+        if busy := [job for job in UNSTOPPABLE_JOBS if is_running(job)]:
+            raise Failure(f"the {busy[0]} job is installing packages; rerun once it has ended")
+        # A watch that was under way would write its notes after they had been deleted.
+        run("systemctl", "stop", f"{JOB_PREFIX}*", "sparkform.watch.*")
+        for unit in read_records():
+            lifecycle.stop(unit)
+            if is_up(unit):
+                raise Failure(f"{unit} could not be stopped")
+            lifecycle.remove(unit)
+        # Docker makes one for each container's port, and leaves it.
+        run("systemctl", "stop", "sparkform-*.slice", "sparkform.slice", check=False)
+        netplan.remove_all()
+        record = host_record()
+        written = {path for path in self.guard_files if read_text(Path(path)).startswith(HEADING)}
+        remove_files(record.files | written)
+        run("systemctl", "reset-failed", "sparkform.watch.*", check=False)
+        for user in record.users:
+            run("userdel", user, check=False)
+        changed = {Path(path).parent.stem for path in written if Path(path).parent.suffix == ".d"}
+        return [
+            f"{unit} runs on with its own defaults, since no record says whether it ran before; "
+            f"`sudo systemctl disable --now {unit}` turns it off"
+            for unit in sorted(changed - record.borrowed.keys())
+            if is_up(unit)
+        ] + ([f"the user {paths.USER} stays; `sudo userdel` removes it"] if has_user() else [])
+
+
+class Uninstall(Request[list[str]]):
+    """Give a line for each folder that holds more than sparkform's own files."""
+
+    stores: list[Path]
+    # Whether the models have gone too.
+    models: bool
+
+    def run(self) -> list[str]:
+        record = host_record()
+        remove_if_empty(s / name for s in self.stores for name in (*STORE_SECTIONS, "partial"))
+        for state in (paths.HOST_RECORD, RESULTS):
+            delete_state(state)
+        # A store that still holds models stays on record, for a later run to find.
+        held = (s for s in self.stores if (s / "models").exists() or (s / "partial").exists())
+        if kept := set() if self.models else set(map(str, held)):
+            with change_host_record() as remaining:
+                remaining.stores, remaining.folders = kept, record.folders
+            # So that nothing stays in /opt.
+            copies_of(paths.HOST_RECORD)[1].unlink()
+        shutil.rmtree(paths.RUNTIME, ignore_errors=True)
+        paths.AGENT.unlink(missing_ok=True)
+        tops = [*self.stores, paths.STATE.parent, paths.SECRETS.parent, paths.HOME]
+        inner = [*copies_of(paths.RECORDS), *copies_of(paths.STATE), paths.SECRETS, paths.BUILDS]
+        remove_if_empty([*inner, *tops, *map(Path, sorted(record.folders, reverse=True))])
+        emptied = dict.fromkeys(tops if self.models else tops[-2:])
+        return list(filter(None, map(what_stays, emptied)))

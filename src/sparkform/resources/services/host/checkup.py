@@ -1,0 +1,48 @@
+"""Tell whether a running service makes sense, is busy, or is hung."""
+
+import time
+
+from sparkform.agent.network import read_key
+from sparkform.agent.paths import API_KEY
+from sparkform.agent.protocol import Data, Query
+from sparkform.resources.services.host.exam import ServiceExam
+from sparkform.resources.services.host.health_request import Ask
+from sparkform.resources.units.host.supervision import Seen, cpu_seconds, is_frozen, processes_of
+from sparkform.resources.units.records import record_of
+
+# A server that takes longer over one token is busy or hung; the others get longer for the rest.
+_TOKEN_SECONDS, _ANSWER_SECONDS = 10, 60
+
+
+class Condition(Data):
+    # As `status` prints it.
+    word: str
+    cause: str = ""
+
+
+class Checkup(Query[Condition]):
+    unit: str
+    exam: ServiceExam
+
+    limit_seconds = 600
+
+    def run(self) -> Condition:
+        if not (version := record_of(self.unit).latest):
+            return Condition("absent")
+        exam, key_file, pids = self.exam, version.secrets.get(API_KEY), processes_of(version)
+        if is_frozen(pids):
+            return Condition("hung", "a signal has stopped it")
+        seen = Seen(looked=time.monotonic(), cpu_seconds=cpu_seconds(pids))
+        reply = Ask(version.port, exam.task, exam.model, None, key_file, _TOKEN_SECONDS).run()
+        if not reply.status and "timed out" in reply.text:
+            seen.look(time.monotonic(), cpu_seconds(pids))
+            # A head is idle while its workers compute.
+            is_working = seen.computed or version.group
+            return Condition("busy") if is_working else Condition("hung", "it computes nothing")
+        if not reply.answered:
+            return Condition("mute", f"HTTP {reply.status} {reply.text[:160]}")
+        marks = exam.ask(version.port, read_key(key_file), _ANSWER_SECONDS, with_expect=False)
+        if marks.doubt and exam.expect:
+            marks = exam.ask(version.port, read_key(key_file), _ANSWER_SECONDS)
+        cause = marks.failure or marks.doubt
+        return Condition("senseless", cause) if cause else Condition("answering")

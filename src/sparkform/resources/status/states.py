@@ -1,0 +1,113 @@
+"""The state of each unit, with what is wrong and its cure. Pure."""
+
+import re
+from dataclasses import replace
+from typing import NamedTuple
+
+from sparkform.agent.systemd import STARTING
+from sparkform.engines import likely_cause
+from sparkform.fleet.node import Member
+from sparkform.resources.services.host.checkup import Condition
+from sparkform.resources.status.diagnosis import APPLY
+from sparkform.resources.status.facts import Vitals
+from sparkform.resources.units.facts import UnitFacts
+from sparkform.resources.units.host.prestart import WAITS
+from sparkform.resources.units.host.starts import LONGEST_DELAY, RESTING, Start, following
+from sparkform.resources.units.records import Record, Version
+from sparkform.spec.problems import Invalid
+
+
+class State(NamedTuple):
+    # For a table.
+    word: str
+    fault: Invalid | None = None
+    # Of one that has died: the most seconds until it is tried again.
+    next_try: int | None = None
+
+
+def of_service(member: Member, units: UnitFacts, vitals: Vitals, found: Condition | None) -> State:
+    unit, name, log = member.unit, member.label, vitals.logs[member.unit]
+    logs = f"read `sparkform logs {member.name}`"
+    # One that was ended from outside logged nothing about it.
+    cure = "" if re.search(r"status=\d+/(KILL|TERM)", log) else likely_cause(log, member.engine)
+    if down := _if_down(unit, name, member.port, units, log, cure or logs, APPLY):
+        return down
+    if unit in units.hung or (found and found.word == "hung"):
+        return _hung(unit, name, found.cause if found and found.word == "hung" else "")
+    if found and found.word == "mute":
+        return State("mute", Invalid(f"{name} runs and gives no answer: {found.cause}", logs))
+    if found and found.word == "senseless":
+        cure = "run `sparkform verify --deep`; if the model is meant to answer so, give it `expect`"
+        return State("senseless", Invalid(f"{name} runs, but {found.cause}", cure))
+    if member.node.spec.uses_gpu and vitals.pids[unit].isdisjoint(vitals.gpu_processes):
+        cure = f"see that nvidia-smi works, and run `sudo systemctl restart {unit}`"
+        return State("slow", Invalid(f"{name} holds no GPU memory, so it runs on the CPU", cure))
+    return State(found.word if found and found.word != "absent" else "running")
+
+
+def of_managed(version: Version, units: UnitFacts, log: str, lack: str | None) -> State:
+    name, logs = version.service, f"read `sparkform logs {version.service}`"
+    if down := _if_down(version.unit, name, version.port, units, log, logs, redeploy(version)):
+        return down
+    if version.unit in units.hung:
+        return _hung(version.unit, name, "")
+    if lack:
+        return State("mute", Invalid(f"{name} runs, but has not {lack}", logs))
+    return State("answering" if version.health else "running")
+
+
+def redeploy(version: Version) -> str:
+    deploy = version.declared_in
+    return APPLY if deploy == "deploy.py" else f"run `pyinfra inventory.py {deploy}`"
+
+
+def _hung(unit: str, name: str, cause: str) -> State:
+    cure = f"the watch restarts it within two minutes; `sudo systemctl restart {unit}` does so now"
+    return State("hung", Invalid(f"{name} is hung{cause and f': {cause}'}", cure))
+
+
+def _if_down(
+    unit: str, name: str, port: int, units: UnitFacts, log: str, logs: str, cure: str
+) -> State | None:
+    state, start = units.state(unit), units.starts.get(unit, Start())
+    if units.is_failing(unit):
+        seconds, ending = (
+            _next_try(unit, units),
+            units.lacks.get(unit) or start.cause or _ending(log),
+        )
+        when = f"{seconds} s" if seconds and seconds < 120 else f"{-(-(seconds or 0) // 60)} min"
+        tries = f"its next try is within {when}" if seconds else "nothing will try it again"
+        cause = f"{name} has died{ending and f' ({ending})'}; {tries}"
+        return State("failed", Invalid(cause, f"{logs}; then {cure}, which tries at once"), seconds)
+    if state["SubState"] in STARTING:
+        if awaited := WAITS.get(start.stage):
+            cause = f"{name} is waiting for {awaited}{start.cause and f': {start.cause}'}"
+            return State("waiting", Invalid(cause, "it starts by itself once that is there"))
+        return State("loading", Invalid(f"{name} refuses requests while it loads", "give it time"))
+    if state["ActiveState"] != "active":
+        word = "stopped" if unit in units.files else "absent"
+        effect = f", so nothing listens on port {port}" if port else ""
+        return State(word, Invalid(f"{name} is {word}{effect}", cure))
+    return None
+
+
+def _next_try(unit: str, units: UnitFacts) -> int | None:
+    start = units.starts.get(unit, Start())
+    if units.state(unit)["ActiveState"] == "failed":
+        # The first release's units give up.
+        return None
+    if start.stage == RESTING:
+        return max(round(start.rests_until - units.now), 1)
+    has_answered = bool(units.records.get(unit, Record()).current)
+    coming = following(start, replace(start, restarts=start.restarts + 1), has_answered, units.now)
+    return LONGEST_DELAY + max(round(coming.rests_until - units.now), 0)
+
+
+def _ending(log: str) -> str:
+    signs = (
+        r"the watch ends \S+ (.*)",
+        r"Main process exited, (code=.*)",
+        r"^sparkform: (?!wait)(.*)",
+    )
+    found = (re.findall(sign, log, re.MULTILINE) for sign in signs)
+    return next((str(lines[-1]) for lines in found if lines), "")

@@ -1,0 +1,49 @@
+"""Say how two versions of a unit differ, in their owner's words."""
+
+import re
+
+from sparkform.agent.unit_text import visible_lines
+from sparkform.resources.units.records import Version
+
+_MOST = 6
+
+
+def differences(old: Version, new: Version) -> str:
+    """Give each key's old and new value. A secret's is never shown."""
+    found = _of_secrets(old.secrets, new.secrets)
+    if old.settings:
+        found += _of_settings(old.settings, new.settings)
+    else:
+        # The first release recorded no keys.
+        found += _of_settings(_from_text(old), _from_text(new))
+    more = [f"and {len(found) - _MOST} more, which --diff shows"] if len(found) > _MOST else []
+    return ", ".join(found[:_MOST] + more)
+
+
+def _of_secrets(old: dict[str, str], new: dict[str, str]) -> list[str]:
+    return [
+        f"{slot.replace('env-', 'env.').replace('-', '_')} "
+        + ("added" if slot not in old else "changed" if slot in new else "removed")
+        for slot in old | new
+        if old.get(slot) != new.get(slot)
+    ]
+
+
+def _of_settings(old: dict[str, str], new: dict[str, str]) -> list[str]:
+    """A setting with no value is a fact, such as "open to the LAN"."""
+
+    def change(key: str) -> str:
+        if not (old.get(key) or new.get(key)):
+            return key if key in new else f"no longer {key}"
+        return f"{key} {old.get(key, 'unset')} -> {new.get(key, 'unset')}"
+
+    return [change(key) for key in old | new if old.get(key) != new.get(key)]
+
+
+def _from_text(version: Version) -> dict[str, str]:
+    found: dict[str, list[str]] = {}
+    for key, _, value in (line.partition("=") for line in visible_lines(version.text)):
+        program, *flags = re.split(r" (?=--\w)", value) if key == "ExecStart" else [value]
+        for name, _, given in ((key, "", program), *(flag.partition(" ") for flag in flags)):
+            found.setdefault(name, []).append(given or "on")
+    return {name: " ".join(values) for name, values in found.items()}

@@ -1,0 +1,214 @@
+"""The steps of a switch. No step's failure ends it: each is noted, and the way back goes on."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import field
+from functools import partial
+
+from sparkform.agent.jobs import Progress
+from sparkform.agent.protocol import Data, Outcome, attempt
+from sparkform.agent.system import Failure
+from sparkform.agent.systemd import is_up
+from sparkform.resources.units.host import lifecycle, recovery
+from sparkform.resources.units.host.eviction import fit_together, must_stop
+from sparkform.resources.units.host.exam import Exam, did_well, objection
+from sparkform.resources.units.records import Version, read_records
+
+
+class Orders(Data):
+    # The memory that all of the host's units share.
+    capacity: int
+    start: list[Version] = field(default_factory=list)
+    repair: list[Version] = field(default_factory=list)
+    park: list[str] = field(default_factory=list)
+    remove: list[str] = field(default_factory=list)
+    # These run again as they were, if an earlier switch stopped them.
+    resume: list[str] = field(default_factory=list)
+    # These may be stopped to make room, and are otherwise left to a later switch.
+    yielding: list[str] = field(default_factory=list)
+    # Of those to start: the ones that crashed before, and why any must restart though it runs.
+    suspect: list[str] = field(default_factory=list)
+    outdated: dict[str, str] = field(default_factory=dict)
+    exams: dict[str, Exam] = field(default_factory=dict)
+    secrets: dict[str, str] = field(default_factory=dict, repr=False)
+
+
+class UnitOutcome(Outcome):
+    """Of a unit that is not as it was asked to be. With no error, it stayed for another's sake."""
+
+    restored: bool = False
+    not_restored: str | None = None
+    # Set alone, for one that was kept in spite of it.
+    warning: str | None = None
+
+
+class Changeover:
+    def __init__(self, orders: Orders, progress: Progress) -> None:
+        self.orders, self.progress = orders, progress
+        self.incoming = {version.unit: version for version in orders.start}
+        self.leaving = [*orders.remove, *orders.park, *orders.yielding]
+        # Old versions that may be stopped to make room, and new ones that have answered.
+        self.expendable = [*self.leaving, *self.incoming]
+        self.answered: list[str] = []
+        self.failed: set[str] = set()
+        # Of those, the ones that systemd really started.
+        self.died: set[str] = set()
+        # The units whose last version made sense; and what is doubtful, or unknown, of a new one.
+        self.did_well: set[str] = set()
+        self.doubts: dict[str, str | None] = {}
+        self.warnings: dict[str, str | None] = {}
+        self.outcomes: dict[str, UnitOutcome] = {}
+        self.is_way_back_blocked = False
+
+    def take_stock(self) -> None:
+        self.records = records = read_records()
+        self.healthy = {u: r.current for u, r in records.items() if r.current and not r.parked}
+        self.running = {u: r.latest for u, r in records.items() if r.latest and is_up(u)}
+        self.were_running = set(self.running)
+
+    def step(self, unit: str, act: Callable[[], None]) -> bool:
+        if (outcome := attempt(act)).error is not None:
+            self.fail(unit, outcome)
+        return outcome.error is None
+
+    def fail(self, unit: str, outcome: Outcome) -> None:
+        self.failed.add(unit)
+        self.outcomes.setdefault(unit, UnitOutcome(**vars(outcome)))
+        for undecided in (self.answered, self.expendable):
+            if unit in undecided:
+                undecided.remove(unit)
+
+    def stop(self, unit: str) -> None:
+        lifecycle.stop(unit)
+        self.running.pop(unit, None)
+
+    def repair(self, version: Version) -> None:
+        def repair() -> None:
+            exam = self.orders.exams.get(version.unit)
+            self.warnings[version.unit] = lifecycle.repair(version, exam)
+
+        self.step(version.unit, repair)
+
+    def prepare(self, version: Version) -> None:
+        """Do all that may fail while the old version serves, and put the questions to that one."""
+        unit = version.unit
+
+        def prepare() -> None:
+            recovery.secure_way_back([unit, *self.running], self.orders.capacity)
+            lifecycle.stage(version, self.orders.secrets)
+            # A renamed unit takes over from the one that has its port.
+            ports = {self.healthy[u].port: u for u in self.leaving if u in self.healthy}
+            record = self.records.get(
+                unit if unit in self.healthy else ports.get(version.port, unit)
+            )
+            if (exam := self.orders.exams.get(unit)) and record and (old := record.current):
+                self.progress(f"{version.service}: asking the running version")
+                marks = exam.take(old, is_leaving=True) if lifecycle.is_running(old) else None
+                self.did_well |= {unit} if did_well(record, marks) else set()
+
+        self.step(unit, prepare)
+
+    def bring_up(self, version: Version) -> bool:
+        unit = version.unit
+
+        def start() -> None:
+            recovery.secure_way_back([unit], self.orders.capacity)
+            self._make_room(version)
+            if not self.is_running(version):
+                self.stop(unit)
+            self.running[unit] = version
+            lifecycle.load_trial(version)
+            self.died.add(unit)
+            lifecycle.start(version, self.progress)
+            if unit in self.orders.suspect:
+                lifecycle.soak(version, self.progress)
+            self.died.remove(unit)
+            self._examine(version)
+
+        if unit in self.failed or not self.step(unit, start):
+            return False
+        self.expendable.remove(unit)
+        self.answered.append(unit)
+        return True
+
+    def resume(self, unit: str) -> None:
+        if unit in self.healthy and unit not in self.running:
+            self._make_room(self.healthy[unit])
+            self.running[unit] = self.healthy[unit]
+            lifecycle.resume(unit)
+
+    def is_running(self, version: Version) -> bool:
+        """Whether it is up or on its way up, and is judged by this version's own probe."""
+        running = self.running.get(version.unit)
+        return bool(running and running.is_probed_like(version) and lifecycle.is_running(version))
+
+    def put_back(self, names: Iterable[str]) -> None:
+        for unit in list(names):
+            recovery.free_ballast()
+            old, new = self.healthy.get(unit), self.incoming.get(unit)
+            if unit in self.died and not (new and new.group) and old in (None, new):
+                # There is nothing better to return to, and it is tried again from time to time.
+                continue
+            if not (old and self.is_running(old)):
+                self.stop(unit)
+            withdrawn = attempt(partial(lifecycle.withdraw_trial, unit, old))
+            if old:
+                self._restore(old, withdrawn)
+            # Last, since it writes to a disk that may be full. The next run tidies what it cannot.
+            attempt(partial(lifecycle.forget_trial, unit))
+
+    def conclude(self) -> None:
+        for unit in list(self.answered):
+            keep = partial(lifecycle.keep, self.incoming[unit], self.doubts.get(unit))
+            if not self.step(unit, keep):
+                outcome = self.outcomes[unit]
+                outcome.error = f"it answers, but may not be what boots: {outcome.error}"
+        if self.failed:
+            # What was leaving may be what the failed unit replaces, so it stays for now.
+            for unit in (*self.orders.remove, *self.orders.park):
+                self.outcomes.setdefault(unit, UnitOutcome())
+            self.put_back(u for u in self.leaving if u in self.were_running - self.running.keys())
+        else:
+            for unit in self.orders.remove:
+                self.step(unit, partial(lifecycle.remove, unit))
+            for unit in self.orders.park:
+                self.step(unit, partial(lifecycle.park, unit))
+        for unit in filter(self.warnings.get, self.warnings):
+            self.outcomes.setdefault(unit, UnitOutcome(warning=self.warnings[unit]))
+        recovery.free_ballast()
+        if not self.is_way_back_blocked:
+            attempt(partial(recovery.UNFINISHED.unlink, missing_ok=True))
+
+    def _make_room(self, version: Version) -> None:
+        others, capacity = list(self.running.values()), self.orders.capacity
+        if (in_the_way := must_stop([version], others, self.expendable, capacity)) is None:
+            raise Failure("the units that stay leave it no memory or port")
+        for other in in_the_way:
+            self.stop(other)
+            if is_up(other):
+                raise Failure(f"{other} is in its way, and could not be stopped")
+
+    def _examine(self, version: Version) -> None:
+        if exam := self.orders.exams.get(unit := version.unit):
+            self.progress(f"{version.service}: reading its answers")
+            marks = exam.take(version)
+            if cause := objection(marks, unit in self.did_well):
+                raise Failure(cause)
+            self.doubts[unit], self.warnings[unit] = marks.doubt, marks.doubt or marks.unheard
+
+    def _restore(self, old: Version, withdrawn: Outcome) -> None:
+        displaced, capacity = [], self.orders.capacity
+        others = [version for version in self.running.values() if version.unit != old.unit]
+        if not fit_together([old, *others], capacity):
+            # It fitted before, so stopping what this switch brought up makes room again.
+            newest = [u for u in reversed(self.running) if self.running[u] != self.healthy.get(u)]
+            displaced = must_stop([old], others, newest, capacity) or newest
+        for unit in displaced:
+            self.fail(unit, Outcome(error=f"it gave way to the last healthy {old.service}"))
+            self.stop(unit)
+        self.running[old.unit] = old
+        error = withdrawn.error or attempt(partial(lifecycle.start, old, self.progress)).error
+        # The watch takes it up from here.
+        self.is_way_back_blocked |= error is not None
+        outcome = self.outcomes.setdefault(old.unit, UnitOutcome())
+        outcome.restored, outcome.not_restored = error is None, error
+        self.put_back(displaced)

@@ -1,0 +1,71 @@
+"""Keep the way back open during a switch, and finish it for a switch that could not."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import field
+from functools import partial
+
+from sparkform.agent.paths import RUNTIME
+from sparkform.agent.protocol import Data, attempt, encode
+from sparkform.agent.records import read_note
+from sparkform.agent.system import Failure, format_size, write_json
+from sparkform.agent.systemd import is_up
+from sparkform.resources.units.host import lifecycle
+from sparkform.resources.units.host.eviction import fit_together
+from sparkform.resources.units.records import read_records
+
+JOB = "switch"
+LOCK, UNFINISHED, BALLAST = (RUNTIME / f"switch.{kind}" for kind in ("lock", "json", "ballast"))
+# systemd reloads only while 16 MiB of /run are free.
+_RELOAD_BYTES = 17 * 2**20
+
+
+class Unfinished(Data):
+    """The units that a switch has stopped or started, while it may yet have to go back."""
+
+    units: set[str] = field(default_factory=set)
+    capacity: int = 0
+
+
+def secure_way_back(units: Iterable[str], capacity: int) -> None:
+    """Set aside the room that a rollback needs, or raise while nothing has stopped."""
+    try:
+        with BALLAST.open("ab") as ballast:
+            os.posix_fallocate(ballast.fileno(), 0, _RELOAD_BYTES)
+        is_roomy = (space := os.statvfs(RUNTIME)).f_bavail * space.f_frsize >= _RELOAD_BYTES
+    except OSError:
+        is_roomy = False
+    if not is_roomy:
+        free_ballast()
+        needed = format_size(2 * _RELOAD_BYTES)
+        raise Failure(f"it was not switched, since that takes {needed} of free space in /run")
+    earlier = read_note(Unfinished, UNFINISHED).units
+    write_json(UNFINISHED, encode(Unfinished(earlier.union(units), capacity)))
+
+
+def free_ballast() -> None:
+    with suppress(OSError):
+        BALLAST.unlink(missing_ok=True)
+
+
+def recover() -> None:
+    """Put back the last healthy version of each unit that a broken switch touched."""
+    free_ballast()
+    unfinished, records = read_note(Unfinished, UNFINISHED), read_records()
+    down = {
+        unit: None if record.parked else record.current
+        for unit, record in records.items()
+        if unit in unfinished.units
+        and not (record.current and lifecycle.is_running(record.current))
+    }
+    for unit, healthy in down.items():
+        lifecycle.stop(unit)
+        lifecycle.withdraw_trial(unit, healthy)
+        attempt(partial(lifecycle.forget_trial, unit))
+    running = [record.latest for unit, record in records.items() if record.latest and is_up(unit)]
+    for healthy in filter(None, down.values()):
+        if fit_together([*running, healthy], unfinished.capacity):
+            running.append(healthy)
+            lifecycle.resume(healthy.unit)
+    UNFINISHED.unlink(missing_ok=True)

@@ -1,0 +1,92 @@
+"""How far a unit's latest start has come, and how long to leave one that keeps failing."""
+
+from dataclasses import replace
+from hashlib import sha256
+from pathlib import Path
+
+from sparkform.agent.paths import STARTS
+from sparkform.agent.protocol import Data, encode
+from sparkform.agent.records import read_note
+from sparkform.agent.system import Json, write_note
+from sparkform.agent.unit_text import revision
+from sparkform.resources.units.records import Record, read_records
+
+OUTDATED = "outdated: "
+RESTING = "rest"
+# systemd's delay before a restart grows to this.
+LONGEST_DELAY = 30
+# Each load can freeze a host, so these seconds follow those that end with no answer.
+RESTS = 60, 240, 960, 3600
+# A version that has answered before gets this many loads with no rest, to outlast a brief cause.
+FREE_LOADS = 5
+
+
+class Start(Data):
+    invocation: str = ""
+    # Of the text that the process started from.
+    revision: str = ""
+    rank: str = ""
+    stage: str = "turn"
+    # Why it waits there, if that is known.
+    cause: str = ""
+    # What the probe of format 1 left for the watch.
+    watch: Json | None = None
+    # Loads in a row that gave no answer, and the monotonic time before which there is no other.
+    failed_loads: int = 0
+    rests_until: float = 0
+    # systemd's count of restarts, and the start before this one that ran the program.
+    restarts: int = 0
+    last_try: str = ""
+
+
+def following(earlier: Start, start: Start, has_answered: bool, now: float) -> Start:
+    """Carry the count of failures over to a new start. One by hand does not rest."""
+    if earlier.revision != start.revision:
+        return start
+    failed_loads, until = earlier.failed_loads, earlier.rests_until
+    if earlier.stage == "ready":
+        failed_loads = 0
+    elif earlier.stage == "loading":
+        failed_loads += 1
+        beyond = failed_loads - (FREE_LOADS if has_answered else 1)
+        until = now + RESTS[min(beyond, len(RESTS) - 1)] if beyond >= 0 else 0
+    is_automatic = start.restarts > earlier.restarts
+    return replace(
+        start,
+        failed_loads=failed_loads,
+        rests_until=until if is_automatic else 0,
+        last_try=earlier.invocation if earlier.stage in ("loading", "ready") else earlier.last_try,
+    )
+
+
+def read_start(unit: str) -> Start:
+    return read_note(Start, STARTS / f"{unit}.json")
+
+
+def write_start(unit: str, start: Start) -> None:
+    write_note(STARTS / f"{unit}.json", {"unit": unit, **encode(start)})
+
+
+def note_stage(unit: str, stage: str) -> None:
+    write_start(unit, replace(read_start(unit), stage=stage, cause=""))
+
+
+def outdate(unit: str, reason: str) -> None:
+    """Make a running process count as another version, so that the next switch restarts it."""
+    if (start := read_start(unit)).invocation:
+        write_start(unit, replace(start, revision=f"{OUTDATED}{reason}"))
+
+
+def outdate_users_of(folder: Path) -> None:
+    for unit, record in read_records().items():
+        if record.latest and str(folder) in record.latest.uses:
+            outdate(unit, "it may have loaded a damaged file")
+
+
+def migrated_start(unit: str, record: Record) -> Start:
+    """Read a start that the agent of format 1 may have noted. That one hashed the whole text."""
+    start = read_start(unit)
+    for version in filter(None, (record.current, record.trial, record.previous)):
+        if sha256(version.text.encode()).hexdigest() == start.revision:
+            return replace(start, revision=revision(version.text))
+    return start

@@ -1,0 +1,112 @@
+"""The gate reads real models' answers. SPARKFORM_GATE=all asks three models 50 times each."""
+
+import os
+import socket
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import pytest
+from huggingface_hub import snapshot_download
+
+from sparkform.agent.network import request
+from sparkform.lab import chat_model
+from sparkform.lab.cache import cached
+from sparkform.lab.smollm import convert
+from sparkform.resources.services.host.exam import ServiceExam
+from sparkform.resources.units.host.exam import Marks
+from support import broken_models, updates
+from support.crowd import tiny_model
+from support.prebuilt import on_this_machine
+from support.rig import answers, argv_of, pid, service, until
+
+A = "spark-a"
+IS_WHOLE = os.environ.get("SPARKFORM_GATE") == "all"
+SIZES, ROUNDS = (("135M", "360M", "1.7B"), 50) if IS_WHOLE else (("135M",), 2)
+BROKEN = broken_models.zeros_past_4_mib, broken_models.shuffled_weights
+EXAM = ServiceExam("chat", "chat", [], 64)
+
+
+def smollm(size):
+    def make(folder):
+        wanted = ["config.json", "model.safetensors", "tokenizer*.json"]
+        repo, checkpoint = f"HuggingFaceTB/SmolLM2-{size}-Instruct", folder.with_name("checkpoint")
+        snapshot_download(repo, allow_patterns=wanted, local_dir=checkpoint)
+        folder.mkdir()
+        convert(checkpoint, folder / "model.gguf")
+
+    return chat_model() if size == "135M" else cached(f"smollm-{size}", make) / "model.gguf"
+
+
+@contextmanager
+def serving(build, model):
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        port = unused.getsockname()[1]
+    flags = "--model", model, "--port", port, "--ctx-size", 2048, "--threads", 1
+    words = list(map(str, (*on_this_machine(build / "llama-server"), *flags)))
+    with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+        try:
+            until(lambda: request(port, "/health")[0] == 200, 120)
+            yield port
+        finally:
+            server.kill()
+
+
+@pytest.mark.parametrize("is_loaded", [False, True], ids=["idle", "under load"])
+@pytest.mark.parametrize("size", SIZES)
+def test_a_sound_model_always_passes(llama_cpp_build, size, is_loaded):
+    def keep_asking(port):
+        body = {"prompt": "Once upon a time", "n_predict": 30, "ignore_eos": True}
+        while not ended.is_set():
+            assert request(port, "/completion", body, timeout=600)[0] == 200
+
+    ended = threading.Event()
+    with serving(llama_cpp_build, smollm(size)) as port, ThreadPoolExecutor() as threads:
+        others = [threads.submit(keep_asking, port) for _ in range(2 * is_loaded)]
+        try:
+            found = [EXAM.ask(port, None, 600) for _ in range(ROUNDS)]
+            assert not any(other.done() for other in others)
+        finally:
+            ended.set()
+    assert found == [Marks()] * ROUNDS
+
+
+@pytest.mark.parametrize("harm", BROKEN)
+def test_broken_weights_do_not(llama_cpp_build, tmp_path, harm):
+    with serving(llama_cpp_build, harm(tmp_path / "model.gguf")) as port:
+        assert "are noise" in EXAM.ask(port, None, 600).doubt
+
+
+def test_noise_is_rolled_back_and_the_owners_questions_gate_too(rig, served):
+    healthy = argv_of(served)
+    harms = broken_models.nan_in_the_last_norm, *(BROKEN if IS_WHOLE else ())
+    versions = [{"model": {"file": str(h(rig.folder / f"{h.__name__}.gguf"))}} for h in harms]
+    for keys in (*versions, {"args": ["--chat-template", broken_models.DROPS_THE_MESSAGE]}):
+        rig.serve(chat=service(**keys))
+        output = rig.apply(status=1)
+        assert "it did better before" in output and "answering again" in output
+        assert argv_of(served) == healthy and answers(served)
+
+    running, question = pid(served), {"ask": "What is the capital of Italy?"}
+    rig.serve(chat=service(expect=[question | {"contains": "Oslo"}]))
+    assert "without 'Oslo'" in rig.apply(status=1) and pid(served) == running
+    assert "test_service_answers" in rig.failing_checks()
+    rig.serve(chat=service(expect=[question | {"contains": "rome"}]))
+    rig.apply()
+    assert pid(served) == running
+
+
+def test_a_first_version_that_gives_noise_is_kept_with_a_warning_and_halts_an_update(rig):
+    chat = service(model=tiny_model(rig, 0))
+    rig.declare(**{letter: {"services": {"chat": chat}} for letter in "ab"})
+    a, b = map(rig.host, "ab")
+    assert "warning: chat is kept, though its answers are noise" in rig.apply()
+    assert rig.report("status", status=1)[A]["services"][0]["state"] == "senseless"
+    for host in (a, b):
+        updates.offer_cuda(host, "13.0")
+        host.run("dpkg --install /srv/updates/*.deb")
+        updates.offer_cuda(host, "13.1")
+    output = rig.sparkform("ota", "-y", status=1)
+    assert "are noise" in output and "halted at spark-a" in output
+    assert updates.version_of(b, "cuda-toolkit") == "13.0"

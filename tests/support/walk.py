@@ -1,0 +1,192 @@
+"""A fleet of three hosts that one thing after another happens to."""
+
+import json
+import time
+from copy import deepcopy
+from random import Random
+
+from support import host_faults
+from support.crowd import tiny_service
+from support.rig import PORT, completes, pid, show, until
+
+A, C = "spark-a", "spark-c"
+WORKER = "sparkform.rpc.pair.50052.service"
+PLANT = """
+for folder in /var/lib/sparkform/{models,cache}/* /var/lib/sparkform/partial /opt/sparkform/builds/*
+do
+    [ -d "$folder" ] && [ ! -e "$folder/mine.gguf" ] || continue
+    echo "$folder" >"$folder/mine.gguf" && echo "$folder"
+done
+"""
+
+
+class Walk:
+    """`alone` stays on a, `pair` spans a and c, and `rover` moves between b and c."""
+
+    def __init__(self, rig, seed):
+        self.rig, self.random = rig, Random(seed)
+        self.hosts = {letter: rig.host(letter) for letter in "abc"}
+        self.where = {"alone": "a", "pair": "a", "rover": "b"}
+        self.keys = {name: {"port": PORT + n, "number": n} for n, name in enumerate(self.where)}
+        self.keys["pair"]["workers"] = [C]
+        self.planted = {letter: set() for letter in self.hosts}
+        rig.lab.cable((A, 0), (C, 0))
+        self.apply(0)
+        self.plant()
+
+    def step(self):
+        """Choose the next step, and give its name and a function that takes it."""
+        steps = {
+            self.edit: 14,
+            self.bad_edit: 8,
+            self.move: 5,
+            self.bad_move: 4,
+            self.kill: 14,
+            self.freeze: 3,
+            self.reboot: 8,
+            self.cut_power: 6,
+            self.cut_link: 3,
+            self.edit_on_a_full_disk: 4,
+            self.edit_with_a_full_run_folder: 4,
+            self.edit_with_a_read_only_etc: 4,
+            self.kill_a_switch: 4,
+            self.damage_records: 4,
+            self.prune: 15,
+        }
+        (step,) = self.random.choices(list(steps), list(steps.values()))
+        name = self.random.choice(list(self.where))
+        return f"{step.__name__} ({name})", lambda: step(name)
+
+    def check(self):
+        """With no run, all answer again; the owner's files are whole; `status` says what is so."""
+        for name in self.where:
+            until(lambda name=name: self.is_active(name) and self.answers(name), 200)
+        for letter, folders in self.planted.items():
+            found = self.hosts[letter].run(
+                f"for f in {' '.join(folders)}; do cat $f/mine.gguf; done"
+            )
+            assert set(found.stdout.split()) == folders
+        # A group's restart can be under way while its old head still answers.
+        until(lambda: self.states() == dict.fromkeys(self.where, "answering"), 200)
+        assert all(map(self.answers, self.where))
+
+    def edit(self, name):
+        self.change(name)
+        self.apply(0)
+        self.plant()
+
+    def bad_edit(self, name):
+        self.keys[name]["args"] = ["--temp", "hot"]
+        self.apply(1)
+        del self.keys[name]["args"]
+
+    def move(self, _):
+        self.where["rover"] = "bc"[self.where["rover"] == "b"]
+        self.apply(0)
+        self.plant()
+
+    def bad_move(self, _):
+        before = self.where["rover"]
+        self.where["rover"] = "bc"[before == "b"]
+        self.bad_edit("rover")
+        self.where["rover"] = before
+
+    def kill(self, name):
+        host, unit = self.a_process_of(name)
+        host.run(f"kill -KILL {(killed := pid(host, unit))}")
+        until(lambda: pid(host, unit) != killed)
+
+    def freeze(self, name):
+        host, unit = self.a_process_of(name)
+        host.run(f"kill -STOP {(frozen := pid(host, unit))}")
+        assert self.states()[name] != "answering" or pid(host, unit) != frozen
+        until(lambda: pid(host, unit) != frozen, 120, 2)
+
+    def reboot(self, name):
+        self.a_process_of(name)[0].reboot()
+
+    def cut_power(self, name):
+        (host := self.a_process_of(name)[0]).power_off()
+        host.power_on()
+
+    def cut_link(self, _):
+        with host_faults.dropped_packets(self.hosts["c"], "enp1s0*"):
+            assert not self.answers("pair", seconds=self.random.choice([2, 20]))
+
+    def edit_on_a_full_disk(self, name):
+        self.edit_despite(host_faults.full_disk, name)
+
+    def edit_with_a_full_run_folder(self, name):
+        self.edit_despite(host_faults.full_run_folder, name)
+
+    def edit_with_a_read_only_etc(self, name):
+        self.edit_despite(host_faults.read_only_etc, name)
+
+    def kill_a_switch(self, name):
+        host, job = self.hosts[self.where[name]], "sparkform.job.switch.service"
+        self.keys[name]["slots"] = self.keys[name].get("slots", 4) % 4 + 1
+        self.declare()
+        run, pause = self.rig.start("sparkform", "apply", "-y"), self.random.uniform(0, 2)
+        until(lambda: pid(host, job) or run.poll() is not None, 120, 0.1)
+        time.sleep(pause)
+        host.run(f"systemctl kill --signal=KILL {job}", check=False)
+        run.wait(300)
+        print(self.rig.output())
+
+    def damage_records(self, name):
+        host_faults.damage_records(host := self.hosts[self.where[name]])
+        host.reboot()
+
+    def prune(self, _):
+        self.declare()
+        self.rig.sparkform("prune", "-y", *self.random.choice([[], ["--previous"]]))
+
+    def edit_despite(self, fault, name):
+        before = deepcopy(self.keys)
+        self.keys[name]["slots"] = self.keys[name].get("slots", 4) % 4 + 1
+        with fault(self.hosts[self.where[name]]):
+            self.apply(1)
+        self.keys = before
+
+    def change(self, name):
+        key = self.random.choice(["slots", "number"])
+        self.keys[name][key] = self.random.choice(
+            [n for n in (1, 2, 3, 4) if n != self.keys[name].get(key)]
+        )
+
+    def declare(self):
+        hosts = {letter: {"services": {}} for letter in self.hosts}
+        for name, letter in self.where.items():
+            hosts[letter]["services"][name] = tiny_service(self.rig, **self.keys[name])
+        self.rig.declare(**hosts, links=[{"hosts": [A, C]}])
+
+    def apply(self, status):
+        self.declare()
+        self.rig.apply(status=status)
+
+    def plant(self):
+        for letter, host in self.hosts.items():
+            self.planted[letter].update(host.run(PLANT).stdout.split())
+
+    def a_process_of(self, name):
+        if name == "pair" and self.random.random() < 0.5:
+            return self.hosts["c"], WORKER
+        return self.hosts[self.where[name]], f"sparkform-{name}.service"
+
+    def is_active(self, name):
+        unit = f"sparkform-{name}.service"
+        return show(self.hosts[self.where[name]], "ActiveState", unit) == "active"
+
+    def answers(self, name, seconds=5):
+        return completes(
+            self.hosts[self.where[name]], port=self.keys[name]["port"], seconds=seconds
+        )
+
+    def states(self):
+        self.declare()
+        self.rig.start("sparkform", "status", "--json", log="status.log").wait(300)
+        output = self.rig.output("status.log")
+        hosts = json.loads(output[output.index('{\n  "hosts"') :])["hosts"]
+        found = {s["name"]: s["state"] for h in hosts.values() for s in h.get("services", ())}
+        print("status:", found, [p["problem"] for h in hosts.values() for p in h["problems"]])
+        return {name: found.get(name) for name in self.where}
