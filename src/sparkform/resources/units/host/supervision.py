@@ -22,6 +22,8 @@ from sparkform.resources.units.records import Record, Version
 
 # A unit that neither gets on nor uses the processor for this long is hung.
 QUIET_SECONDS = 45
+# One that fails its probe while it computes gets this long.
+BUSY_SECONDS = 300
 # After this long in good health, earlier restarts no longer lengthen the next one's delay.
 FORGIVE_SECONDS = 120
 # Answering the watch itself takes less of a core than this.
@@ -100,7 +102,7 @@ def judge_health(version: Version, pids: set[int], seen: Seen) -> str | None:
     """For a program that must go on passing its probe."""
     if not is_frozen(pids) and not lack_of(version.unit, version.port, version.health):
         seen.moved = seen.looked
-    return seen.fault(QUIET_SECONDS)
+    return seen.fault(BUSY_SECONDS)
 
 
 def read_seen(unit: str) -> Seen:
