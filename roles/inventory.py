@@ -23,7 +23,7 @@ from sparkform.spec import BadInput, find_inventory
 from sparkform.spec.host import LOCAL
 from sparkform.spec.load import fleet_folder
 from sparkform.spec.problems import Place
-from sparkform.ssh.connecting import follow_routes
+from sparkform.ssh.connector import connect_through_shells
 
 Groups = dict[str, list[Any]]
 
@@ -53,7 +53,7 @@ def load_inventory(
         run.stop_on_interrupt()
         if not is_set("SPARKFORM_VERB"):
             _tidy_bare_pyinfra(run)
-        follow_routes(run)
+        connect_through_shells(run)
         follow_deploys(run, fleet_folder(fleet.inventory), finish_deploy)
         internals.put_every_group_in_all()
         # pyinfra's spinner would write over the bars.
@@ -96,16 +96,11 @@ def _data(node: Node) -> dict[str, object]:
     if node.spec.address == LOCAL:
         return own
     ssh = node.spec.ssh
-    config_file = str(ssh.config.path) if ssh.config else None
-    config = internals.get_ssh_config(config_file)
     data = {
         "ssh_hostname": node.spec.address,
         "ssh_user": ssh.user,
         "ssh_port": ssh.port,
         "ssh_key": ssh.key and str(ssh.key.path),
-        "ssh_config_file": config_file,
-        # pyinfra's default, accept-new, would override a stricter setting in the user's config.
-        "ssh_strict_host_key_checking": config
-        and config.lookup(node.spec.address).get("stricthostkeychecking"),
+        "ssh_config_file": ssh.config and str(ssh.config.path),
     }
     return own | {key: value for key, value in data.items() if value}

@@ -6,25 +6,10 @@ from hashlib import sha256
 
 import yaml
 
-from sparkform.lab import OWNER_PASSWORD
 from sparkform.lab.cache import cached
 from support import updates
 from support.nvidia import make_spark
 from support.rig import MODEL, ROOT, answers, is_untouched, service, until
-
-
-def test_a_sudo_password_is_asked_for_once_or_read_from_a_secret(rig):
-    ssh = {"config": str(rig.lab.ssh_config), "user": "owner"}
-    rig.declare(a={"ssh": ssh, "services": {"chat": service()}})
-    output = rig.apply(typed=f"{OWNER_PASSWORD}\n")
-    assert output.count("sudo password:") == 1
-    assert answers(rig.host("a"))
-    rig.sparkform("verify")
-
-    ssh["sudo_password"] = {"env": "PASSWORD"}
-    rig.declare(a={"ssh": ssh, "services": {"chat": service(slots=2)}})
-    output = rig.apply("-vvv", PASSWORD=OWNER_PASSWORD)
-    assert "sudo password:" not in output and "slots 4 -> 2" in output
 
 
 def test_a_host_converges_itself(rig, llama_cpp_build):

@@ -14,6 +14,8 @@ from pathlib import Path
 
 import yaml
 
+from support.terminal import Terminal
+
 ROOT = Path(__file__).parents[2]
 REPO = "lab/SmolLM2-GGUF"
 MODEL = f"{REPO}:Q8_0"
@@ -74,20 +76,26 @@ class Rig:
     def serve(self, **services):
         self.declare(a={"services": services})
 
-    def start(self, *argv, log="output.log", **env):
+    def start(self, *argv, log="output.log", replies=None, **env):
+        """With `replies`, by the ends of prompts, it has a terminal at which they are typed."""
+        terminal = None if replies is None else Terminal(replies)
+        self.terminal = terminal
         with (self.folder / log).open("w") as output:
             child = subprocess.Popen(
                 [sys.executable, "-m", *argv],
                 cwd=self.folder,
                 env=self.env | env,
                 stdin=subprocess.PIPE,
+                preexec_fn=terminal and terminal.adopt,
                 stdout=output,
                 stderr=output,
                 text=True,
-                # No terminal, so that a password prompt reads standard input.
+                # Otherwise no terminal, so that a password prompt reads standard input.
                 start_new_session=True,
             )
         self.children.append(child)
+        if terminal:
+            terminal.attend(child)
         return child
 
     def output(self, log="output.log"):

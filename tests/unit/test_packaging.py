@@ -14,3 +14,9 @@ def test_a_wheel_built_through_the_sdist_holds_every_module(tmp_path):
     roles = {f"sparkform/roles/{path.name}" for path in (ROOT / "roles").glob("*.py")}
     assert "sparkform/roles/converge.py" in roles
     assert modules | roles <= packed
+
+
+def test_windows_is_refused_in_one_line():
+    code = "import sys; sys.modules['fcntl'] = None; import sparkform.roles"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.returncode == 1 and done.stderr.count("\n") == 1 and "macOS or WSL" in done.stderr

@@ -14,7 +14,7 @@ from testinfra.host import Host
 from sparkform.agent.protocol import Query, R
 from sparkform.fleet.node import Member, Node
 from sparkform.fleet.prepare import load, prepare
-from sparkform.fleet.run_checks import LIMIT_VARIABLE
+from sparkform.fleet.run_checks import LIMIT_VARIABLE, handed_passwords
 from sparkform.resources.builds.facts import ReadBuilds
 from sparkform.resources.images.plan import query as images_query
 from sparkform.resources.links.facts import ReadWiring, Wiring
@@ -23,7 +23,8 @@ from sparkform.resources.platform.facts import Profile, ReadProfile
 from sparkform.resources.services.plan import ServiceFacts
 from sparkform.resources.units.plan import query as units_query
 from sparkform.spec import find_inventory
-from sparkform.ssh.clients import testinfra_host
+from sparkform.ssh.backend import testinfra_host
+from sparkform.ssh.route import Unreachable
 from sparkform.ssh.shell import Shell
 
 # The name of a check's argument says which processes it applies to.
@@ -74,27 +75,36 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
 
 @pytest.fixture(scope="session")
 def control_folder() -> Iterator[Path]:
-    # Short, since a socket's path is limited to about 100 bytes.
+    """For sockets, whose paths are limited to about 100 bytes."""
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         yield Path(folder)
 
 
-@pytest.fixture
-def host(node: Node, control_folder: Path) -> Host:
-    return testinfra_host(node.spec, control_folder)
-
-
 class Reader:
-    """Puts queries to a host's agent, with no root. Each connection serves the whole session."""
+    """Puts queries to a host's agent, with no root. Each login serves the whole session."""
 
     def __init__(self, shells: ExitStack) -> None:
-        self.shell = cache(lambda node: shells.enter_context(Shell(node.name, node.spec)))
-        self.serving = cache(self._serving)
+        self._shells, self._passwords = shells, handed_passwords()
+        self._attempt, self.serving = cache(self._log_in), cache(self._serving)
+        self.host = cache(lambda node: testinfra_host(self.shell(node)))
 
     def __call__(self, node: Node, query: Query[R], *, as_root: bool = False) -> R:
         # Keeps a key out of the arguments that a long traceback prints.
         __tracebackhide__ = True
         return self.shell(node).read(query, as_root=as_root)
+
+    def shell(self, node: Node) -> Shell:
+        if isinstance(found := self._attempt(node), str):
+            raise Unreachable(found)
+        return found
+
+    def _log_in(self, node: Node) -> Shell | str:
+        try:
+            shell = self._shells.enter_context(Shell(node.name, node.spec, new_key="yes"))
+        except Unreachable as error:
+            return str(error)
+        shell.offered = self._passwords.get(node.name)
+        return shell
 
     def _serving(self, node: Node) -> ServiceFacts:
         images = images_query(node)
@@ -115,6 +125,11 @@ class Store(NamedTuple):
 def agent() -> Iterator[Reader]:
     with ExitStack() as shells:
         yield Reader(shells)
+
+
+@pytest.fixture
+def host(node: Node, agent: Reader) -> Host:
+    return agent.host(node)
 
 
 @pytest.fixture

@@ -2,6 +2,8 @@
 
 from functools import partial
 
+import pytest
+
 from sparkform.agent.paths import API_KEY
 from sparkform.checks.fixtures import Reader
 from sparkform.fleet.node import Member, Node
@@ -10,6 +12,7 @@ from sparkform.resources.services.host.exam import Examine
 from sparkform.resources.services.host.health_request import Ask
 from sparkform.resources.services.plan import ServiceFacts
 from sparkform.resources.units.host.probe import Probe
+from sparkform.ssh.shell import NoPassword
 
 
 def test_service_answers(agent: Reader, serving: ServiceFacts, server: Member) -> None:
@@ -21,7 +24,10 @@ def test_service_answers(agent: Reader, serving: ServiceFacts, server: Member) -
     # A frozen server would keep the questions waiting for minutes.
     assert server.unit not in serving.hung, f"{server.name} is hung"
     asked = Examine(exam_of(server), server.port, key, key_file)
-    marks = agent(server.node, asked, as_root=bool(key_file))
+    try:
+        marks = agent(server.node, asked, as_root=bool(key_file))
+    except NoPassword as error:
+        pytest.skip(f"{server.name} was not asked: {secret} is unset here, and {error}")
     fault = marks.failure or marks.doubt or marks.unheard
     assert not fault, f"{server.name}: {fault}"
 

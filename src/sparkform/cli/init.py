@@ -139,7 +139,7 @@ def _links(shells: dict[str, Shell], entries: list[Entry]) -> list[dict[str, int
     links = []
     try:
         links = cables.links_from(cables.listen(shells, cabled)) if len(cabled) > 1 else []
-    except CommandFailed as error:
+    except (CommandFailed, PermissionError) as error:
         show(f"Cables were not followed, so add `links` yourself: {error}", file=sys.stderr)
         return []
     for ports in links:

@@ -1,13 +1,13 @@
 """Forward a port on this machine's loopback to a service's port on its host's."""
 
 import socket
+import subprocess
 import sys
 from argparse import Namespace
 from contextlib import suppress
-from threading import Event
+from threading import Event, Thread
 
 from fabric.tunnels import Tunnel
-from paramiko import SSHException, Transport
 
 from sparkform.cli.exits import FAILED
 from sparkform.cli.select_service import service_named
@@ -15,7 +15,8 @@ from sparkform.fleet.node import Member
 from sparkform.spec import BadInput
 from sparkform.spec.host import LOCAL
 from sparkform.spec.problems import Place
-from sparkform.ssh.clients import fabric_connection
+from sparkform.ssh.connection import Connection
+from sparkform.ssh.shell import Shell
 
 _LOOPBACK = "127.0.0.1"
 
@@ -26,17 +27,18 @@ def tunnel(options: Namespace) -> int:
         print(f"{head.name} runs on this machine, at http://{_LOOPBACK}:{head.port}/v1")
         return 0
     port = head.port if options.port is None else options.port
-    with _listen(port) as listener, fabric_connection(head.node.spec) as connection:
+    with _listen(port) as listener, Shell(head.head, head.node.spec) as shell:
+        assert shell.connection
         url = f"http://{_LOOPBACK}:{listener.getsockname()[1]}/v1"
         print(f"{head.name} on {head.head} is at {url} until Ctrl-C", flush=True)
         finished = Event()
         try:
-            _forward(listener, connection.transport, head, finished)
+            _forward(listener, shell.connection, head, finished)
         except KeyboardInterrupt:
             return 0
         finally:
             finished.set()
-    print(f"{head.head}: the connection was lost", file=sys.stderr)
+    print(f"{head.head}: {shell.connection.loss}", file=sys.stderr)
     return FAILED
 
 
@@ -49,18 +51,22 @@ def _listen(port: int) -> socket.socket:
         raise BadInput.at(Place(), cause, fix) from None
 
 
-def _forward(listener: socket.socket, transport: Transport, head: Member, finished: Event) -> None:
-    """Fabric's `forward_local` would stop for good at the first refusal, as in a restart."""
+def _forward(listener: socket.socket, connection: Connection, head: Member, ended: Event) -> None:
+    """Fabric's `forward_local` would log in by itself, and stop for good at the first refusal."""
     listener.settimeout(0.5)
-    while transport.is_active():
-        with suppress(TimeoutError):
-            client, origin = listener.accept()
+    words = "-W", f"{_LOOPBACK}:{head.port}", "--", connection.route.address
+    while connection.is_open:
+        with suppress(TimeoutError, ConnectionError):
+            client, _ = listener.accept()
             # Tokens stream in small writes.
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            try:
-                channel = transport.open_channel("direct-tcpip", (_LOOPBACK, head.port), origin)
-            except (SSHException, EOFError) as error:
-                print(f"{head.name} did not take a connection: {error}", file=sys.stderr)
-                client.close()
-            else:
-                Tunnel(channel, client, finished).start()
+            near, far = socket.socketpair()
+            with far:
+                child = connection.start(*words, stdin=far, stdout=far, stderr=subprocess.PIPE)
+            Tunnel(near, client, ended).start()
+            Thread(target=_report_refusal, args=(child, head), daemon=True).start()
+
+
+def _report_refusal(child: "subprocess.Popen[bytes]", head: Member) -> None:
+    if b"refused" in child.communicate()[1]:
+        print(f"{head.name} did not take a connection", file=sys.stderr)

@@ -20,12 +20,13 @@ INSTALLED = (
 )
 INSTALLABLE = (
     *("cmake", "git", "earlyoom", "libibverbs-dev"),
-    *("prometheus-node-exporter", "rsync", "tree"),
+    *("prometheus-node-exporter", "rsync", "tcsh", "tree"),
 )
 DPKG_OPTIONS = (
     "force-unsafe-io",
     "path-exclude=/usr/share/doc/*",
     "path-exclude=/usr/share/locale/*",
+    "path-include=/usr/share/locale/de/LC_MESSAGES/sudo*",
     "path-exclude=/usr/share/man/*/*",
 )
 STOCK_REPOSITORY = Path(__file__).with_name("image_repository.sh")

@@ -2,37 +2,33 @@
 
 import logging
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from types import SimpleNamespace
 from typing import Any, cast
 
 import click
-from paramiko import Channel, Transport
 from pyinfra import logger
 from pyinfra.api import Host, State, StringCommand
 from pyinfra.api.arguments import CONNECTOR_ARGUMENT_KEYS, pop_global_arguments
 from pyinfra.api.exceptions import ConnectError
 from pyinfra.api.operation import OperationMeta
+from pyinfra.api.output import echo
 from pyinfra.api.state import StateStage
+from pyinfra.api.util import get_file_io
 from pyinfra.connectors import util
+from pyinfra.connectors.base import BaseConnector
+from pyinfra.connectors.local import LocalConnector
 from pyinfra.connectors.ssh import SSHConnector
-from pyinfra.connectors.sshuserclient import SSHClient
-from pyinfra.connectors.sshuserclient.client import get_ssh_config
 from pyinfra.context import ctx_host, ctx_state
 
-__all__ = ["ConnectError", "Host", "SSHClient", "get_ssh_config"]
+__all__ = ["BaseConnector", "ConnectError", "Host", "LocalConnector", "SSHConnector", "get_file_io"]
 
 # Words of its log and of its errors.
-NO_ANSWER = "Could not connect", "Could not resolve"
-KEY_ADVICE = "WARNING: REMOTE HOST", "Someone could be", "If this is expected", "    ssh-keygen -R"
 SUCCESS, NO_CHANGES, NO_HOSTS = "Success", "No changes", "No hosts remaining"
 STARTING, TABLE_HEADING, _PROPOSAL = "Starting operation: ", "Operation  ", "Detected changes"
 OPERATION_FAILED = "Error: executed "
-# Keys of a host's `connector_data`, and of a connection's arguments.
-SUDO_PASSWORD, SSH_CONFIG_ARGUMENT = "prompted_sudo_password", "_pyinfra_ssh_config_file"
 
 
 @dataclass(frozen=True)
@@ -106,36 +102,41 @@ def wrap_log_handlers(wrap: Callable[[logging.Handler], logging.Handler]) -> Non
     logger.handlers = [wrap(handler) for handler in logger.handlers]
 
 
-def drop_advice_on_host_keys() -> None:
-    """It names no file, and can name the wrong host."""
-    logger.addFilter(lambda record: not str(record.msg).startswith(KEY_ADVICE))
-
-
-def run_command(host: Host, command: str, stdin: str, *, sudo: bool, seconds: int) -> str:
-    """Give its output and errors."""
+def run_command(
+    host: Host, command: str, stdin: str | Iterator[bytes], *, sudo: bool, seconds: int | None
+) -> tuple[bool, str]:
+    """Give whether it succeeded, and its output and errors."""
     state, arguments = host.state, _arguments(host, sudo) | {"_stdin": stdin, "_timeout": seconds}
     verbosity = {"print_output": state.print_output, "print_input": state.print_input}
-    return host.run_shell_command(StringCommand(command), **verbosity, **arguments)[1].output
+    succeeded, output = host.run_shell_command(StringCommand(command), **verbosity, **arguments)
+    return succeeded, output.output
 
 
-def open_channel(host: Host, script: StringCommand, seconds: int) -> Channel:
-    """Start it as root. paramiko's own stdin prints a traceback if it outlives its connection."""
-    arguments = _arguments(host, sudo=True)
-    util.extract_control_arguments(arguments)
-    command = util.make_unix_command_for_host(host.state, host, script, **arguments)
-    channel: Channel = transport_of(host).open_session(timeout=seconds)
-    channel.settimeout(seconds)
-    channel.exec_command(command.get_raw_value())
-    return channel
+def unix_command(host: Host, command: Any, arguments: dict[str, Any]) -> StringCommand:
+    """Wrap it in the shell, folder, variables and user that an operation's arguments name."""
+    return util.make_unix_command_for_host(host.state, host, command, **arguments)
 
 
-def transport_of(host: Host) -> Transport:
-    return cast(Transport, _ssh(host).client.get_transport())
+def typed(stdin: Any) -> bytes:
+    """The bytes that an operation's `_stdin` stands for."""
+    chunks: list[bytes] = []
+    util.write_stdin(stdin or [], SimpleNamespace(write=chunks.append, close=lambda: None))
+    return b"".join(chunks)
 
 
-def drop_connection(host: Host) -> None:
-    _ssh(host).client.close()
-    util.clear_askpass_cache(host)
+def collect(host: Host, output: Iterable[bytes], errors: Iterable[bytes], shows: bool) -> Any:
+    texts = ((line.decode(errors="replace") for line in lines) for lines in (output, errors))
+    return util.read_output_buffers(next(texts), next(texts), None, shows, host.print_prefix)
+
+
+def show_input(host: Host, command: str) -> None:
+    echo(f"{host.print_prefix}>>> {command}", err=True)
+
+
+def run_here(host: Host, command: str, shows: bool) -> None:
+    status, output = util.run_local_process(command, None, None, shows, host.print_prefix)
+    if status:
+        raise OSError(output.stderr)
 
 
 def when_hosts_exist(state: State, act: Callable[[], None]) -> None:
@@ -146,25 +147,6 @@ def when_hosts_exist(state: State, act: Callable[[], None]) -> None:
         act()
 
     _wrap(state, "init", initialise)
-
-
-def wrap_connecting(host: Host, around: Callable[[Callable[[], None]], None]) -> None:
-    if isinstance(host.connector, SSHConnector):
-        _wrap(host.connector, "connect", around)
-
-
-def ssh_settings(host: Host) -> dict[str, Any]:
-    return cast(dict[str, Any], _ssh(host).data)
-
-
-@contextmanager
-def other_ssh_settings(host: Host, **changes: object) -> Iterator[None]:
-    declared = ssh_settings(host)
-    _ssh(host).data = declared | changes
-    try:
-        yield
-    finally:
-        _ssh(host).data = declared
 
 
 def wrap_deploys(around: Callable[[Callable[[], None], str], None]) -> None:
@@ -185,11 +167,11 @@ def replace_prompts(confirm: Callable[[], bool]) -> None:
     command: Any = sys.modules["pyinfra_cli.cli"]
     command._do_confirm = lambda text: confirm() if text.startswith(_PROPOSAL) else True
 
-    def echo(text: object = None, **options: Any) -> None:
+    def show(text: object = None, **options: Any) -> None:
         if not str(text).lstrip().startswith(_PROPOSAL):
             click.echo(text, **options)
 
-    command.click = SimpleNamespace(**vars(click) | {"echo": echo})
+    command.click = SimpleNamespace(**vars(click) | {"echo": show})
 
 
 def unwrapped(error: BaseException) -> BaseException:
@@ -216,10 +198,6 @@ def _host_name(entry: str | tuple[str, object]) -> str:
 
 def _wrap(owner: object, name: str, around: Callable[..., Any]) -> None:
     setattr(owner, name, partial(around, getattr(owner, name)))
-
-
-def _ssh(host: Host) -> Any:
-    return host.connector
 
 
 def _arguments(host: Host, sudo: bool) -> Any:

@@ -14,10 +14,8 @@ from typing import TYPE_CHECKING, Any
 import gevent
 from click import unstyle
 from gevent.lock import RLock
-from paramiko import SSHException
 from pyinfra import logger
-from pyinfra.api import Host, State
-from pyinfra.api.state import BaseStateCallback
+from pyinfra.api import Host
 
 from sparkform.agent import bundle
 from sparkform.agent.deploy_lock import LEASE_SECONDS, Holder, ReleaseLock, RenewLock
@@ -53,16 +51,12 @@ class Remote:
         self.background: list[Task] = []
         # Later operations will ask these, so the first read takes them along.
         self.expected: list[Query[Any]] = []
-        self.loss = "the connection was lost"
         self._answers: dict[str, Outcome] = {}
         self._answered_in: object = None
-        # Two first commands at once would each ask for the sudo password.
+        # Two greenlets that ask the same at once get one answer.
         self._reading = RLock()
         self._warnings: set[str] = set()
         self._heartbeat: gevent.Greenlet | None = None
-        # Kept out of the host's data, which debug-inventory prints.
-        if (secret := node.spec.ssh.sudo_password) and (password := secret.reveal()):
-            host.connector_data[internals.SUDO_PASSWORD] = password
 
     def say(self, text: str, level: Callable[[str], None] = logger.info) -> None:
         prefix = self.host.print_prefix
@@ -122,7 +116,6 @@ class Remote:
             self._answers = {}
             self._exchange(InstallAgent(bundle.agent_zip().decode("latin-1")), self._holder())
             self._heartbeat = gevent.spawn(self._keep_holding)
-            self.run.state.add_callback_handler(_Release(self))
 
     def release(self) -> None:
         if self._heartbeat is not None:
@@ -137,7 +130,7 @@ class Remote:
             self._heartbeat.kill()
         self._heartbeat, self._answers = None, {}
         if not self.is_local:
-            internals.drop_connection(self.host)
+            self.host.connector.disconnect()
 
     def reconnect(self) -> None:
         try:
@@ -166,30 +159,21 @@ class Remote:
         sudo: bool = True,
     ) -> R:
         argv, stdin = bundle.invocation(request, holder, is_installed=is_installed)
-        # So an agent that is killed leaves a word, and only a lost connection leaves none.
+        # So an agent that is killed leaves a word.
         command = f'{shlex.join(argv)} || echo "exit status $?"'
         rerun = "a rerun joins any work that goes on"
         try:
-            output = internals.run_command(
+            _, output = internals.run_command(
                 self.host, command, stdin, sudo=sudo, seconds=request.limit_seconds
             )
         except TimeoutError:
             cause = f"it had not answered after {request.limit_seconds} s"
             raise Lost(f"{cause}, as when a disk or a driver hangs; {rerun}") from None
-        except (OSError, EOFError, SSHException) as error:
-            raise Lost(f"{self.loss} ({error!r}); {rerun}") from None
-        if not output.strip():
-            raise Lost(f"{self.loss}; {rerun}")
+        except PermissionError as error:
+            raise Refusal(str(error)) from None
+        except OSError as error:
+            raise Lost(f"{error}; {rerun}") from None
         return self.result(request.run, bundle.read_reply(f"\n{output}"))
-
-
-class _Release(BaseStateCallback):
-    def __init__(self, remote: Remote) -> None:
-        self.remote = remote
-
-    def host_disconnect(self, state: State, host: Host) -> None:  # type: ignore[override]
-        if host is self.remote.host:
-            self.remote.release()
 
 
 def explained(failure: Outcome) -> str:

@@ -64,6 +64,8 @@ class Run:
     claim: Claim = field(default_factory=Claim)
     # By host, the name or address that its SSH alias stands for.
     hostnames: dict[str, str] = field(default_factory=dict)
+    # By host, the one that sudo has taken.
+    sudo_passwords: dict[str, str] = field(default_factory=dict, repr=False)
     # The hosts whose services it has converged.
     serving: list[Node] = field(default_factory=list)
     # The deploys that it was started with, the one being read, and the hosts that have read all.
@@ -132,7 +134,7 @@ class Run:
 
         def stop(number: int, frame: FrameType | None) -> None:
             if isinstance(threading.current_thread(), Transport):
-                # That thread would swallow the exit, and the run go on with a dead connection.
+                # A host beside the fleet has one. It would swallow the exit.
                 gevent.spawn(stop, number, frame)
             elif callable(earlier):
                 internals.abandon_operations(self.state)

@@ -1,15 +1,16 @@
 """Bring a file to the controller, and send one to a host. Both go on from what has arrived."""
 
+import shlex
+from collections.abc import Iterator
 from pathlib import Path
 
-from paramiko import SSHException
-from pyinfra.api import QuoteString, StringCommand
+import gevent
 
 from sparkform.agent.download import File, Source, download
 from sparkform.agent.protocol import Request
 from sparkform.agent.system import Failure, exclusively
 from sparkform.runtime.progress import Meter
-from sparkform.runtime.pyinfra_internals import open_channel
+from sparkform.runtime.pyinfra_internals import run_command
 from sparkform.runtime.remote import Remote
 from sparkform.runtime.run import Refusal
 
@@ -33,22 +34,25 @@ def download_here(remote: Remote, source: Source, file: File, target: Path) -> N
 
 def upload(remote: Remote, local: Path, target: str, start: int, file: File) -> None:
     """pyinfra's own upload cannot resume, and under sudo passes through /tmp."""
-    script = StringCommand(
-        *("umask 022; f=$(printf %s", QuoteString(target), ");", 'mkdir -p "${f%/*}" &&'),
-        f'truncate --size={start} "$f" && cat >>"$f" && sync "$f"',
-    )
+    script = f"umask 022; f={shlex.quote(target)}; "
+    script += f'mkdir -p "${{f%/*}}" && truncate --size={start} "$f" && cat >>"$f" && sync "$f"'
     meter = Meter(remote, file.name)
-    with local.open("rb") as content:
-        content.seek(start)
-        try:
-            channel = open_channel(remote.host, script, Request.limit_seconds)
-            while (chunk := content.read(2**20)) and not channel.exit_status_ready():
-                channel.sendall(chunk)
+    stall = gevent.Timeout(Request.limit_seconds, TimeoutError("the host stopped taking it"))
+
+    def chunks() -> Iterator[bytes]:
+        with local.open("rb") as content:
+            content.seek(start)
+            while chunk := content.read(2**20):
+                yield chunk
                 meter.show("uploading", content.tell(), file.size)
-            channel.shutdown_write()
-            if channel.recv_exit_status():
-                raise OSError(channel.makefile_stderr().read().decode(errors="replace"))
-        except (OSError, EOFError, SSHException) as error:
-            raise Refusal(
-                f"the upload of {file.name} broke off, and a rerun resumes it: {error}"
-            ) from None
+                stall.cancel()
+                stall.start()
+
+    try:
+        with stall:
+            succeeded, said = run_command(remote.host, script, chunks(), sudo=True, seconds=None)
+        if not succeeded:
+            raise OSError(said)
+    except OSError as error:
+        cause = f"the upload of {file.name} broke off, and a rerun resumes it"
+        raise Refusal(f"{cause}: {error}") from None

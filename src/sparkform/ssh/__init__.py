@@ -1,1 +1,1 @@
-"""How every client reaches a host: as OpenSSH would, with the same config and known keys."""
+"""How every verb reaches a host: through the system's own `ssh`, with one login."""

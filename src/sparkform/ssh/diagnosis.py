@@ -1,14 +1,11 @@
-"""Say why a host could not be reached. OpenSSH tries too, as it also sees a jump host's faults."""
+"""Say why a host could not be reached, from what `ssh` wrote to standard error."""
 
 import re
 import shlex
-import subprocess
 from pathlib import Path
 
-from sparkform.ssh.route import Route, Unreachable
+from sparkform.ssh.route import Route, run_briefly
 
-_SECONDS = 10
-_OPTIONS = "BatchMode=yes", "StrictHostKeyChecking=yes", "ControlPath=none", "LogLevel=ERROR"
 _CHANGED = re.compile(
     r"fingerprint for the (?P<kind>\S+) key sent by the remote host is\s+(?P<print>\S+)\.\s"
     r".*?Offending \S+ key in (?P<file>[^\r\n]+):\d+"
@@ -16,22 +13,25 @@ _CHANGED = re.compile(
     re.DOTALL,
 )
 _UNKNOWN = re.compile(r"No \S+ host key is known for (\S+)")
+_DENIED = re.compile(r"(\S+)@(\S+): Permission denied \((.*)\)")
+_UNVERIFIED = "Host key verification failed"
+# As against a server's banner, which comes before them.
+_CAUSE = re.compile(
+    r"^(?:ssh: |channel \d|Received disconnect|Unable to negotiate|Connection |kex_|Bad ).*", re.M
+)
 
 
-def diagnosed(route: Route, error: object) -> Unreachable:
-    """`error` is what the client that failed had to say."""
-    argv = ["ssh", *(f"-o{option}" for option in _OPTIONS), *route.options, route.address, "true"]
-    try:
-        said = subprocess.run(
-            argv, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", timeout=_SECONDS
-        ).stderr
-    except (OSError, subprocess.TimeoutExpired):
-        said = ""
-    return Unreachable(explain(route, said) or f"unreachable: {error}")
+def is_key_unknown(said: str) -> bool:
+    return _UNVERIFIED in said and not _CHANGED.search(said)
 
 
-def explain(route: Route, said: str) -> str | None:
-    """From what ssh wrote to standard error. One line, so that no summary cuts off the fix."""
+def needs_a_person(said: str) -> bool:
+    """Whether an answer to a prompt could get further."""
+    return is_key_unknown(said) or bool(_DENIED.search(said))
+
+
+def explain(route: Route, said: str) -> str:
+    """One line, so that no summary cuts off the fix."""
     login = shlex.join(["ssh", *route.options, route.address])
     if changed := _CHANGED.search(said):
         public = Path("/etc/ssh", f"ssh_host_{changed['kind'].lower()}_key.pub")
@@ -44,8 +44,25 @@ def explain(route: Route, said: str) -> str | None:
         )
     if unknown := _UNKNOWN.search(said):
         return f"the SSH host key of {unknown[1]} is not known yet; accept it once in `{login}`"
-    if "Permission denied" in said:
-        copy = f"ssh-copy-id {route.setting('user')}@{route.address}"
-        return f"the SSH login was refused; check `ssh.user`, or install your key with `{copy}`"
-    lines = (line for line in said.splitlines() if line.strip() and "Warning" not in line)
-    return f"unreachable: {first}" if (first := next(lines, None)) else None
+    if _UNVERIFIED in said:
+        return f"an SSH host key on the way to it was not accepted; look at it in `{login}`"
+    if denied := _DENIED.search(said):
+        return f"the SSH login was refused; {_way_in(route, *denied.groups())}"
+    lines = [*_CAUSE.findall(said), *reversed(said.strip().splitlines()), "the login did not end"]
+    return f"unreachable: {lines[0]}"
+
+
+def _way_in(route: Route, user: str, host: str, methods: str) -> str:
+    host = route.address if host == route.setting("hostname") else host
+    ways = [f"check `ssh.user`, or install your key with `ssh-copy-id {user}@{host}`"]
+    if locked := next(filter(_has_passphrase, route.settings.get("identityfile", ())), None):
+        ways.insert(0, f"if the key is {locked}, which has a passphrase, run `ssh-add` on it")
+    if "password" in methods or "keyboard-interactive" in methods:
+        ways.append("a password is asked for only in a terminal")
+    return "; ".join(ways)
+
+
+def _has_passphrase(key: str) -> bool:
+    path = Path(key).expanduser()
+    show = "ssh-keygen", "-y", "-P", "", "-f", str(path)
+    return path.is_file() and "passphrase" in run_briefly(*show).stderr

@@ -1,49 +1,99 @@
-"""Run commands on a host outside a deploy, through Fabric. None of them changes the host."""
+"""Run commands on a host, or on this machine, as the user or through sudo."""
 
-import getpass
 import shlex
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, suppress
-from functools import cached_property
-from typing import IO, NamedTuple
-
-from paramiko import SSHException
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from threading import Lock
 
 from sparkform.agent import bundle
 from sparkform.agent.protocol import Query, R, result_of
 from sparkform.spec import Host
 from sparkform.spec.host import LOCAL
-from sparkform.ssh.clients import fabric_connection
+from sparkform.ssh.command import BOOTSTRAP, PIPES, Command, Sudo
+from sparkform.ssh.connection import Connection
+from sparkform.ssh.prompts import ask_password, has_terminal
+from sparkform.ssh.route import Route
+
+_TRIES_AT_A_TERMINAL = 3
 
 
 class CommandFailed(OSError):
     pass
 
 
-class Root(NamedTuple):
-    """What goes before a command, and before its input, to run it as root."""
-
-    words: tuple[str, ...] = ()
-    typed: str = ""
+class NoPassword(PermissionError):
+    """sudo wants one, and nobody can be asked."""
 
 
 class Shell(AbstractContextManager["Shell"]):
-    def __init__(self, name: str, spec: Host) -> None:
+    """Logged in, or else `Unreachable`. `new_key` is for a host key that the config leaves open."""
+
+    def __init__(
+        self,
+        name: str,
+        spec: Host,
+        *,
+        new_key: str = "ask",
+        route: Route | None = None,
+        say: Callable[[str], None] | None = None,
+    ) -> None:
         self.name, self.spec = name, spec
-        self.connection = None if spec.address == LOCAL else fabric_connection(spec)
-        self._children: list[subprocess.Popen[bytes]] = []
+        # One that sudo has taken, and one to try before any other.
+        self.password: str | None = None
+        self.offered: str | None = None
+        self._refusal: PermissionError | None = None
+        self._asking = Lock()
+        self.connection: Connection | None = None
+        if spec.address != LOCAL:
+            say = say or (lambda text: print(f"{name}: {text}", file=sys.stderr))
+            self.connection = Connection(route or Route(spec.address, spec.ssh), new_key, say)
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         if self.connection:
             self.connection.close()
-        for child in self._children:
-            child.terminate()
+
+    def start(self, script: str, typed: bytes | None = b"", sudo: Sudo | None = None) -> Command:
+        """Return once it has begun. `typed` is its input, the one place for a secret."""
+        with_password = sudo and replace(sudo, password=self.password)
+        if (command := self._command(script, typed, with_password)).begins():
+            return command
+        if not sudo or command.status is None or command.status == 127:
+            raise self._failure_of(command)
+        with self._asking:
+            if with_password and with_password.password == self.password:
+                self._find_password(sudo)
+        if (
+            command := self._command(script, typed, replace(sudo, password=self.password))
+        ).begins():
+            return command
+        raise self._failure_of(command)
+
+    def status_of(self, command: Command) -> int:
+        """Of one whose output has been read."""
+        if command.status is None:
+            raise self._failure_of(command)
+        return command.status
 
     def run(self, argv: Sequence[str], text: str = "", *, as_root: bool = False) -> str:
-        """`text` is its standard input, the one place for a secret."""
         return "".join(self.lines(argv, text, as_root=as_root))
+
+    def lines(self, argv: Sequence[str], text: str = "", *, as_root: bool = False) -> Iterator[str]:
+        """Each line of output as it comes, and then `CommandFailed` if the command did."""
+        try:
+            command = self.start(shlex.join(argv), text.encode(), Sudo() if as_root else None)
+            yield from (line.decode(errors="replace") for line in command.output())
+            status = self.status_of(command)
+        except ConnectionError as error:
+            raise CommandFailed(f"{self.name}: {error}") from None
+        if status:
+            said = b"".join(command.errors()).decode(errors="replace").strip()[-500:]
+            raise CommandFailed(f"{self.name}: `{argv[0]}` failed: {said}")
 
     def read(self, query: Query[R], *, as_root: bool = False) -> R:
         """Have the agent answer it. Nothing is installed."""
@@ -54,57 +104,41 @@ class Shell(AbstractContextManager["Shell"]):
             )
         return result_of(query.run, outcome)
 
-    def succeeds(self, argv: Sequence[str], text: str = "") -> bool:
-        try:
-            self.run(argv, text)
-        except CommandFailed:
-            return False
-        return True
-
-    def lines(self, argv: Sequence[str], text: str = "", *, as_root: bool = False) -> Iterator[str]:
-        """Each line of output as it comes, and then `CommandFailed` if the command did."""
-        root = self.root if as_root else Root()
-        words, typed = [*root.words, *argv], (root.typed + text).encode()
-        if self.connection:
-            try:
-                stdin, stdout, stderr = self.connection.client.exec_command(shlex.join(words))
-            except (SSHException, EOFError) as error:
-                raise CommandFailed(f"{self.name}: the connection was lost: {error}") from None
-            yield from _exchange(stdin, typed, stdout.channel.makefile("rb"))
-            status = stdout.channel.recv_exit_status()
+    def _command(self, script: str, typed: bytes | None, sudo: Sudo | None) -> Command:
+        if connection := self.connection:
+            child = connection.start("--", connection.route.address, shlex.join(BOOTSTRAP), **PIPES)
         else:
-            pipe = subprocess.PIPE
-            child = subprocess.Popen(words, stdin=pipe, stdout=pipe, stderr=pipe)
-            self._children.append(child)
-            assert child.stdin and child.stdout and child.stderr
-            yield from _exchange(child.stdin, typed, child.stdout)
-            status, stderr = child.wait(), child.stderr
-        if status:
-            said = stderr.read().decode(errors="replace").strip()[-500:]
-            cause = "the connection was lost" if status == -1 else f"`{argv[0]}` failed: {said}"
-            raise CommandFailed(f"{self.name}: {cause}")
+            child = subprocess.Popen(BOOTSTRAP, **PIPES)
+        return Command(child, script, typed, sudo)
 
-    @cached_property
-    def root(self) -> Root:
-        """Asks for the sudo password if the host wants one and the fleet's files name none."""
-        if self.run(["id", "-u"]).strip() == "0":
-            return Root()
-        if self.succeeds(["sudo", "-kn", "true"]):
-            return Root(("sudo", "-n"))
-        password = self.spec.ssh.sudo_password and self.spec.ssh.sudo_password.reveal()
-        if not password and not sys.stdin.isatty():
-            fix = "run this in a terminal, or set `ssh.sudo_password`"
-            raise CommandFailed(f"{self.name}: sudo wants a password; {fix}")
-        password = password or getpass.getpass(f"{self.name}: sudo password: ")
-        # With -k sudo always reads the password, which so never reaches the command.
-        root = Root(("sudo", "-kS", "--prompt="), f"{password}\n")
-        if not self.succeeds([*root.words, "true"], root.typed):
-            raise CommandFailed(f"{self.name}: sudo refused the password, or the user")
-        return root
+    def _find_password(self, sudo: Sudo) -> None:
+        """Each is tried by itself, since sudo would take a script's input for further tries."""
+        if self._refusal:
+            raise self._refusal
+        secret = self.spec.ssh.sudo_password
+        known = sudo.password or self.offered or (secret and secret.reveal())
+        fix = "run this in a terminal, or set `ssh.sudo_password`"
+        self._refusal = NoPassword(f"sudo wants a password; {fix}")
+        for _ in range(_TRIES_AT_A_TERMINAL if has_terminal() and not known else 1):
+            if not (password := known or ask_password(f"{self.name}: sudo password: ")):
+                break
+            if (trial := self._command("", b"", replace(sudo, password=password))).begins():
+                self.password, self._refusal = password, None
+                trial.end()
+                return
+            if trial.status is None:
+                self._refusal = None
+                raise self._failure_of(trial)
+            self._refusal = PermissionError(
+                f"sudo refused the password, or the user: {_last(trial)}"
+            )
+        raise self._refusal
+
+    def _failure_of(self, command: Command) -> OSError:
+        if command.status is not None:
+            return PermissionError(f"sudo did not run the command: {_last(command)}")
+        return ConnectionError(self.connection.loss if self.connection else "its shell was killed")
 
 
-def _exchange(stdin: IO[bytes], typed: bytes, stdout: IO[bytes]) -> Iterator[str]:
-    # A command that never started says why in its errors.
-    with suppress(OSError), stdin:
-        stdin.write(typed)
-    return (line.decode(errors="replace") for line in stdout)
+def _last(command: Command) -> str:
+    return command.early_errors.strip().rpartition("\n")[2]

@@ -18,7 +18,7 @@ def listen(shells: dict[str, Shell], cabled: dict[str, list[int]]) -> dict[End, 
     token = secrets.token_hex(8)
     for host in cabled:
         # Passwords are asked for one at a time, before any host starts to listen.
-        shells[host].root  # noqa: B018
+        shells[host].run(["true"], as_root=True)
 
     def on(host: str) -> dict[End, set[End]]:
         calls = {PORTS[port][0]: call for call, (name, port) in by_call.items() if name == host}

@@ -6,10 +6,7 @@ import yaml
 
 from sparkform.resources.platform.desired import STOCK_SPARK
 from sparkform.resources.platform.facts import Identity
-from sparkform.spec import Ssh
 from sparkform.spec.scalars import GIB
-from sparkform.ssh.diagnosis import explain
-from sparkform.ssh.route import Route
 from sparkform.starter import folder as starter
 from sparkform.starter.cables import links_from
 from sparkform.starter.hosts import Found
@@ -110,15 +107,3 @@ def test_a_verb_needs_one_fit_service(folder, sparkform, verb, said):
     )
     status, _, errors = sparkform(*verb)
     assert status == 2 and said in errors
-
-
-@pytest.mark.parametrize(
-    ("said", "advice"),
-    [
-        ("me@spark: Permission denied (publickey,password).", "`ssh-copy-id me@spark`"),
-        ("No ED25519 host key is known for spark and you have", "once in `ssh -l me spark`"),
-        ("ssh: connect to host jump port 22: No route to host", "unreachable: ssh: connect"),
-    ],
-)
-def test_ssh_failures_have_a_fix(said, advice):
-    assert advice in explain(Route("spark", Ssh(user="me")), said)

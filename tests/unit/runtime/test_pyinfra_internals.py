@@ -14,12 +14,7 @@ from pyinfra.context import ctx_host, ctx_state
 from sparkform.runtime import pyinfra_internals as internals
 
 PHRASES = {
-    "pyinfra.connectors.ssh": [
-        *internals.NO_ANSWER,
-        *internals.KEY_ADVICE,
-        internals.SSH_CONFIG_ARGUMENT,
-    ],
-    "pyinfra.connectors.util": [internals.SUDO_PASSWORD],
+    "pyinfra.connectors.ssh": ["self._put_file(", "self._get_file("],
     "pyinfra.api.operations": [internals.SUCCESS, internals.NO_CHANGES],
     "pyinfra.api.util": internals.STARTING.split(),
     "pyinfra.api.state": [internals.NO_HOSTS],
@@ -47,7 +42,7 @@ def test_its_phrases_are_there(module, phrases):
 
 
 @pytest.mark.parametrize(
-    "name", ["extract_control_arguments", "make_unix_command_for_host", "clear_askpass_cache"]
+    "name", ["make_unix_command_for_host", "read_output_buffers", "run_local_process"]
 )
 def test_its_helpers_are_there(name):
     assert callable(getattr(internals.util, name))
@@ -82,6 +77,5 @@ def test_its_state_and_hosts_show_what_is_asked_of_them():
     assert recorded.would_change and internals.takes_part(host, key)
     assert seen == ["hosts exist", key]
     assert not internals.is_nested(host) and not internals.has_executed_all(state)
-    with internals.other_ssh_settings(host, ssh_port=1):
-        assert internals.ssh_settings(host)["ssh_port"] == 1
-    assert hasattr(host.connector, "client") and state.pool is not None
+    assert isinstance(host.connector, internals.SSHConnector) and state.pool is not None
+    assert internals.typed(["a", "b\n"]) == b"a\nb\n"

@@ -28,13 +28,12 @@ def remote(folder, monkeypatch, outputs):
     def run_command(*arguments, **options):
         if isinstance(output := outputs.pop(0) if outputs else reply(), Exception):
             raise output
-        return output
+        return True, output
 
     run = SimpleNamespace(
         id="run",
         claim=Claim(),
         report=lambda name: HostReport(),
-        state=SimpleNamespace(add_callback_handler=id),
     )
     monkeypatch.setattr(module, "current_run", lambda: run)
     monkeypatch.setattr(module.internals, "run_command", run_command)
@@ -46,8 +45,8 @@ def remote(folder, monkeypatch, outputs):
 @pytest.mark.parametrize(
     ("output", "kind", "words"),
     [
-        (OSError("Socket is closed"), Lost, "the connection was lost"),
-        ("", Lost, "the connection was lost"),
+        (ConnectionError("the connection was lost"), Lost, "lost; a rerun joins"),
+        (PermissionError("sudo wants a password"), Refusal, "a password$"),
         ("Killed\nexit status 137", Crashed, "Killed"),
         (reply(error="crashed: KeyError", log="Traceback", crashed=True), Crashed, "Traceback"),
         (reply("a text"), Crashed, "its agent's reply makes no sense"),

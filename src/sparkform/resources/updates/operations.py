@@ -88,7 +88,9 @@ def reboot_host(node: Node, rollout: Result[Rollout]) -> Changes[None]:
 @converging
 def verify_host(node: Node, rollout: Result[Rollout]) -> Changes[None]:
     def verify() -> None:
-        if (done := run_checks(node.fleet.inventory, [node.name], output=PIPE)).returncode:
+        passwords = here().run.sudo_passwords
+        done = run_checks(node.fleet.inventory, [node.name], output=PIPE, sudo_passwords=passwords)
+        if done.returncode:
             raise Refusal(f"it fails its checks\n{done.stdout}")
         here().call(FinishUpdate())
         here().run.report(node.name).findings["verified"] = True

@@ -1,0 +1,186 @@
+"""pyinfra's connectors for the fleet's hosts, which run every operation through a `Shell`."""
+
+import shlex
+import shutil
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import IO, Any
+
+import gevent
+
+from sparkform.fleet.node import Node
+from sparkform.runtime import pyinfra_internals as internals
+from sparkform.runtime.pyinfra_internals import ConnectError, LocalConnector, SSHConnector
+from sparkform.runtime.remote import remote_of
+from sparkform.runtime.run import Run, current_run, node_of
+from sparkform.spec.host import LOCAL
+from sparkform.ssh.command import Command, Sudo
+from sparkform.ssh.route import Route, Unreachable
+from sparkform.ssh.shell import Shell
+
+_SUDO_FLAGS = {"_use_sudo_login": "-i", "_preserve_sudo_env": "-E"}
+
+
+def connect_through_shells(run: Run) -> None:
+    def replace_connectors() -> None:
+        for host in run.state.inventory:
+            if node := node_of(host):
+                kind = _Local if node.spec.address == LOCAL else _OpenSsh
+                host.connector = kind(run.state, host, node)
+
+    # Otherwise gevent starts to listen only after the first child, whose end it may then miss.
+    gevent.get_hub().loop.install_sigchld()
+    internals.when_hosts_exist(run.state, replace_connectors)
+
+
+class _Connector(internals.BaseConnector):
+    shell: Shell | None = None
+
+    def __init__(self, state: Any, host: internals.Host, node: Node) -> None:
+        super().__init__(state, host)
+        self.node = node
+
+    def disconnect(self) -> None:
+        if self.shell:
+            remote_of(self.host).release()
+            self.shell.close()
+
+    def run_shell_command(
+        self, command: Any, print_output: bool = False, print_input: bool = False, **arguments: Any
+    ) -> Any:
+        seconds, typed = arguments.pop("_timeout", None), arguments.pop("_stdin", None)
+        good = arguments.pop("_success_exit_codes", None) or [0]
+        sudo, wants_terminal = _sudo_of(arguments), arguments.pop("_get_pty", False)
+        text = internals.unix_command(self.host, command, arguments)
+        if print_input:
+            internals.show_input(self.host, f"{'sudo ' if sudo else ''}{text}")
+        script = text.get_raw_value()
+        if wants_terminal:
+            # A terminal from ssh would echo the password.
+            script = f"SHELL=/bin/sh script -qec {shlex.quote(script)} /dev/null"
+        with gevent.Timeout(seconds, TimeoutError), self._running(script, typed, sudo) as started:
+            output = internals.collect(self.host, started.output(), started.errors(), print_output)
+        return started.status in good, output
+
+    @contextmanager
+    def _running(self, script: str, typed: Any, sudo: Sudo | None = None) -> Iterator[Command]:
+        """`typed` is pyinfra's `_stdin`, or an iterator of bytes. The block reads the output."""
+        assert self.shell
+        is_stream = isinstance(typed, Iterator) and not hasattr(typed, "readlines")
+        try:
+            command = self.shell.start(script, None if is_stream else internals.typed(typed), sudo)
+        except PermissionError as error:
+            current_run().failures.setdefault(self.node.name, [str(error)])
+            raise
+        if self.shell.password:
+            current_run().sudo_passwords[self.node.name] = self.shell.password
+        try:
+            if is_stream:
+                command.send(typed)
+            yield command
+        except BaseException:
+            command.child.kill()
+            raise
+        self.shell.status_of(command)
+
+
+class _Local(_Connector, LocalConnector):
+    def connect(self) -> None:
+        self.shell = Shell(self.node.name, self.node.spec)
+
+
+class _OpenSsh(_Connector, SSHConnector):
+    def connect(self) -> None:
+        run, name = current_run(), self.node.name
+        try:
+            self.shell = self._log_in(route := self._route(), self.data["ssh_connect_retries"])
+        except Unreachable as error:
+            # Otherwise it is rebooting, and whoever waits for it expects this.
+            if self.host not in self.state.activated_hosts:
+                run.failures[name] = [str(error)]
+            raise ConnectError(str(error)) from None
+        self.shell.offered = run.sudo_passwords.get(name)
+        run.hostnames[name] = route.setting("hostname")
+
+    def check_can_rsync(self) -> None:
+        if not shutil.which("rsync"):
+            raise NotImplementedError("this machine has no `rsync`")
+
+    def rsync(
+        self,
+        src: str,
+        dest: str,
+        flags: Iterable[str],
+        print_output: bool = False,
+        print_input: bool = False,
+        **arguments: Any,
+    ) -> bool:
+        """As pyinfra's own, which leaves its words to the shell, but on the shared login."""
+        assert self.shell and self.shell.connection
+        connection, sudo = self.shell.connection, _sudo_of(arguments)
+        program = shlex.join(["sudo", "-n", *sudo.options, "rsync"]) if sudo else "rsync"
+        words = "rsync", "--rsh", shlex.join(connection.argv), "--rsync-path", program
+        command = f"{shlex.join(words)} {' '.join(flags)} {src} {connection.route.address}:{dest}"
+        if print_input:
+            internals.show_input(self.host, command)
+        internals.run_here(self.host, command, print_output)
+        return True
+
+    def _put_file(self, filename_or_io: Any, remote_location: str) -> None:
+        with internals.get_file_io(filename_or_io) as file:
+            self._transfer(f"cat >{shlex.quote(remote_location)}", _chunks(file), None)
+
+    def _get_file(self, remote_filename: str, filename_or_io: Any) -> None:
+        with internals.get_file_io(filename_or_io, "wb") as file:
+            self._transfer(f"cat <{shlex.quote(remote_filename)}", None, file)
+
+    def _transfer(self, script: str, chunks: Iterator[bytes] | None, to: IO[bytes] | None) -> None:
+        with self._running(script, chunks) as command:
+            for line in command.output():
+                if to:
+                    to.write(line)
+        if command.status:
+            raise OSError(b"".join(command.errors()).decode(errors="replace").strip())
+
+    def _log_in(self, route: Route, retries: int) -> Shell:
+        say = remote_of(self.host).say
+        log_in = partial(Shell, self.node.name, self.node.spec, route=route, say=say)
+        for _ in range(retries):
+            try:
+                return log_in(new_key="accept-new")
+            except Unreachable:
+                time.sleep(self.data["ssh_connect_retry_max_delay"])
+        return log_in(new_key="accept-new")
+
+    def _route(self) -> Route:
+        """pyinfra's own flags and data, such as --ssh-user, win over the fleet's files."""
+        data, ssh = self.data, self.node.spec.ssh
+        key = data["ssh_key"] if data["ssh_key"] != str(ssh.key and ssh.key.path) else None
+        given = {
+            "-i": key,
+            "-oUserKnownHostsFile=": data["ssh_known_hosts_file"],
+            "-oStrictHostKeyChecking=": self.host.data.get("ssh_strict_host_key_checking"),
+            "-oForwardAgent=": data["ssh_forward_agent"] and "yes",
+        }
+        return Route(
+            data["ssh_hostname"],
+            ssh.model_copy(update={"user": data["ssh_user"], "port": data["ssh_port"]}),
+            tuple(f"{option}{value}" for option, value in given.items() if value),
+            data["ssh_password"] or "",
+            data["ssh_key_password"] or "",
+        )
+
+
+def _sudo_of(arguments: dict[str, Any]) -> Sudo | None:
+    """Take sudo out of pyinfra's arguments: it would put the password in a command line."""
+    password, user = arguments.pop("_sudo_password", None), arguments.pop("_sudo_user", None)
+    options = [flag for key, flag in _SUDO_FLAGS.items() if arguments.pop(key, False)]
+    options += ["-u", user] if user else []
+    return Sudo(tuple(options), password) if arguments.pop("_sudo", False) else None
+
+
+def _chunks(file: IO[Any]) -> Iterator[bytes]:
+    while chunk := file.read(2**20):
+        yield chunk.encode() if isinstance(chunk, str) else chunk

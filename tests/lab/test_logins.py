@@ -1,0 +1,94 @@
+"""Whatever `ssh HOST` logs in to, every verb logs in to."""
+
+import re
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from sparkform.agent.network import request
+from sparkform.lab import OWNER_PASSWORD
+from support.crowd import tiny_service
+from support.logins import Logins
+from support.rig import until
+
+ASKED = "(yes/no/[fingerprint])? "
+
+
+@pytest.fixture
+def logins(rig):
+    rig.env.pop("SSH_AUTH_SOCK", None)
+    # Short, for the sockets in it.
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        host, jump = rig.host("a"), rig.host("b")
+        with Logins(Path(folder, "ssh"), host, jump, rig.lab.ssh_config) as logins:
+            ssh = {"config": str(logins.write(f'IdentityFile "{logins.folder}/own key"'))}
+            services = {"chat": tiny_service(rig)}
+            rig.declare(a={"address": "spark", "ssh": ssh, "services": services})
+            rig.apply()
+            yield logins
+
+
+def test_each_login_serves_every_verb(rig, logins, subtests):
+    for number, (name, login) in enumerate(logins.all().items()):
+        with subtests.test(name):
+            config = str(logins.write(login.config))
+            options = {"replies": login.replies, **(login.env or {})}
+            init = "init", "spark", "-F", config, "--folder", f"new{number}"
+            assert "spark: no Spark" in rig.sparkform(*init, **options)
+            assert "no changes" in rig.apply(**options)
+            assert "Welcome" not in rig.sparkform("verify", **options)
+            assert "spark-a | " in rig.sparkform("logs", "chat", **options)
+            tunnel = rig.start("sparkform", "tunnel", "chat", "--port=0", **options)
+            port = until(lambda: re.search(r"127.0.0.1:(\d+)/v1", rig.output()), 60, 0.1)[1]
+            assert request(int(port), "/health")[0] == 200
+            tunnel.send_signal(signal.SIGINT)
+            assert tunnel.wait(10) == 0
+    # No login outlives its verb.
+    until(lambda: not logins.host.run("ss -Htn state established sport = :22").stdout, 10)
+
+
+def test_new_host_keys_and_logins_that_need_a_person(rig, logins):
+    known, key = logins.folder / "known", f'IdentityFile "{logins.folder}/own key"'
+
+    def run(verb, policy="", **options):
+        """Give whether the host's key was recorded."""
+        known.write_text("")
+        logins.write(f"{key}\nUserKnownHostsFile {known}\n{policy}")
+        output = rig.sparkform(*verb.split(), **options)
+        assert not options.get("status") or "is not known yet; accept it once in" in output
+        return bool(known.read_text())
+
+    assert run("plan")
+    assert not run("logs chat", status=1)
+    assert run("logs chat", replies={ASKED: "yes"}) and "SHA256:" in rig.terminal.shown
+    assert not run("verify", status=1, replies={ASKED: "yes"})
+    assert run("verify", "StrictHostKeyChecking no")
+    assert not run("plan", "StrictHostKeyChecking yes", status=1)
+    assert not run("plan", "StrictHostKeyChecking ask", status=1)
+    assert run("plan", "StrictHostKeyChecking ask", replies={ASKED: "yes"})
+
+    known.write_text(f"{logins.host.address} {(logins.folder / 'ca.pub').read_text()}")
+    logins.write(f"{key}\nUserKnownHostsFile {known}\nStrictHostKeyChecking no")
+    assert "has changed, so nothing was sent" in rig.sparkform("plan", status=1, replies={})
+
+    logins.write(f"IdentityFile {logins.folder}/locked")
+    assert "locked, which has a passphrase, run `ssh-add`" in rig.sparkform("plan", status=1)
+
+    config = logins.write(f"User owner\nControlPath {logins.folder}/shared")
+    assert "asked for only in a terminal" in rig.sparkform("plan", status=1)
+    given = f"--ssh-password={OWNER_PASSWORD}", f"--sudo-password={OWNER_PASSWORD}"
+    rig.run("pyinfra", "-y", *given, "inventory.py", "deploy.py")
+
+    (askpass := logins.folder / "askpass").write_text(f"#!/bin/sh\necho {OWNER_PASSWORD}\n")
+    askpass.chmod(0o700)
+    env = rig.env | {"SSH_ASKPASS": str(askpass), "SSH_ASKPASS_REQUIRE": "force"}
+    with subprocess.Popen(["ssh", "-F", config, "-MN", "spark"], env=env) as owners:
+        try:
+            until((logins.folder / "shared").exists)
+            rig.sparkform("verify")
+            assert owners.poll() is None
+        finally:
+            owners.terminate()
