@@ -1,5 +1,6 @@
 import yaml
 
+from support import network
 from support.rig import until
 
 A, B, C = "spark-a", "spark-b", "spark-c"
@@ -94,3 +95,30 @@ def test_a_link_that_fails_its_ping_is_undone(rig):
     for host in (a, b):
         assert addresses(host, PORT_0) == [[], []]
         assert not host.run(f"ls {OWN_FILE}", check=False).stdout
+
+
+def test_saved_profiles_give_way_and_a_file_that_netplan_rejects_is_named(rig):
+    rig.declare(a={}, b={}, links=[{"hosts": [A, B], "ports": {A: 0, B: 0}}])
+    a, b = map(rig.host, "ab")
+    for port in (0, 1):
+        rig.lab.cable((A, port), (B, port))
+    network.save_profiles(a, PORT_0, network.PREFERRED)
+    network.save_profiles(a, PORT_1)
+    wifi = "network: {wifis: {NM-1: {access-points: {home: {password: hunter22, band: 9GHz}}}}}"
+    b.put(bad := "/etc/netplan/90-NM-1.yaml", wifi, 0o600)
+    refusal = rig.sparkform("plan", status=1)
+    assert f"sudo mv {bad} " in refusal and "hunter22" not in refusal
+
+    b.run(f"mv {bad} /root")
+    rig.apply()
+    a.reboot()
+    until(lambda: all(network.active_profile(a, n) == f"netplan-{n}" for n in PORT_0 + PORT_1))
+    until(lambda: addresses(a, PORT_0) == [["192.168.100.10/24"], ["192.168.101.10/24"]])
+    network.delete_profile(a, PORT_0[0])
+    assert "sparkform" not in a.run(f"cat {OWN_FILE}").stdout
+    rig.sparkform("plan")
+
+    b.put(bad, wifi, 0o600)
+    rig.sparkform("destroy", "-y")
+    assert addresses(b, PORT_0) == [[], []] and "netplan-" not in b.run("nmcli connection").stdout
+    until(lambda: network.active_profile(a, PORT_1[0]).startswith("Wired connection"))

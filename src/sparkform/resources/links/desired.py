@@ -1,7 +1,8 @@
 """From a host's wiring and its links' addresses to its netplan file."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from ipaddress import IPv4Interface
+from typing import Any
 
 import yaml
 
@@ -9,6 +10,10 @@ from sparkform.agent.unit_text import HEADING
 from sparkform.fleet.node import Node
 from sparkform.resources.links.facts import PORTS, Wiring
 from sparkform.spec.problems import Invalid
+
+# A link outranks every profile of NetworkManager's. A spare port outranks only the one that DGX OS
+# made for it, so that its owner can put it to use.
+_LINK_PRIORITY, _SPARE_PRIORITY = 999, -1
 
 
 def known_ports(node: Node, wiring: Wiring) -> dict[int, int | None]:
@@ -67,22 +72,61 @@ def settings_of(node: Node, ports: Mapping[int, int]) -> Iterator[tuple[str, IPv
             yield name, address, node.mtu(index)
 
 
-def netplan_text(node: Node, ports: Mapping[int, int]) -> str:
+def spare_ports(wiring: Wiring, used: Collection[int | None]) -> list[int]:
+    """Find the cabled ports that nothing uses, on a host with links.
+
+    NetworkManager would try DHCP on them for ever, and each try can rename the host's `.local`:
+    https://github.com/NVIDIA/dgx-spark-playbooks/issues/56
+    """
+    if not (wiring.has_network_manager and used) or None in used:
+        return []
+    # A port stays quiet while its peer is switched off.
+    free = sorted({*wiring.cabled, *quiet_ports(wiring)}.difference(used))
+    return [p for p in free if not wiring.claimant(p) and all(map(wiring.is_own, wiring.held(p)))]
+
+
+def quiet_ports(wiring: Wiring) -> list[int]:
+    """Give those that sparkform's file names with no address."""
+    quiet = {name for name, entry in entries_of(wiring.netplan).items() if "addresses" not in entry}
+    return [port for port, twins in enumerate(PORTS) if quiet.issuperset(twins)]
+
+
+def netplan_text(
+    node: Node,
+    ports: Mapping[int, int],
+    spare: Collection[int] = (),
+    has_network_manager: bool = False,
+) -> str:
     """Empty when the host needs no file."""
-    ethernets = {
-        name: {
-            "addresses": [str(address)],
-            "mtu": mtu,
-            "dhcp4": False,
-            "dhcp6": False,
-            "link-local": [],
-            # The boot does not wait for a peer that is switched off.
-            "optional": True,
-        }
-        for name, address, mtu in settings_of(node, ports)
-    }
+
+    def entry(priority: int, **settings: object) -> dict[str, object]:
+        # With `optional`, the boot does not wait for a peer that is switched off.
+        settings |= {"dhcp4": False, "dhcp6": False, "link-local": [], "optional": True}
+        if has_network_manager:
+            rank = {"connection.autoconnect-priority": str(priority)}
+            settings |= {"renderer": "NetworkManager", "networkmanager": {"passthrough": rank}}
+        return settings
+
+    ethernets = {name: entry(_SPARE_PRIORITY) for port in spare for name in PORTS[port]}
+    for name, address, mtu in settings_of(node, ports):
+        ethernets[name] = entry(_LINK_PRIORITY, addresses=[str(address)], mtu=mtu)
     document = {"network": {"version": 2, "ethernets": ethernets}}
     return f"{HEADING}\n{yaml.safe_dump(document)}" if ethernets else ""
+
+
+def entries_of(text: str) -> dict[str, dict[str, Any]]:
+    """Give what a netplan file sets, by interface, however it is worded.
+
+    Whenever a profile is deleted, NetworkManager has netplan write every file anew.
+    """
+    try:
+        ethernets = yaml.safe_load(text)["network"]["ethernets"]
+        return {
+            name: {k: value for k, value in entry.items() if value is not False and k != "renderer"}
+            for name, entry in ethernets.items()
+        }
+    except (yaml.YAMLError, LookupError, TypeError, AttributeError):
+        return {}
 
 
 def _no_cable(wiring: Wiring, cause: str, index: int) -> Invalid:

@@ -6,9 +6,17 @@ from sparkform.fleet.prepare import is_locked
 from sparkform.lock.file import write_lock
 from sparkform.lock.pins import Lock
 from sparkform.resources.links.adoption import adopt
-from sparkform.resources.links.facts import PORTS, Wiring
+from sparkform.resources.links.facts import PORTS, TryNetplan, Wiring
 from sparkform.resources.links.host.netplan import JOB, Proof, ProveLinks
-from sparkform.resources.links.plan import Ports, discovery, is_deserted, plan, query, setting
+from sparkform.resources.links.plan import (
+    Ports,
+    discovery,
+    is_deserted,
+    plan,
+    query,
+    rejected,
+    setting,
+)
 from sparkform.runtime.fleet_facts import read_hosts
 from sparkform.runtime.jobs import perform
 from sparkform.runtime.operation import Change, Changes, Result, converging
@@ -36,6 +44,8 @@ def set_addresses(node: Node) -> Changes[list[Proof]]:
         made = plan(node, wiring, before, remote.run.hosts())
     except Invalid as error:
         raise Refusal(str(fleet.problem(error, "links"))) from None
+    if made.lines and (rejection := remote.read(TryNetplan())):
+        raise rejected(rejection)
     if made.warning:
         remote.warn(made.warning)
     for note in made.notes:

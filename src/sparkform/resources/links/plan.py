@@ -2,11 +2,12 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from shlex import quote
 
 from sparkform.fleet.node import Node
 from sparkform.lock.pins import Lock
 from sparkform.resources.links import desired
-from sparkform.resources.links.facts import PORTS, Interface, ReadWiring, Wiring
+from sparkform.resources.links.facts import PORTS, Interface, ReadWiring, Rejection, Wiring
 from sparkform.resources.links.host.cables import FindPeers
 from sparkform.resources.links.host.netplan import JOB, Proof, SetLinks
 from sparkform.spec.problems import Invalid
@@ -49,11 +50,23 @@ def plan(node: Node, wiring: Wiring, before: Lock, present: Collection[str]) -> 
         elif before.links[index] != node.lock.links[index]:
             line = f"adopt {addresses} from {wiring.claimant(port)}, at MTU {node.mtu(index)}"
             made.adoptions[line] = proofs_of(node, index)
-    is_right = desired.netplan_text(node, managed) == wiring.netplan and None not in ports.values()
+    lines += [f"stop DHCP on port {p}, which nothing uses" for p in _newly_spare(wiring, ports)]
+    wanted, written = desired.entries_of(_text(node, wiring, ports)), wiring.netplan
+    is_right = wanted == desired.entries_of(written) and bool(wanted) == bool(written)
+    is_right = is_right and None not in ports.values()
     made.notes = list(drift(node, wiring, managed).values()) if is_right else []
     if made.notes or not is_right:
-        made.lines = lines or ["remove its link's addresses"]
+        undone = "link's addresses" if "addresses" in written else "unused port's settings"
+        made.lines = lines or [f"remove its {undone}"]
     return made
+
+
+def rejected(found: Rejection) -> Invalid:
+    move = f", or set it aside with `sudo mv {quote(found.file)} /root`" if found.file else ""
+    return Invalid(
+        f"no link can be set while netplan rejects one of the host's files: {found.cause}",
+        f"mend that file{move}; `sudo netplan generate` tries it",
+    )
 
 
 def discovery(node: Node, wiring: Wiring, ports: Ports) -> FindPeers | None:
@@ -69,7 +82,8 @@ def setting(node: Node, wiring: Wiring, ports: Ports) -> SetLinks:
     activate = list(drift(node, wiring, managed))
     changed = [index for index, port in managed.items() if set(PORTS[port]) & set(activate)]
     proofs = [proof for index in changed for proof in proofs_of(node, index)]
-    return SetLinks(JOB, "links", proofs, desired.netplan_text(node, managed), activate)
+    activate += [name for port in _newly_spare(wiring, ports) for name in PORTS[port]]
+    return SetLinks(JOB, "links", proofs, _text(node, wiring, ports), activate)
 
 
 def is_deserted(node: Node, link: int, present: Collection[str]) -> bool:
@@ -87,6 +101,16 @@ def drift(node: Node, wiring: Wiring, ports: dict[int, int]) -> dict[str, str]:
         elif found.mtu != mtu:
             faults[name] = f"{name} has MTU {found.mtu}, and should have {mtu}"
     return faults
+
+
+def _text(node: Node, wiring: Wiring, ports: Ports) -> str:
+    managed, spare = _managed(node, wiring, ports), desired.spare_ports(wiring, ports.values())
+    return desired.netplan_text(node, managed, spare, wiring.has_network_manager)
+
+
+def _newly_spare(wiring: Wiring, ports: Ports) -> list[int]:
+    quiet, spare = desired.quiet_ports(wiring), desired.spare_ports(wiring, ports.values())
+    return [port for port in spare if port not in quiet]
 
 
 def _managed(node: Node, wiring: Wiring, ports: Ports) -> dict[int, int]:

@@ -1,5 +1,6 @@
+import re
 from dataclasses import replace
-from ipaddress import IPv4Network
+from ipaddress import IPv4Interface, IPv4Network
 
 import pytest
 
@@ -76,3 +77,54 @@ def test_a_subnet_that_the_host_already_uses_is_refused(folder, route, is_refuse
             plan(node, found, node.lock, "ab")
     else:
         assert plan(node, found, node.lock, "ab").lines
+
+
+def managed(node, *ports, **found):
+    """A host with NetworkManager and these ports cabled, once its link on port 0 is set."""
+    bare = replace(cabled(*ports), has_network_manager=True)
+    interfaces = bare.interfaces | converged(node).interfaces
+    done = replace(bare, interfaces=interfaces, netplan=setting(node, bare, {0: 0}).text)
+    return replace(done, **found)
+
+
+def test_the_file_may_be_worded_in_any_way(folder):
+    node = folder.write(PAIR).nodes()["a"]
+    text = managed(node, 0).netplan.partition("\n")[2].replace("      dhcp6: false\n", "")
+    reworded = re.sub(r"- (\S+)", r'- "\1"', text)
+    assert not plan(node, found := managed(node, 0, netplan=reworded), node.lock, "ab").lines
+    assert all(map(found.is_own, node.addresses(0)))
+    for wrong in (reworded.replace("999", "0"), reworded.replace("9000", "1500"), "[", "network:"):
+        assert plan(node, managed(node, 0, netplan=wrong), node.lock, "ab").lines
+
+
+def test_a_link_that_gains_its_priority_is_not_interrupted(folder):
+    node = folder.write(PAIR).nodes()["a"]
+    request = setting(node, managed(node, 0, netplan=converged(node).netplan), {0: 0})
+    assert "autoconnect-priority" in request.text and request.activate == request.proofs == []
+
+
+@pytest.mark.parametrize(
+    ("spare", "found", "is_quieted"),
+    [
+        (Interface(True), {}, True),
+        (Interface(False), {}, False),
+        (Interface(True), {"claims": {PORTS[1][0]: "/etc/netplan/40-cx7.yaml"}}, False),
+        (Interface(True, 1500, (IPv4Interface("10.9.0.1/24"),)), {}, False),
+    ],
+)
+def test_dhcp_is_stopped_on_a_cabled_port_that_nothing_uses(folder, spare, found, is_quieted):
+    node = folder.write(PAIR).nodes()["a"]
+    wiring = managed(node, 0, **found)
+    wiring.interfaces |= dict.fromkeys(PORTS[1], spare)
+    made = plan(node, wiring, node.lock, "ab")
+    assert ("stop DHCP on port 1, which nothing uses" in made.lines) == is_quieted
+    assert setting(node, wiring, made.ports).activate == (list(PORTS[1]) if is_quieted else [])
+
+
+def test_a_quiet_port_stays_so_with_no_carrier_until_its_owner_uses_it(folder):
+    node = folder.write(PAIR).nodes()["a"]
+    wiring = managed(node, 0, 1, interfaces=converged(node).interfaces)
+    assert PORTS[1][0] in wiring.netplan and not plan(node, wiring, node.lock, "ab").lines
+    wiring.claims = {PORTS[1][0]: "/etc/netplan/70-own.yaml"}
+    assert plan(node, wiring, node.lock, "ab").lines
+    assert PORTS[1][0] not in setting(node, wiring, {0: 0}).text

@@ -8,7 +8,8 @@ from pathlib import Path
 from sparkform.agent.jobs import Job, Progress
 from sparkform.agent.paths import NETPLAN_FILE
 from sparkform.agent.protocol import Data
-from sparkform.agent.system import Failure, read_text, run, tail, write_file
+from sparkform.agent.system import Failure, read_text, run, write_file
+from sparkform.resources.links.facts import parse_rejection
 
 JOB = "links"
 # The peers are being set up at the same moment.
@@ -37,7 +38,7 @@ class ProveLinks(Job[None]):
                         f"small packets pass but those of {proof.mtu} bytes do not, so raise the "
                         "switch's MTU or lower `mtu`"
                         if answers_ping(replace(proof, mtu=84))
-                        else "check the cable, or name the `ports`"
+                        else "check the cable and any firewall, or name the `ports`"
                     )
                     raise Failure(f"no answer from {' or '.join(proof.peers)}: {cause}")
                 time.sleep(0.2)
@@ -49,18 +50,27 @@ class SetLinks(ProveLinks):
 
     def run(self, progress: Progress) -> None:
         before = read_text(NETPLAN_FILE)
+        progress("setting addresses")
+        if rejection := _write(self.text):
+            _write(before)
+            raise Failure(f"netplan rejects the host's files: {rejection}; nothing was changed")
         try:
-            progress("setting addresses")
-            _apply(self.text, self.activate)
+            _take_up(before, self.text, self.activate)
             super().run(progress)
         except Failure as failure:
-            _apply(before, self.activate)
+            _write(before)
+            _take_up(self.text, before, self.activate)
             raise Failure(f"{failure}; the change was undone", failure.log) from None
 
 
 def remove_all() -> None:
     if NETPLAN_FILE.exists():
-        _apply("", [])
+        before = read_text(NETPLAN_FILE)
+        _write("")
+        # A netplan that rejects another file leaves these.
+        for name in _entries(before):
+            _profile(name).unlink(missing_ok=True)
+        _take_up(before, "", [])
 
 
 def answers_ping(proof: Proof, seconds: int = 1) -> bool:
@@ -69,28 +79,41 @@ def answers_ping(proof: Proof, seconds: int = 1) -> bool:
     return any(not run("ping", *options, peer, check=False).returncode for peer in proof.peers)
 
 
-def _named(text: str) -> set[str]:
-    return set(re.findall(r"^    (en\w+):$", text, re.MULTILINE))
+def _entries(text: str) -> dict[str, bool]:
+    """Give each interface that the file names, and whether it gets an address."""
+    entries = re.findall(r"(?m)^    (en\w+):\n((?:      .*\n)*)", text)
+    return {name: "addresses:" in settings for name, settings in entries}
 
 
-def _apply(text: str, activate: list[str]) -> None:
-    """`netplan apply` would restart every interface, the one that SSH comes in by included."""
-    released = _named(read_text(NETPLAN_FILE)) - _named(text)
-    for name in released:
-        run("nmcli", "connection", "down", f"netplan-{name}", check=False)
+def _profile(interface: str) -> Path:
+    return Path(f"/run/NetworkManager/system-connections/netplan-{interface}.nmconnection")
+
+
+def _write(text: str) -> str | None:
+    """Give netplan's objection, if it has one."""
     if text:
         write_file(NETPLAN_FILE, text, 0o600)
     else:
         NETPLAN_FILE.unlink(missing_ok=True)
-    if (generated := run("netplan", "generate", check=False)).returncode:
-        raise Failure("netplan rejects the host's files", tail(generated.stdout))
+    generated = run("netplan", "generate", check=False)
+    return parse_rejection(generated.stdout).cause if generated.returncode else None
+
+
+def _take_up(before: str, text: str, activate: list[str]) -> None:
+    """`netplan apply` would restart every interface, the one that SSH comes in by included."""
+    entries = _entries(text)
+    released = [name for name, had in _entries(before).items() if had and not entries.get(name)]
+    for name in released:
+        run("nmcli", "connection", "down", f"netplan-{name}", check=False)
     run("nmcli", "connection", "reload", check=False)
     run("networkctl", "reload", check=False)
     for name in released:
         run("ip", "-4", "address", "flush", "dev", name, check=False)
         run("ip", "link", "set", name, "mtu", "1500", check=False)
-    for name in sorted(_named(text).intersection(activate)):
-        if Path(f"/run/NetworkManager/system-connections/netplan-{name}.nmconnection").exists():
-            run("nmcli", "--wait", "20", "connection", "up", f"netplan-{name}")
+    for name in sorted(entries.keys() & activate):
+        if _profile(name).exists():
+            # Nothing waits for a port that has no use.
+            wait = "--wait", "20" if entries[name] else "0"
+            run("nmcli", *wait, "connection", "up", f"netplan-{name}", check=entries[name])
         else:
             run("networkctl", "reconfigure", name)
