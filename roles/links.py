@@ -1,4 +1,5 @@
 from sparkform.fleet.node import Node
+from sparkform.resources.firewall.operations import try_groups
 from sparkform.resources.links.operations import prove_adopted_links, set_addresses
 from sparkform.runtime.operation import role
 
@@ -9,3 +10,5 @@ def links(node: Node) -> None:
     adopted = set_addresses("Set addresses through netplan, and undo them if no peer answers", node)
     if node.fleet.links:
         prove_adopted_links("Ping the peers on adopted links", node, adopted)
+    if node.lock.groups:
+        try_groups("Try each group's connections over the link", node)

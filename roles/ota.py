@@ -2,6 +2,7 @@ from sparkform.fleet.node import Node
 from sparkform.resources.updates.operations import (
     download_updates,
     install_updates,
+    look_for_harm,
     reboot_host,
     verify_host,
     waves,
@@ -13,7 +14,7 @@ from sparkform.runtime.run import current_node
 
 
 @role("Update")
-def ota(node: Node | None = None) -> None:
+def ota(node: Node | None = None, accept_hazards: bool = False) -> None:
     """Update the system, a serving group at a time, and halt at the first failure."""
     node, has_had_its_turn = node or current_node(), False
     for wave in current_host().loop(waves(node)):
@@ -28,4 +29,5 @@ def ota(node: Node | None = None) -> None:
             with unplanned():
                 converge(node)
         if node.name in wave:
+            look_for_harm(f"Look for new hazards on {hosts}", node, rollout, accept_hazards)
             verify_host(f"Run the checks on {hosts}", node, rollout)

@@ -11,7 +11,7 @@ from sparkform.lab import OWNER_PASSWORD
 from support import updates
 from support.nvidia import cuda_build
 from support.rig import PORT, ROOT, answers, pid, service, show, until
-from support.updates import NEW_DRIVER, NEW_KERNEL, OLD_DRIVER, boot_id, version_of
+from support.updates import NEW_DRIVER, NEW_KERNEL, OLD_DRIVER, OLD_KERNEL, boot_id, version_of
 
 A, B = "spark-a", "spark-b"
 
@@ -135,6 +135,34 @@ def test_a_bad_update_costs_the_canary_alone(rig, llama_cpp_build):
     updates.offer_driver(a, "580.178.04")
     rig.sparkform("ota", "-y", "--limit", A)
     assert answers(a)
+
+
+def test_a_hazard_is_foretold_and_halts_the_rollout_as_does_firmware_that_did_not_take(rig):
+    rig.declare(a={"accelerator": "cuda"}, b={"accelerator": "cuda"})
+    a, b = map(rig.host, "ab")
+    for host in (a, b):
+        updates.make_updatable_spark(host)
+        updates.offer_driver(host, "595.58.03")
+    a.run("touch /var/lib/firmware-pending /var/lib/firmware-stuck /var/lib/fwupd-broken")
+    updates.offer(a, "fwupd", "1", {})
+    a.run("dpkg --install /srv/updates/fwupd.deb")
+    updates.offer(a, "fwupd", "2", {"DEBIAN/postinst": "#!/bin/sh\nrm /var/lib/fwupd-broken\n"})
+    listing = rig.sparkform("ota", "--dry")
+    assert listing.count("this update brings a known hazard: NVIDIA declared driver 595") == 2
+    assert "firmware could not be checked: Failed to connect to daemon" in listing
+
+    output, boot = rig.sparkform("ota", "-y", status=1), boot_id(a)
+    assert "the update brought a hazard: NVIDIA declared driver 595" in output
+    assert "still offers to flash Embedded Controller 2.4 -> 2.5" in output
+    assert "brought a hazard" in rig.sparkform("ota", "-y", status=1)
+    assert (boot_id(a), version_of(b, "nvidia-driver")) == (boot, OLD_DRIVER)
+
+    # b is held to a kernel that has no module, though its newest has one.
+    b.put("/boot/vmlinuz-6.11.0-1016-nvidia", "")
+    b.put("/boot/grub/grub.cfg", updates.grub_config([OLD_KERNEL, "6.11.0-1016-nvidia"], "1>2"))
+    output = rig.sparkform("ota", "-y", "--accept-hazards", status=1)
+    assert "spark-a is up to date in its packages; see the warning on firmware" in output
+    assert "not rebooted: the next boot takes kernel 6.11.0-1016-nvidia" in output
 
 
 def test_the_runbook_takes_a_serving_group_as_one(rig):

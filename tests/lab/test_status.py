@@ -38,6 +38,11 @@ def test_status_shows_the_fleet_and_diagnoses_each_fault(rig, llama_cpp_build):
         assert sign in found
     assert "would not start at boot" in found and "9000 bytes do not reach spark-b" in found
 
+    a.run("touch /run/gpu-hangs")
+    found = problems(rig)
+    assert "nvidia-smi timed out" in found and "runs on the CPU" not in found
+    assert a.run("cat /run/gpu-hangs; rm /run/gpu-hangs").stdout == "asked\n"
+
     a.run("cd /var/lib/sparkform/models/*; rm *.gguf; touch SmolLM2-Q8_0.gguf")
     a.run(f"kill -KILL {pid(a)}")
     b.power_off()

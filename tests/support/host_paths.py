@@ -21,5 +21,6 @@ def relocations(root):
         (module, name, root / value.relative_to("/"))
         for module in modules
         for name, value in vars(module).items()
-        if isinstance(value, Path) and any(map(value.is_relative_to, (*_KEPT, paths.NETPLAN_FILE)))
+        if isinstance(value, Path)
+        and any(map(value.is_relative_to, (*_KEPT, paths.NETPLAN_FILE, paths.CUDA_CACHES)))
     ]

@@ -14,12 +14,14 @@ echo '{MISMATCH}' >/run/gpu-fault
 touch /run/reboot-required /run/upgrading
 while [ -e /run/hold-upgrade ]; do sleep 0.1; done
 """
+# Like the real one, it exits with 0 whether or not the firmware takes.
 _FWUPDMGR = """#!/bin/sh
 for word; do case $word in
     --assume-yes | --no-*-check | --json) ;;
     -*) exit 1 ;;
     *) verb=$word ;;
 esac; done
+[ ! -e /var/lib/fwupd-broken ] || { echo 'Failed to connect to daemon'; exit 1; }
 [ -e /var/lib/firmware-pending ] || exit 2
 case $verb in
 get-updates) cat <<END
@@ -30,7 +32,7 @@ get-updates) cat <<END
 }
 END
 ;;
-upgrade) rm /var/lib/firmware-pending ;;
+upgrade) [ -e /var/lib/firmware-stuck ] || rm /var/lib/firmware-pending ;;
 esac
 """
 _SECOND_REBOOT = """[Unit]
@@ -78,6 +80,30 @@ def offer_cuda(host, release):
 def offer_kernel(host, kernel, has_module=True):
     module = {f"usr/lib/modules/{kernel}/kernel/nvidia.ko": ""} if has_module else {}
     offer(host, "linux-nvidia", f"{kernel}{len(module)}", {f"boot/vmlinuz-{kernel}": ""} | module)
+
+
+def grub_config(kernels, default="0", arguments="ro quiet"):
+    """A menu in the shape that update-grub gives it. The newest kernel comes first."""
+
+    def entry(title, name, kernel, indent=""):
+        heading = f"menuentry '{title}' --class ubuntu $menuentry_id_option 'gnulinux-{name}' {{"
+        linux = f"\tlinux\t/boot/vmlinuz-{kernel} root=UUID=1 {arguments}"
+        return "".join(f"{indent}{line}\n" for line in (heading, "\tload_video", linux, "}"))
+
+    advanced = (
+        entry(f"Ubuntu, with Linux {kernel}{mode}", f"{kernel}-{name}", kernel, "\t")
+        for kernel in kernels
+        for mode, name in (("", "advanced"), (" (recovery mode)", "recovery"))
+    )
+    return (
+        'if [ "${next_entry}" ] ; then\n   set default="${next_entry}"\n'
+        f'else\n   set default="{default}"\nfi\n'
+        "function load_video {\n  insmod all_video\n}\n"
+        + entry("Ubuntu", "simple", kernels[0])
+        + "submenu 'Advanced options for Ubuntu' $menuentry_id_option 'gnulinux-advanced' {\n"
+        + "".join(advanced)
+        + "}\nmenuentry 'UEFI Firmware Settings' $menuentry_id_option 'uefi' {\n\tfwsetup\n}\n"
+    )
 
 
 def offer_firmware(host):

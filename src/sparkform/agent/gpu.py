@@ -12,3 +12,8 @@ def ask_gpu(*argv: str) -> CompletedProcess[str]:
     done = _hung[0] if _hung else run(*argv, check=False, timeout=30)
     _hung[:] = [done] if done.returncode == TIMED_OUT else []
     return done
+
+
+def gpu_hang() -> str:
+    """Say how it timed out, if it has in this process."""
+    return _hung[0].stdout if _hung else ""

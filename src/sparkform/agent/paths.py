@@ -28,6 +28,8 @@ CACHED = f"{COMPILED}/.+|rpc/[0-9a-f]{{16}}"
 CONTAINER_LABEL = "sparkform.unit"
 # Starts the tag of each image that sparkform keeps. No registry can have this name.
 IMAGES = "sparkform.invalid"
+# In a folder for each unit, CUDA keeps the kernels that it has had to compile.
+CUDA_CACHES = Path("/var/cache/sparkform")
 # Holds an image for as long as it takes to copy it.
 SCRATCH = Path("/var/tmp")
 

@@ -20,6 +20,9 @@ class Damaged(Failure):
 class UpdateProgress(Data):
     installed: bool
     boot: str
+    # The names of the hazards that the host had beforehand, and the firmware that it was given.
+    hazards: list[str] = field(default_factory=list)
+    flashed: list[str] = field(default_factory=list)
 
 
 class Owner(Data):

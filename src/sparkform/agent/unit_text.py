@@ -6,13 +6,17 @@ from dataclasses import field
 from hashlib import sha256
 from pathlib import PurePosixPath
 
-from sparkform.agent.paths import AGENT
+from sparkform.agent.paths import AGENT, CUDA_CACHES
 from sparkform.agent.protocol import Data
 
 HEADING = "# Managed by sparkform, which undoes edits. Change the inventory instead."
 Settings = list[tuple[str, object]]
 # What systemd does around a program, which the program never sees.
-_SUPERVISION = re.compile(r"(ExecStartPre|ExecStartPost|ExecStopPost|Restart\w*|Timeout\w*)=")
+_SUPERVISION = re.compile(
+    r"(ExecStartPre|ExecStartPost|ExecStopPost|Restart\w*|Timeout\w*|MemorySwapMax)="
+)
+# It only shortens a later start, so a running program has no use for it.
+_CUDA_CACHE = re.compile(rf"(Environment=CUDA_CACHE_PATH=|ReadWritePaths=-){CUDA_CACHES}/")
 # The agent stays as the parent of a rank's container, and is told the claim.
 _AGENTS_CLAIM = re.compile(rf"^(ExecStart=\S+ -I {AGENT} \w+ \S+) --claim \d+")
 
@@ -89,7 +93,7 @@ def visible_lines(text: str) -> list[str]:
     for line in _lines(text):
         if line.startswith("["):
             section = line
-        elif section == "[Service]" and not _SUPERVISION.match(line):
+        elif section == "[Service]" and not (_SUPERVISION.match(line) or _CUDA_CACHE.match(line)):
             visible.append(_AGENTS_CLAIM.sub(r"\1", line))
     return visible
 

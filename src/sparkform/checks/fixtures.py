@@ -31,6 +31,8 @@ _MEMBERS: dict[str, Callable[[Member], object]] = {
     "member": lambda member: True,
     "server": lambda member: not member.is_worker,
     "keyed_server": lambda member: not member.is_worker and member.service.key,
+    "lan_server": lambda member: not member.is_worker and member.service.listen == "lan",
+    "group_member": lambda member: member.service.workers and member.holds_model,
     "native": lambda member: member.build_source,
     "container": lambda member: member.in_container,
     "gpu_member": lambda member: member.node.spec.uses_gpu,

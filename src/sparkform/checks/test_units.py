@@ -5,7 +5,7 @@ from hashlib import sha256
 from testinfra.host import Host
 
 from sparkform.agent.bundle import agent_zip
-from sparkform.agent.memory_usage import GPU_PROCESSES, parse_gpu_processes
+from sparkform.agent.memory_usage import ListGpuProcesses
 from sparkform.agent.paths import AGENT, USER
 from sparkform.agent.unit_text import revision
 from sparkform.checks.fixtures import Reader
@@ -56,8 +56,11 @@ def test_port_is_open_only_where_declared(host: Host, member: Member) -> None:
     assert [line.split()[3] for line in listeners] == [f"{address}:{member.port}"]
 
 
-def test_process_is_on_the_gpu(host: Host, gpu_member: Member) -> None:
-    on_gpu = parse_gpu_processes(host.check_output(" ".join(GPU_PROCESSES)))
+def test_process_is_on_the_gpu(
+    host: Host, agent: Reader, serving: ServiceFacts, gpu_member: Member
+) -> None:
+    assert serving.profile.gpu, "nvidia-smi shows no GPU, or timed out; see `sparkform status`"
+    on_gpu = agent(gpu_member.node, ListGpuProcesses())
     assert _processes(host, gpu_member) & on_gpu.keys(), f"{gpu_member.unit} holds no GPU memory"
 
 

@@ -31,6 +31,10 @@ _FLAGS: dict[str, tuple[tuple[str, ...], dict[str, Any]]] = {
     "models": (("--models",), {"action": "store_true", "help": "delete the models too"}),
     "previous": (("--previous",), {"action": "store_true", "help": "keep no earlier version"}),
     "dry": (("--dry",), {"action": "store_true", "help": "only list"}),
+    "accept-hazards": (
+        ("--accept-hazards",),
+        {"action": "store_true", "help": "do not halt for one"},
+    ),
     "deep": (("--deep",), {"action": "store_true", "help": "hash every build and model again"}),
     "junit": (("--junit",), {"metavar": "FILE", "help": "also write JUnit XML"}),
     "hosts": (("--hosts",), {"type": int, "default": 2, "help": "how many (default 2)"}),
@@ -82,7 +86,11 @@ _VERBS = {
     ),
     "logs": ("logs", "show a service's journal, with its workers'", "service follow lines limit"),
     "tunnel": ("tunnel", "reach a service from this machine's loopback", "service port limit"),
-    "ota": ("ota", "update the system, a serving group at a time", "yes dry locked limit verbose"),
+    "ota": (
+        "ota",
+        "update the system, a serving group at a time",
+        "yes dry accept-hazards locked limit verbose",
+    ),
     "bench": (
         "bench",
         "measure the speed of each service and link",

@@ -18,7 +18,7 @@ class Budget:
     claims: dict[str, Claim]
     # What an engine that takes a share may need beyond it while it loads.
     allowance: int = 0
-    # GPU memory of processes that sparkform did not start.
+    # GPU memory of processes that sparkform did not start, and what the kernel keeps from the GPU.
     strangers: dict[str, int] = field(default_factory=dict)
 
     @property

@@ -64,6 +64,10 @@ class Run:
     claim: Claim = field(default_factory=Claim)
     # By host, the name or address that its SSH alias stands for.
     hostnames: dict[str, str] = field(default_factory=dict)
+    # The hosts that SSH reaches with no jump host or proxy between.
+    direct: set[str] = field(default_factory=set)
+    # By host and name, the services on the LAN that the controller could not connect to.
+    unreached: set[tuple[str, str]] = field(default_factory=set)
     # The hosts whose services it has converged.
     serving: list[Node] = field(default_factory=list)
     # The deploys that it was started with, the one being read, and the hosts that have read all.

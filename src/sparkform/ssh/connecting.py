@@ -56,6 +56,7 @@ def _connect(run: Run, host: Host, node: Node, connect: Callable[[], None]) -> N
         run.failures[node.name] = [message]
         raise ConnectError(message) from None
     run.hostnames[node.name] = route.setting("hostname")
+    run.direct |= {node.name} if route.is_direct else set()
     hang_up_on_silence(internals.transport_of(host), partial(_tell_of_silence, remote_of(host)))
 
 

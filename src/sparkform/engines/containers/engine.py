@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 
+from sparkform.agent.memory_usage import START_UP_ALLOWANCE
 from sparkform.agent.system import format_size
 from sparkform.agent.unit_text import Parts
 from sparkform.engines.base import Engine
@@ -14,7 +15,6 @@ from sparkform.engines.placement import Placement
 from sparkform.lock.pins import Lock, ModelPin, Part
 from sparkform.spec import Host, Service
 from sparkform.spec.problems import Invalid
-from sparkform.spec.scalars import GIB
 
 _SHARE_FLAGS = "--gpu-memory-utilization", "--device-memory-utilization", "--kv-cache-memory"
 
@@ -23,7 +23,7 @@ class ContainerEngine(Engine):
     failures = FAILURES
     # At a share of 0.7, vLLM has been measured 29 and 32 GiB above it while loading:
     # https://github.com/vllm-project/vllm/issues/46307 and /56824
-    start_up_allowance = 32 * GIB
+    start_up_allowance = START_UP_ALLOWANCE
     worker_kind, workers_hold_model = "rank", True
 
     @abstractmethod

@@ -2,7 +2,7 @@
 
 from pathlib import PurePosixPath
 
-from sparkform.agent.paths import API_KEY, COMMAND, USER
+from sparkform.agent.paths import API_KEY, COMMAND, CUDA_CACHES, USER
 from sparkform.agent.unit_text import Parts, Settings, bind, environment, literal, quoted
 from sparkform.engines.llama_cpp.argv import (
     ServerSetup,
@@ -36,7 +36,13 @@ _SANDBOX = (
 def unit_parts(placed: Placement) -> Parts:
     parts = _worker(placed) if placed.rank else _server(placed)
     parts.gate += ["--gpu", f"{placed.program}/bin/llama-server"] if placed.gpu else []
-    parts.settings = [("LimitMEMLOCK", "infinity"), ("LimitCORE", 0), *parts.settings, *_SANDBOX]
+    # With swap, an overfull host thrashes for minutes before anything is killed.
+    settings: Settings = [("LimitMEMLOCK", "infinity"), ("LimitCORE", 0), ("MemorySwapMax", 0)]
+    if placed.gpu:
+        # The user has no home, so a build for another GPU would be compiled at every start.
+        cache = CUDA_CACHES / placed.unit
+        settings += [("Environment", f"CUDA_CACHE_PATH={cache}"), ("ReadWritePaths", f"-{cache}")]
+    parts.settings = [*settings, *parts.settings, *_SANDBOX]
     parts.mounts.insert(0, PurePosixPath(placed.program))
     return parts
 

@@ -26,6 +26,9 @@ _OPTIONS = {
     "CMAKE_INSTALL_RPATH": "$ORIGIN",
     "CMAKE_BUILD_WITH_INSTALL_RPATH": "ON",
 }
+# gcc 13 does not know a GB10's cores, so a native build gets none of their extensions:
+# https://github.com/ggml-org/llama.cpp/issues/26630
+_GB10_CPU = {"GGML_NATIVE": "OFF", "GGML_CPU_ARM_ARCH": "armv9.2-a+sve2+i8mm+bf16+dotprod"}
 
 
 @dataclass(frozen=True)
@@ -81,6 +84,9 @@ def build_of(member: Member, profile: Profile) -> Build:
         inputs += [profile.processor, profile.libc, profile.compiler, profile.has_rdma]
         inputs += [profile.cuda.version] if gpu and profile.cuda else []
     digest = sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()
+    # These follow from the processor and the compiler, which the name already stands for.
+    if cmake and not gpu and _needs_telling(profile) and source.cmake.keys().isdisjoint(_GB10_CPU):
+        cmake |= _GB10_CPU
     return Build(digest[:16], source, pin, cmake, gpu)
 
 
@@ -92,6 +98,11 @@ def builds_of(node: Node, profile: Profile) -> list[Build]:
 def sources_to_compile(node: Node) -> list[LlamaCpp]:
     sources = (member.build_source for member in node.members)
     return [source for source in sources if source and not source.prebuilt]
+
+
+def _needs_telling(profile: Profile) -> bool:
+    """An older gcc lacks armv9.2-a, and gcc 15 knows the cores."""
+    return profile.has_gb10_cores and profile.compiler.partition(".")[0] in ("13", "14")
 
 
 def _options(pin: SourcePin, gpu: bool, profile: Profile) -> dict[str, str]:

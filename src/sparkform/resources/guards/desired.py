@@ -1,23 +1,31 @@
-"""Host-wide files: earlyoom's settings, and the timer that watches every unit."""
+"""Host-wide files: the timer that watches every unit, and settings of earlyoom and others."""
 
 from sparkform.agent.paths import COMMAND, UNITS
-from sparkform.agent.unit_text import command, unit_file
+from sparkform.agent.unit_text import HEADING, command, unit_file
 from sparkform.fleet.node import Node
+from sparkform.resources.guards.facts import NEEDRESTART_FOLDER
 from sparkform.spec.scalars import GIB, MIB
 
 EARLYOOM = "earlyoom.service"
 WATCH = "sparkform.watch.timer"
 EARLYOOM_SETTINGS = str(UNITS / f"{EARLYOOM}.d/sparkform.conf")
-# Each file, and the unit that must be restarted when it changes.
+# Docker keeps a container outside its unit, in a slice under this one.
+CONTAINERS_SLICE = str(UNITS / "sparkform.slice")
+NEEDRESTART_SETTINGS = str(NEEDRESTART_FOLDER / "sparkform.conf")
+# Each file, and the unit that must be restarted when it changes, if any.
 GUARD_UNITS = {
     EARLYOOM_SETTINGS: EARLYOOM,
     str(UNITS / WATCH): WATCH,
     str(UNITS / "sparkform.watch.service"): WATCH,
+    CONTAINERS_SLICE: None,
+    NEEDRESTART_SETTINGS: None,
 }
 _SPARED = "^(sshd.*|systemd.*|dbus-.*|NetworkManager|dockerd|containerd.*|tailscaled)$"
 
 
-def guard_files(node: Node, has_earlyoom: bool = True, has_units: bool = False) -> dict[str, str]:
+def guard_files(
+    node: Node, has_earlyoom: bool = True, has_units: bool = False, has_needrestart: bool = False
+) -> dict[str, str]:
     files = {EARLYOOM_SETTINGS: _earlyoom(node)} if has_earlyoom and node.members else {}
     if node.members or has_units:
         # A group's members wait for each other, and its workers' caches need sealing.
@@ -33,6 +41,13 @@ def guard_files(node: Node, has_earlyoom: bool = True, has_units: bool = False) 
                 "Service": [*service, ("TimeoutStartSec", 120), ("LogLevelMax", "notice")],
             }
         )
+        if has_needrestart:
+            # After anyone's upgrade it would reload each model, perhaps on a driver that has gone.
+            files[NEEDRESTART_SETTINGS] = (
+                f"{HEADING}\n$nrconf{{override_rc}}{{qr(^sparkform)}} = 0;\n"
+            )
+    if any(member.in_container for member in node.members):
+        files[CONTAINERS_SLICE] = unit_file({"Slice": [("MemorySwapMax", 0)]})
     return files
 
 

@@ -12,6 +12,7 @@ from sparkform.agent.system import read_text
 from sparkform.agent.systemd import inspected_units
 from sparkform.resources.units.records import read_records, record_path
 
+NEEDRESTART_FOLDER = Path("/etc/needrestart/conf.d")
 _WORKING = "active", "enabled"
 
 
@@ -24,6 +25,7 @@ class GuardFacts(Data):
     working: set[str]
     # Whether a record is damaged, or has lost one of its two copies.
     has_unsound_record: bool = False
+    has_needrestart: bool = False
 
 
 class ReadGuards(Query[GuardFacts]):
@@ -40,6 +42,7 @@ class ReadGuards(Query[GuardFacts]):
             has_units=bool(records),
             has_unsound_record=not is_whole,
             has_user=has_user(),
+            has_needrestart=NEEDRESTART_FOLDER.is_dir(),
             files={path: read_text(Path(path)) for path in self.paths if Path(path).exists()},
             working={u for u, s in states if (s["ActiveState"], s["UnitFileState"]) == _WORKING},
         )

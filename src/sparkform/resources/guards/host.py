@@ -20,7 +20,7 @@ class SetGuards(Request[None]):
 
     def run(self) -> None:
         add_user()
-        borrow(*(Path(path).parent.stem for path in self.files if Path(path).parent.suffix == ".d"))
+        borrow(*units_changed_by(self.files))
         with change_host_record() as record:
             record.files.update(self.files)
         for path, text in self.files.items():
@@ -69,6 +69,12 @@ def remove_files(paths: Collection[str]) -> None:
         for verb, was_on in (("disable", found.is_enabled), ("stop", found.is_active)):
             if not was_on:
                 run("systemctl", verb, unit, check=False)
-    for folder in {Path(path).parent for path in paths if Path(path).parent.suffix == ".d"}:
+    for unit, folder in units_changed_by(paths).items():
         remove_if_empty([folder])
-        run("systemctl", "try-restart", folder.stem, check=False)
+        run("systemctl", "try-restart", unit, check=False)
+
+
+def units_changed_by(paths: Collection[str]) -> dict[str, Path]:
+    """Give each service that one of the files is a drop-in of, with that file's folder."""
+    folders = (Path(path).parent for path in paths)
+    return {folder.stem: folder for folder in folders if folder.name.endswith(".service.d")}

@@ -18,18 +18,19 @@ def plan(
 ) -> Plan:
     """Files that are no longer needed stay until `destroy`: earlyoom's own defaults do harm."""
     has_units = bool(node.members or found.has_units or gets_units)
-    steps, files = [], guard_files(node, has_earlyoom, has_units)
+    steps, files = [], guard_files(node, has_earlyoom, has_units, found.has_needrestart)
     if has_units and found.agent_digest != sha256(agent_zip()).hexdigest():
         # Taking the deploy lock installs it.
         steps.append(Step(RenewLock(), ["install sparkform's agent"]))
     if found.has_unsound_record:
         steps.append(Step(MendRecords(), ["write both copies of its records"]))
-    stale = (
-        GUARD_UNITS[path]
+    stale = {
+        path: GUARD_UNITS[path]
         for path, text in files.items()
-        if found.files.get(path) != text or GUARD_UNITS[path] not in found.working
-    )
-    units = sorted(set(stale))
+        if found.files.get(path) != text or GUARD_UNITS[path] not in (None, *found.working)
+    }
+    units = sorted(set(filter(None, stale.values())))
     lines = [f"set up {unit}" for unit in units]
+    lines += [f"write {path}" for path, unit in stale.items() if not unit]
     lines += ["add the units' user"] if has_units and not found.has_user else []
     return Plan(steps + ([Step(SetGuards(files, units), lines)] if lines else []))

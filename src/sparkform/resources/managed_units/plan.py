@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
+from sparkform.agent.memory_usage import HANDOVER, held_back
 from sparkform.fleet.budget import Budget, budget_of
 from sparkform.fleet.node import Node, service_unit
 from sparkform.resources.managed_units.desired import ManagedUnit
@@ -43,7 +44,9 @@ class OwnersUnits:
 
     def budget(self, node: Node, platform: PlatformFacts) -> Budget:
         claims = {one.service: one.claim for one in self.staying.values()}
-        return budget_of(node, platform.profile.memory, platform.strangers, claims)
+        held = held_back(platform.meminfo)
+        strangers = platform.strangers | ({HANDOVER: held} if held else {})
+        return budget_of(node, platform.profile.memory, strangers, claims)
 
 
 def clashes(node: Node, units: OwnersUnits, platform: PlatformFacts) -> Iterator[Invalid]:

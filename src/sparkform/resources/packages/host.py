@@ -20,7 +20,8 @@ _LOCKS = (
     "/var/lib/apt/lists/lock",
     "/var/cache/apt/archives/lock",
 )
-# No upgrade and no removal: the driver, CUDA and Docker move only in an update of the system.
+# The driver, CUDA and Docker move only in an update of the system.
+_PLATFORM = r"\S*(?:nvidia|cuda)\S*|docker\S*|containerd\S*|linux-(?:image|modules)\S*"
 _INSTALL = "install", "--yes", "--no-install-recommends", "--no-upgrade", "--no-remove"
 # By default, a source that cannot be reached is only a warning.
 WHOLE_LISTS = "-oAPT::Update::Error-Mode=any"
@@ -74,14 +75,14 @@ class InstallPackages(Job[list[str]]):
         borrow(*(f"{name}.service" for name in wanted if name == "earlyoom"))
         # A source that is down need not matter: the install shows whether it does.
         has_whole_lists = not apt("updating the package lists", "update", WHOLE_LISTS)
-        if (log := apt(f"installing {', '.join(wanted)}", *_INSTALL, *wanted)) is None:
+        if (log := _install(apt, wanted)) is None:
             return []
         if "No space left" in log or "enough free space" in log:
             raise Failure("the disk is too full for apt", log)
         names = ", ".join(self.required)
-        if names and (log := apt(f"installing {names}", *_INSTALL, *self.required)):
+        if names and (log := _install(apt, self.required)):
             raise Failure(f"apt could not install {names}", log)
-        logs = {name: apt(f"installing {name}", *_INSTALL, name) for name in self.optional}
+        logs = {name: _install(apt, [name]) for name in self.optional}
         failed = {name: log for name, log in logs.items() if log}
         # A failure that may pass is not remembered, so the next run tries again.
         lasting = {name for name in failed if has_whole_lists and not _PASSING.search(failed[name])}
@@ -91,6 +92,14 @@ class InstallPackages(Job[list[str]]):
             record.unavailable = earlier.union(failed if self.is_offline else lasting)
             record.apt_lists = lists if record.unavailable else ""
         return list(failed)
+
+
+def _install(apt: Apt, names: list[str]) -> str | None:
+    """--no-upgrade spares only the packages that are named, and not those that they depend on."""
+    trial = run("apt-get", "--simulate", *_INSTALL, *names, check=False)
+    if moved := re.findall(rf"(?m)^Inst ({_PLATFORM}) \[", trial.stdout):
+        return f"that would upgrade {', '.join(moved)}; run `sparkform ota` first"
+    return apt(f"installing {', '.join(names)}", *_INSTALL, *names)
 
 
 def _lock_holder() -> str | None:

@@ -8,7 +8,7 @@ from functools import cache
 from hashlib import sha256
 from pathlib import Path, PurePosixPath
 
-from sparkform.agent.gpu import ask_gpu
+from sparkform.agent.gpu import ask_gpu, gpu_hang
 from sparkform.agent.memory_usage import gpu_processes, meminfo
 from sparkform.agent.protocol import Data, Query
 from sparkform.agent.records import host_record
@@ -51,6 +51,7 @@ class Profile(Data):
     has_rdma: bool
     gpu: Gpu | None
     cuda: Toolkit | None
+    has_gb10_cores: bool = False
 
     def resolve(self, path: str) -> PurePosixPath:
         return PurePosixPath(expanded(path, self.home))
@@ -79,6 +80,8 @@ class PlatformFacts(Data):
     strangers: dict[str, int]
     listeners: dict[int, str]
     jobs: list[str]
+    # Set if nvidia-smi timed out, after which nothing should ask it again.
+    gpu_hang: str = ""
 
 
 class ReadProfile(Query[Profile]):
@@ -94,7 +97,7 @@ class ReadPlatform(Query[PlatformFacts]):
     def run(self) -> PlatformFacts:
         profile, own = _profile(self.gpu), processes_in(_OWN_CGROUPS)
         has = {"systemd": Path("/run/systemd/system").is_dir(), "apt": shutil.which("apt-get")}
-        sockets, on_gpu = run("ss", "-Hltnp").stdout, gpu_processes() if profile.gpu else {}
+        sockets, on_gpu = run("ss", "-Hltnp").stdout, (profile.gpu and gpu_processes()) or {}
         # One of them may have started meanwhile.
         own |= processes_in(_OWN_CGROUPS)
         devices = (read_text(path) for path in Path("/sys/bus/pci/devices").glob("*/uevent"))
@@ -127,6 +130,7 @@ class ReadPlatform(Query[PlatformFacts]):
             },
             listeners=parse_listeners(sockets, own),
             jobs=running_jobs() if has["systemd"] else [],
+            gpu_hang=gpu_hang(),
         )
 
 
@@ -153,6 +157,12 @@ def identify(release: str, product: str, has_gb10_device: bool, gpu: Gpu | None)
     is_named = keys.get("NAME") == "DGX Spark" or re.search("GB10|DGX.Spark", product)
     is_spark = bool(is_named or has_gb10_device or (gpu and "GB10" in gpu.name))
     return Identity(is_spark, product, keys.get("OTA_VERSION") or keys.get("SWBUILD_VERSION"))
+
+
+def has_gb10_cores(cpuinfo: str) -> bool:
+    """Whether it has Cortex-X925 and A725 cores, with the extensions that a kernel can turn off."""
+    parts = set(re.findall(r"(?m)^CPU part\s*: (\w+)", cpuinfo))
+    return parts == {"0xd85", "0xd87"} and {"sve2", "i8mm", "bf16"} <= set(cpuinfo.split())
 
 
 def parse_gpu(text: str) -> Gpu | None:
@@ -184,7 +194,8 @@ def choose_toolkit(reports: dict[str, str]) -> Toolkit | None:
 @cache
 def _profile(gpu: bool) -> Profile:
     compiler = run("c++", "-dumpfullversion", "-dumpversion", check=False)
-    processor = "\n".join(sorted(set(re.findall(_PROCESSOR, read_text(Path("/proc/cpuinfo"))))))
+    cpuinfo = read_text(Path("/proc/cpuinfo"))
+    processor = "\n".join(sorted(set(re.findall(_PROCESSOR, cpuinfo))))
     found = [_DEFAULT_NVCC, *Path("/usr/local").glob("cuda-*/bin/nvcc"), shutil.which("nvcc")]
     nvccs = [str(nvcc) for nvcc in found if gpu and nvcc]
     return Profile(
@@ -197,4 +208,5 @@ def _profile(gpu: bool) -> Profile:
         has_rdma=Path("/usr/include/infiniband/verbs.h").exists(),
         gpu=parse_gpu(gpu_report()[1]) if gpu and gpu_report()[0] else None,
         cuda=choose_toolkit({n: run(n, "--version", check=False).stdout for n in nvccs}),
+        has_gb10_cores=has_gb10_cores(cpuinfo),
     )

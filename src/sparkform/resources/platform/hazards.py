@@ -1,18 +1,22 @@
 """What NVIDIA's updates have done to Sparks, and the cure for each."""
 
-from collections.abc import Iterator
-
+from sparkform.agent.memory_usage import held_back
 from sparkform.fleet.node import Node
 from sparkform.resources.platform.facts import PlatformFacts
 from sparkform.spec.problems import Invalid
 
+GPU_HANG_CURE = "the driver does not answer; reboot"
+DRIVER_595 = Invalid(
+    "NVIDIA declared driver 595 unsupported on a Spark in June 2026",
+    "see DGX OS's release notes, and go back to the driver that they name",
+)
 _GPU_FAULTS = {
     "version mismatch": "the driver was updated and the old one is still loaded; reboot",
     "No devices were found": (
         "the driver cannot start the GPU, as after a plain `apt upgrade`; "
         "`sparkform ota` runs the dist-upgrade that NVIDIA asks for"
     ),
-    "timed out": "the driver does not answer; reboot",
+    "timed out": GPU_HANG_CURE,
     "couldn't communicate": "this kernel has no NVIDIA module; install it, or boot the last kernel",
 }
 
@@ -38,18 +42,21 @@ def moves(found: PlatformFacts) -> str:
     )
 
 
-def of_platform(node: Node, found: PlatformFacts) -> Iterator[Invalid]:
-    """Find the faults with which a host still serves."""
-    if found.meminfo.get("CmaFree", 0) > found.meminfo.get("CmaTotal", 0):
-        yield Invalid(
-            f"kernel {found.versions['kernel']} holds back about 9 GiB and breaks RDMA "
-            "(CmaFree is above CmaTotal)",
-            "add `kho=off` to the kernel's command line, or boot the last 6.17 kernel",
-        )
+def handover(kernel: str) -> Invalid:
+    return Invalid(
+        f"kernel {kernel} keeps about 9 GiB from the GPU for kexec handover, and breaks RDMA",
+        "add `kho=off` to the kernel's command line, or boot the last 6.17 kernel",
+    )
+
+
+def of_platform(node: Node, found: PlatformFacts) -> dict[str, Invalid]:
+    """Find the faults with which a host still serves. A host's record holds their names."""
+    hazards = {}
+    if held_back(found.meminfo):
+        hazards["handover"] = handover(found.versions["kernel"])
     if found.identity.is_spark and found.versions.get("driver", "").startswith("595."):
-        yield Invalid(
-            "NVIDIA declared driver 595 unsupported on a Spark in June 2026",
-            "see DGX OS's release notes, and go back to the driver that they name",
-        )
+        hazards["driver 595"] = DRIVER_595
     if found.identity.release == "7.4.0" and node.fleet.links_of(node.name):
-        yield Invalid("DGX OS 7.4.0 came out with slow links between Sparks", "run `sparkform ota`")
+        cause = "DGX OS 7.4.0 came out with slow links between Sparks"
+        hazards["slow links"] = Invalid(cause, "run `sparkform ota`")
+    return hazards

@@ -4,6 +4,7 @@ from sparkform.fleet.node import Node
 from sparkform.resources.builds.facts import ReadBuilds
 from sparkform.resources.docker.facts import ReadCdi
 from sparkform.resources.docker.plan import needs_gpu
+from sparkform.resources.firewall.desired import query as passages_query
 from sparkform.resources.guards.plan import QUERY as GUARDS
 from sparkform.resources.images.plan import query as images_query
 from sparkform.resources.links.plan import query as wiring_query
@@ -28,6 +29,7 @@ def expect_every_role(node: Node, remote: Remote) -> None:
     remote.expected += [
         ReadOwnership(),
         units_query(node),
+        passages_query(node),
         *([ReadCdi()] if needs_gpu(node) else []),
     ]
 

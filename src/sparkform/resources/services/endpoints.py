@@ -10,7 +10,11 @@ from sparkform.spec.host import LOCAL
 
 
 def endpoint_lines(
-    node: Node, hostname: str, answered: Collection[str], is_narrow: bool
+    node: Node,
+    hostname: str,
+    answered: Collection[str],
+    is_narrow: bool,
+    unreached: Collection[tuple[str, str]] = (),
 ) -> list[str]:
     """`hostname` is what the host's address stands for. Only what was asked is said to answer."""
     lines = []
@@ -18,6 +22,8 @@ def endpoint_lines(
         url, verb = url_of(member, hostname), "answers" if member.name in answered else "runs"
         is_near = member.service.listen == "lan" or node.spec.address == LOCAL
         where = "" if is_near else f" on {node.name}, or here with `sparkform tunnel {member.name}`"
+        if (node.name, member.name) in unreached:
+            where = ", but a firewall keeps this machine from it"
         command = ("\n    " if is_narrow else " ").join(curl_parts(member, url))
         lines += [f"{member.name} {verb} at {url}{where}", f"  {command}"]
     return lines

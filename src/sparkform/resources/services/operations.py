@@ -53,7 +53,7 @@ def endpoints(run: Run) -> dict[str, list[str]]:
     is_narrow = bool(width_of(sys.stdout))
     return {
         node.name: endpoint_lines(
-            node, run.hostname(node), run.report(node.name).answered, is_narrow
+            node, run.hostname(node), run.report(node.name).answered, is_narrow, run.unreached
         )
         for node in run.serving
         if node.name not in failed and has_executed_all(run.state)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from sparkform.agent import gpu_clock
-from sparkform.agent.memory_usage import driver_share
+from sparkform.agent.memory_usage import RETAINED_BYTES, driver_share
 from sparkform.agent.system import format_size
 from sparkform.fleet.node import Node
 from sparkform.resources.builds.desired import builds_of, cuda_architecture
@@ -19,14 +19,13 @@ from sparkform.resources.preflight.plan import HostFacts
 from sparkform.resources.status.facts import Vitals
 from sparkform.resources.updates.facts import Boot
 from sparkform.spec.problems import Invalid
-from sparkform.spec.scalars import GIB
 
 APPLY = "run `sparkform apply`"
 _OTA = "run `sparkform ota`"
 
 
 def of_system(node: Node, found: PlatformFacts, boot: Boot, vitals: Vitals) -> Iterator[Invalid]:
-    yield from hazards.of_platform(node, found)
+    yield from hazards.of_platform(node, found).values()
     if moved := hazards.moves(found):
         yield Invalid(f"its platform has moved since it was last healthy: {moved}", APPLY)
     if boot.bare_kernel:
@@ -48,10 +47,13 @@ def of_system(node: Node, found: PlatformFacts, boot: Boot, vitals: Vitals) -> I
 
 
 def of_memory(node: Node, found: PlatformFacts, vitals: Vitals) -> Iterator[Invalid]:
-    used_on_gpu = sum(size for _, size in vitals.gpu_processes.values())
-    retained = driver_share(found.meminfo, used_on_gpu)
-    if found.profile.gpu and retained > node.spec.memory.reserve + 2 * GIB:
-        yield Invalid(f"the GPU driver holds {format_size(retained)} for no process", "reboot")
+    if found.profile.gpu and (hang := found.gpu_hang or vitals.gpu_hang):
+        yield Invalid(f"{hang}, so what is on the GPU is not known", hazards.GPU_HANG_CURE)
+    if vitals.gpu_processes is not None:
+        retained = driver_share(found.meminfo, sum(s for _, s in vitals.gpu_processes.values()))
+        if retained > node.spec.memory.reserve + RETAINED_BYTES:
+            cure = "run `echo 3 | sudo tee /proc/sys/vm/drop_caches`; if it stays, reboot"
+            yield Invalid(f"the GPU driver holds {format_size(retained)} for no process", cure)
     if (available := found.meminfo["MemAvailable"]) < node.spec.memory.reserve // 2:
         cure = "stop what runs beside the services, or lower a service's `context` or `memory`"
         yield Invalid(f"only {format_size(available)} of memory is left, and it may freeze", cure)

@@ -3,6 +3,7 @@
 import re
 import time
 
+from sparkform.agent.gpu import gpu_hang
 from sparkform.agent.gpu_clock import Sample, SampleClock
 from sparkform.agent.memory_usage import gpu_processes
 from sparkform.agent.paths import BUILDS
@@ -23,7 +24,8 @@ class Vitals(Data):
     fwupd_versions: set[str]
     gpu_error: str
     clock: list[Sample]
-    gpu_processes: dict[int, tuple[str, int]]
+    # None if nvidia-smi was not asked, or could not say.
+    gpu_processes: dict[int, tuple[str, int]] | None
     # By unit.
     logs: dict[str, str]
     # By unit, a library that its program needs and the system lacks.
@@ -31,6 +33,7 @@ class Vitals(Data):
     pids: dict[str, set[int]]
     # The link addresses of peers that a full-size packet does not reach.
     silent: set[str]
+    gpu_hang: str = ""
 
 
 class ReadVitals(Query[Vitals]):
@@ -56,11 +59,12 @@ class ReadVitals(Query[Vitals]):
             fwupd_versions={installed[name] for name in ("fwupd", library) if name in installed},
             gpu_error=next(reversed(re.findall(r".*NVRM: Xid.*", _journal("-k"))), ""),
             clock=clock,
-            gpu_processes=gpu_processes() if self.gpu else {},
+            gpu_processes=gpu_processes() if self.gpu else None,
             logs={unit: _last_log(unit) for unit in self.cgroups},
             lost_libraries={u: name for u in self.cgroups if (name := _lost_library(u))},
             pids={u: processes_in(f"/{re.escape(group)}") for u, group in self.cgroups.items()},
             silent={ping.peers[0] for ping in self.pings if not answers_ping(ping, seconds=2)},
+            gpu_hang=gpu_hang(),
         )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from sparkform.fleet.node import Node, service_unit
 from sparkform.resources.docker import plan as docker
 from sparkform.resources.docker.facts import ReadCdi
+from sparkform.resources.firewall.operations import group_faults, url_faults
 from sparkform.resources.guards import plan as guards
 from sparkform.resources.images.desired import images_of
 from sparkform.resources.images.plan import query as images_query
@@ -46,11 +47,12 @@ def report_status(node: Node) -> Changes[None]:
     found = read_host(node, remote)
     platform, units, managed = found.platform, found.units, found.owners.recorded
     cgroups = {member.unit: member.cgroup for member in node.members} | {u: u for u in managed}
-    reading = ReadVitals(gpu, cgroups, diagnosis.pings(node))
+    asks_gpu = gpu and not platform.gpu_hang
+    reading, booting = ReadVitals(asks_gpu, cgroups, diagnosis.pings(node)), ReadBoot(gpu, asks_gpu)
     asks = {m.unit: Checkup(m.unit, exam_of(m)) for m in node.members if not m.is_worker}
     probes = {unit: Probe(unit, one.port, one.health) for unit, one in managed.items()}
-    remote.read_ahead(reading, ReadBoot(gpu), *asks.values(), *probes.values())
-    vitals, boot = remote.read(reading), remote.read(ReadBoot(gpu))
+    remote.read_ahead(reading, booting, *asks.values(), *probes.values())
+    vitals, boot = remote.read(reading), remote.read(booting)
     wiring = remote.read(links.query(node))
 
     rows, hostname = [], remote.run.hostname(node)
@@ -74,6 +76,7 @@ def report_status(node: Node) -> Changes[None]:
         *diagnosis.of_files(node, found),
         *_docker_faults(node, remote, platform.profile.machine),
         *(fault for of_link in link_faults.values() for fault in of_link),
+        *(fault for _, fault in (*group_faults(node), *url_faults(node))),
         *(state.fault for *_, state in rows if state.fault),
         *_boot_faults(node, remote, vitals),
         *_ownership_faults(node, remote),

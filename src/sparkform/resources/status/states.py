@@ -39,8 +39,8 @@ def of_service(member: Member, units: UnitFacts, vitals: Vitals, found: Conditio
     if found and found.word == "senseless":
         cure = "run `sparkform verify --deep`; if the model is meant to answer so, give it `expect`"
         return State("senseless", Invalid(f"{name} runs, but {found.cause}", cure))
-    if member.node.spec.uses_gpu and vitals.pids[unit].isdisjoint(vitals.gpu_processes):
-        cure = f"see that nvidia-smi works, and run `sudo systemctl restart {unit}`"
+    if vitals.gpu_processes is not None and vitals.pids[unit].isdisjoint(vitals.gpu_processes):
+        cure = f"run `sudo systemctl restart {unit}`"
         return State("slow", Invalid(f"{name} holds no GPU memory, so it runs on the CPU", cure))
     return State(found.word if found and found.word != "absent" else "running")
 

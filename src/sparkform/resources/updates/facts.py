@@ -1,22 +1,20 @@
 """Read what the next boot will bring, and the updates that apt and fwupd have for a host."""
 
-import json
 import os
 import re
-import shutil
 import tempfile
 from dataclasses import field
 from pathlib import Path
 
+from sparkform.agent.fwupd import ASKING_SECONDS, Firmware, read_firmware
+from sparkform.agent.grub import coming_boots
 from sparkform.agent.protocol import Data, Query
 from sparkform.agent.records import UpdateProgress, host_record
-from sparkform.agent.system import Failure, run, tail
+from sparkform.agent.system import Failure, read_text, run
 from sparkform.resources.packages.host import WHOLE_LISTS
 from sparkform.resources.platform.facts import gpu_report
 
-# Without --no-reboot-check, --assume-yes would also answer "Restart now?".
-FWUPD_OPTIONS = "--assume-yes", "--no-reboot-check", "--no-unreported-check", "--no-metadata-check"
-NOTHING_TO_DO = 2
+_GRUB = Path("/boot/grub")
 # At the first boot after some updates, this upgrades the driver's modules and reboots again.
 _SECOND_UPDATE = "nvidia-spark-run-apt-upgrade-once.service"
 # With lists of its own, apt needs no lock, runs no hook, and is left as it was.
@@ -29,13 +27,19 @@ Dir::Cache::srcpkgcache "";
 
 class Boot(Data):
     id: str
-    # The kernel that the next boot takes, if that has no NVIDIA module and the host needs one.
+    # A kernel that a coming boot takes, if that has no NVIDIA module and the host needs one.
     bare_kernel: str | None
     wants_reboot: bool
     # Neither going down, nor in an update that may take it down again.
     is_settled: bool
     # How far an unfinished `ota` got.
     update: UpdateProgress | None
+    running: str = ""
+    # The kernels that the coming boots may take, and of those one that is not the newest.
+    kernels: list[str] = field(default_factory=list)
+    pinned: str | None = None
+    # The next boot's command line.
+    arguments: list[str] = field(default_factory=list)
 
     @property
     def awaits_reboot(self) -> bool:
@@ -48,29 +52,46 @@ class Boot(Data):
 
 class ReadBoot(Query[Boot]):
     gpu: bool
+    asks_driver: bool = True
+    # The kernel that it was held to before an upgrade, for a host whose boot menu cannot be read.
+    pinned: str | None = None
 
     def run(self) -> Boot:
-        # GRUB boots the highest version.
-        images = run("ls", "-v", "/boot", check=False).stdout
-        kernel = next(reversed(re.findall(r"(?m)^vmlinuz-(.+)", images)), None)
-        is_bare = self.gpu and not any(Path(f"/lib/modules/{kernel}").rglob("nvidia.ko*"))
+        images = re.findall(r"(?m)^vmlinuz-(.+)", run("ls", "-v", "/boot", check=False).stdout)
+        running = run("uname", "-r").stdout.strip()
+        menu = coming_boots(read_text(_GRUB / "grub.cfg"), read_text(_GRUB / "grubenv"))
+        wants_reboot = Path("/run/reboot-required").exists()
+        kernels = [entry.kernel for entry in menu]
+        kernels = kernels or guess_kernels(images, running, wants_reboot, self.pinned)
+        bare = (k for k in kernels if not any(Path("/lib/modules", k).rglob("nvidia.ko*")))
         activity = run("systemctl", "is-system-running", check=False).stdout.strip()
         queued = run("systemctl", "list-jobs", "--no-legend", _SECOND_UPDATE, check=False).stdout
         is_leaving = _SECOND_UPDATE in queued or Path("/run/systemd/shutdown/scheduled").exists()
-        has_new_driver = self.gpu and "mismatch" in gpu_report()[1]
+        has_new_driver = self.gpu and self.asks_driver and "mismatch" in gpu_report()[1]
         return Boot(
             id=boot_id(),
-            bare_kernel=kernel if is_bare else None,
-            wants_reboot=Path("/run/reboot-required").exists() or has_new_driver,
+            bare_kernel=next(bare, None) if self.gpu else None,
+            wants_reboot=wants_reboot or has_new_driver,
             is_settled=activity in ("starting", "running", "degraded") and not is_leaving,
             update=host_record().update,
+            running=running,
+            kernels=kernels,
+            pinned=next((kernel for kernel in kernels if kernel in images[:-1]), None),
+            arguments=menu[0].arguments if menu else read_text(Path("/proc/cmdline")).split(),
         )
 
 
 class PendingUpdates(Data):
     boot: Boot
-    # One line for each package and device.
-    updates: list[str]
+    # One line for each.
+    packages: list[str]
+    firmware: Firmware = field(default_factory=Firmware)
+
+    @property
+    def updates(self) -> list[str]:
+        """Firmware that an unfinished update has flashed is not worth another reboot."""
+        flashed = self.boot.update.flashed if self.boot.update else []
+        return self.packages + [line for line in self.firmware.offers if line not in flashed]
 
     @property
     def is_due(self) -> bool:
@@ -86,15 +107,31 @@ class ReadUpdates(Query[PendingUpdates]):
     limit_seconds = 400
 
     def run(self) -> PendingUpdates:
-        proxies = {"http_proxy": self.proxy, "https_proxy": self.proxy} if self.proxy else {}
-        boot, environment = ReadBoot(self.gpu).run(), os.environ | proxies
+        boot, environment = ReadBoot(self.gpu).run(), _environment(self.proxy)
         try:
-            return PendingUpdates(boot, _packages(environment) + _firmware(environment))
+            return PendingUpdates(boot, _packages(environment), read_firmware(environment))
         except Failure:
             # Halfway through an upgrade, apt may be unable to say.
             if not boot.is_halfway:
                 raise
             return PendingUpdates(boot, [])
+
+
+class ReadFirmware(Query[Firmware]):
+    proxy: str | None = field(repr=False)
+
+    limit_seconds = 3 * ASKING_SECONDS
+
+    def run(self) -> Firmware:
+        return read_firmware(_environment(self.proxy))
+
+
+def guess_kernels(
+    images: list[str], running: str, wants_reboot: bool, pinned: str | None
+) -> list[str]:
+    """With no boot menu to read: the newest, and an older one that runs for no other reason."""
+    held = pinned or (None if wants_reboot else running)
+    return [kernel for kernel in images if kernel in (held, images[-1])]
 
 
 def boot_id() -> str:
@@ -113,14 +150,8 @@ def parse_simulation(simulation: str) -> list[str]:
     ]
 
 
-def parse_firmware(output: str) -> list[str]:
-    """Warnings may stand around the JSON."""
-    listing = re.search(r"^\{.*^\}", output, re.MULTILINE | re.DOTALL)
-    return [
-        f"flash {device['Name']} {device.get('Version', '')} -> {device['Releases'][0]['Version']}"
-        for device in (json.loads(listing[0]).get("Devices", ()) if listing else ())
-        if device.get("Releases")
-    ]
+def _environment(proxy: str | None) -> dict[str, str]:
+    return os.environ | ({"http_proxy": proxy, "https_proxy": proxy} if proxy else {})
 
 
 def _packages(environment: dict[str, str]) -> list[str]:
@@ -131,14 +162,3 @@ def _packages(environment: dict[str, str]) -> list[str]:
         apart = "-c", folder / "conf"
         run("apt-get", "update", "-qq", *apart, WHOLE_LISTS, env=environment, timeout=200)
         return parse_simulation(run("apt-get", "--simulate", "dist-upgrade", *apart).stdout)
-
-
-def _firmware(environment: dict[str, str]) -> list[str]:
-    if not shutil.which("fwupdmgr"):
-        return []
-    for verb in (["refresh"], ["get-updates", "--json"]):
-        # Mismatched packages have made it hang.
-        done = run("fwupdmgr", *FWUPD_OPTIONS, *verb, check=False, timeout=40, env=environment)
-    if done.returncode not in (0, NOTHING_TO_DO):
-        raise Failure("`fwupdmgr get-updates` failed", tail(done.stdout))
-    return parse_firmware(done.stdout)

@@ -1,19 +1,19 @@
 """Update the system in NVIDIA's order. The host remembers how far it got."""
 
-import shutil
+from collections.abc import Sequence
 from dataclasses import field
 
 from sparkform.agent.deploy_lock import is_held_by
+from sparkform.agent.fwupd import flash, read_firmware
 from sparkform.agent.jobs import Job, Progress
 from sparkform.agent.protocol import Request
 from sparkform.agent.records import UpdateProgress, change_host_record
-from sparkform.agent.system import Failure, run, tail
+from sparkform.agent.system import Failure, run
 from sparkform.resources.packages.host import WHOLE_LISTS, Apt
 from sparkform.resources.units.records import read_records
-from sparkform.resources.updates.facts import FWUPD_OPTIONS, NOTHING_TO_DO, boot_id
+from sparkform.resources.updates.facts import boot_id
 
 JOB = "update"
-FIRMWARE_SECONDS = 1800
 _KEEP_EDITED_FILES = "-oDpkg::Options::=--force-confdef", "-oDpkg::Options::=--force-confold"
 
 
@@ -29,21 +29,29 @@ class DownloadUpdates(Job[None]):
 class InstallUpdates(Job[None]):
     proxy: str | None = field(compare=False, repr=False)
     run_id: str = field(compare=False)
+    # The names of those that the host has now.
+    hazards: list[str] = field(compare=False)
 
     def run(self, progress: Progress) -> None:
         apt, awaits_reboot = Apt(progress, self.proxy), False
-        _note(installed=False)
+        self._note(installed=False)
         progress("stopping services")
         try:
             StopUnits().run()
             _dist_upgrade(apt, "upgrading packages", *_KEEP_EDITED_FILES)
-            _flash(progress, apt.environment)
-            _note(installed=True)
+            self._note(installed=True, flashed=_flash(progress, apt.environment))
             awaits_reboot = is_held_by(self.run_id)
         finally:
             # After any failure, or with no one left to reboot it, the host serves again.
             if not awaits_reboot:
                 ResumeAllUnits().run()
+
+    def _note(self, installed: bool, flashed: Sequence[str] = ()) -> None:
+        """One that follows an unfinished update is judged by how the host was before both."""
+        with change_host_record() as record:
+            begun = record.update or UpdateProgress(False, "", self.hazards)
+            given = sorted({*begun.flashed, *flashed})
+            record.update = UpdateProgress(installed, boot_id(), begun.hazards, given)
 
 
 class StopUnits(Request[None]):
@@ -76,11 +84,6 @@ def _on_every_unit(*verb: str) -> None:
         run("systemctl", *verb, *units, check=False)
 
 
-def _note(installed: bool) -> None:
-    with change_host_record() as record:
-        record.update = UpdateProgress(installed, boot_id())
-
-
 def _dist_upgrade(apt: Apt, doing: str, *options: str) -> None:
     if log := apt("updating the package lists", "update", WHOLE_LISTS):
         raise Failure("apt could not read every source, and half an update is worse than none", log)
@@ -92,11 +95,10 @@ def _dist_upgrade(apt: Apt, doing: str, *options: str) -> None:
         raise Failure("`apt dist-upgrade` failed", log)
 
 
-def _flash(progress: Progress, environment: dict[str, str]) -> None:
-    for verb in ("refresh", "upgrade") if shutil.which("fwupdmgr") else ():
-        progress(f"firmware: {verb}")
-        argv = "fwupdmgr", verb, *FWUPD_OPTIONS
-        done = run(*argv, check=False, timeout=FIRMWARE_SECONDS, env=environment)
-        # Older versions exit with 1 for metadata that is fresh.
-        if done.returncode not in (0, NOTHING_TO_DO) and "up to date" not in done.stdout:
-            raise Failure(f"`fwupdmgr {verb}` failed", tail(done.stdout))
+def _flash(progress: Progress, environment: dict[str, str]) -> list[str]:
+    """Ask again, since the new packages may have cured a fwupd that hung."""
+    progress("asking fwupd")
+    if offers := list(read_firmware(environment).offers):
+        progress("flashing firmware")
+        flash(environment)
+    return offers

@@ -7,9 +7,11 @@ from sparkform.agent.protocol import Request
 from sparkform.fleet.node import Node
 from sparkform.fleet.plan import Step
 from sparkform.fleet.run_checks import run_checks
-from sparkform.resources.platform.hazards import bare_kernel
+from sparkform.resources.platform.facts import ReadPlatform
+from sparkform.resources.platform.hazards import bare_kernel, of_platform
 from sparkform.resources.updates.desired import Wave, waves_of
-from sparkform.resources.updates.facts import PendingUpdates, ReadBoot, ReadUpdates
+from sparkform.resources.updates.facts import PendingUpdates, ReadBoot, ReadFirmware, ReadUpdates
+from sparkform.resources.updates.hazards import foreseen, harms, stranding
 from sparkform.resources.updates.host import FinishUpdate, ResumeAllUnits
 from sparkform.resources.updates.plan import (
     Rollout,
@@ -24,6 +26,7 @@ from sparkform.runtime.fleet_facts import read_hosts
 from sparkform.runtime.operation import Change, Changes, Result, converging
 from sparkform.runtime.remote import Remote, here
 from sparkform.runtime.run import Refusal, node_of
+from sparkform.spec.problems import Invalid
 
 _HALTED = "since the rollout halted at"
 
@@ -51,6 +54,11 @@ def download_updates(node: Node, wave: Wave) -> Changes[Rollout]:
             f"it was not updated: it serves together with {' and '.join(absent)}, "
             "which failed or is outside --limit"
         )
+    for hazard in foreseen(own := rollout[node.name]):
+        here().warn(f"this update brings a known hazard: {hazard}")
+    _doubt_firmware(own.firmware.doubts)
+    if node.spec.uses_gpu and (fault := stranding(own)):
+        raise Refusal(f"it was not updated: {fault}")
     yield from _despite_outages(plan_download(node, rollout))
     return rollout
 
@@ -58,7 +66,8 @@ def download_updates(node: Node, wave: Wave) -> Changes[Rollout]:
 @converging
 def install_updates(node: Node, rollout: Result[Rollout]) -> Changes[None]:
     _halt_after_a_failure("it was not updated")
-    return _despite_outages(plan_install(node, rollout.own, here().run.id))
+    hazards = _hazards(node) if rollout.own[node.name].is_due else {}
+    return _despite_outages(plan_install(node, rollout.own, here().run.id, hazards))
 
 
 @converging
@@ -68,7 +77,8 @@ def reboot_host(node: Node, rollout: Result[Rollout]) -> Changes[None]:
     def restart() -> None:
         try:
             _halt_after_a_failure("it was not rebooted")
-            if (boot := remote.read(ReadBoot(node.spec.uses_gpu))).bare_kernel:
+            pinned = rollout.own[node.name].boot.pinned
+            if (boot := remote.read(ReadBoot(node.spec.uses_gpu, pinned=pinned))).bare_kernel:
                 raise Refusal(f"it was not rebooted: {bare_kernel(boot.bare_kernel)}")
         except Refusal:
             remote.call(ResumeAllUnits())
@@ -83,6 +93,25 @@ def reboot_host(node: Node, rollout: Result[Rollout]) -> Changes[None]:
 
     if is_due(rollout.own):
         yield Change(restart, *(["reboot"] if rollout.own[node.name].is_due else []))
+
+
+@converging
+def look_for_harm(node: Node, rollout: Result[Rollout], is_accepted: bool) -> Changes[None]:
+    """The host's update stays unfinished, so a rerun halts here too until the harm is mended."""
+    remote = here()
+
+    def look() -> None:
+        if not (begun := remote.read(ReadBoot(gpu=False)).update):
+            return
+        firmware = remote.read(ReadFirmware(node.spec.proxy_url()))
+        left = [f"fwupd offers to {line}, which is yet to be done" for line in firmware.offers]
+        found = harms(begun, _hazards(node), firmware)
+        if found and not is_accepted:
+            raise Refusal("\n".join([*found, "To go on regardless, add --accept-hazards."]))
+        _doubt_firmware(firmware.doubts + left)
+
+    if needs_verifying(rollout.own):
+        yield Change(look)
 
 
 @converging
@@ -103,6 +132,16 @@ def _is_unfinished(node: Node, remote: Remote) -> bool:
 
 def _pending(node: Node, remote: Remote) -> PendingUpdates:
     return remote.read(ReadUpdates(node.spec.uses_gpu, node.spec.proxy_url()))
+
+
+def _hazards(node: Node) -> dict[str, Invalid]:
+    return of_platform(node, here().read(ReadPlatform(node.spec.uses_gpu)))
+
+
+def _doubt_firmware(doubts: list[str]) -> None:
+    here().run.report(here().name).findings["firmware_in_doubt"] = bool(doubts)
+    for doubt in doubts:
+        here().warn(doubt)
 
 
 def _despite_outages(step: Step | None) -> Changes[None]:

@@ -1,6 +1,6 @@
 """Work out one host's steps in its wave's update."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from sparkform.agent.deploy_lock import RenewLock
 from sparkform.fleet.node import Node
@@ -20,10 +20,12 @@ def plan_download(node: Node, rollout: Rollout) -> Step | None:
     return Step(RenewLock() if own.boot.update else job, own.updates)
 
 
-def plan_install(node: Node, rollout: Rollout, run_id: str) -> Step | None:
+def plan_install(
+    node: Node, rollout: Rollout, run_id: str, hazards: Iterable[str] = ()
+) -> Step | None:
     down = [member.name for member in node.members]
     if rollout[node.name].is_due:
-        job = InstallUpdates(JOB, "update", node.spec.proxy_url(), run_id)
+        job = InstallUpdates(JOB, "update", node.spec.proxy_url(), run_id, list(hazards))
         return Step(job, ["stop its services, and install updates"], down)
     if down and is_due(rollout):
         return Step(StopUnits(), ["stop its services while its group updates"], down)

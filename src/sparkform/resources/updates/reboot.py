@@ -3,9 +3,10 @@
 import time
 from contextlib import suppress
 
+from sparkform.agent.fwupd import FIRMWARE_SECONDS
 from sparkform.agent.protocol import R, Request
 from sparkform.resources.updates.facts import ReadBoot
-from sparkform.resources.updates.host import FIRMWARE_SECONDS, Reboot
+from sparkform.resources.updates.host import Reboot
 from sparkform.runtime.progress import Meter
 from sparkform.runtime.remote import Crashed, Lost, Remote
 from sparkform.runtime.run import Refusal

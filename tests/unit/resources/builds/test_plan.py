@@ -45,3 +45,23 @@ def test_services_share_a_build_unless_one_asks_for_its_own(folder, keys, presen
     node = folder.host(services).nodes()["a"]
     found = replace(NO_BUILDS, builds={builds_of(node, STOCK_SPARK)[0].id: None})
     assert [build.is_present for build in plan(node, STOCK_SPARK, found, EMPTY_STORE)] == present
+
+
+@pytest.mark.parametrize(
+    ("keys", "found", "native"),
+    [
+        ("accelerator: cpu", {}, "OFF"),
+        ("", {}, "ON"),
+        ("accelerator: cpu", {"has_gb10_cores": False}, "ON"),
+        ("accelerator: cpu", {"compiler": "15.1.0"}, "ON"),
+        ("accelerator: cpu, llama_cpp: {cmake: {GGML_NATIVE: 'ON'}}", {}, "ON"),
+    ],
+)
+def test_a_gb10_that_computes_on_its_cores_is_built_for_them(folder, keys, found, native):
+    node = folder.service(host=keys).nodes()["a"]
+    profile = replace(replace(STOCK_SPARK, has_gb10_cores=True), **found)
+    (build,) = builds_of(node, profile)
+    assert build.cmake["GGML_NATIVE"] == native
+    assert ("GGML_CPU_ARM_ARCH" in build.cmake) == (native == "OFF")
+    # Or an upgrade of sparkform would restart its services.
+    assert build.id == builds_of(node, replace(profile, has_gb10_cores=False))[0].id

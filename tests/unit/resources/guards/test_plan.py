@@ -7,12 +7,20 @@ from sparkform.agent import paths
 from sparkform.agent.bundle import agent_zip
 from sparkform.agent.system import run
 from sparkform.agent.systemd import unit_states
-from sparkform.resources.guards.desired import EARLYOOM, EARLYOOM_SETTINGS, WATCH, guard_files
+from sparkform.resources.guards.desired import (
+    CONTAINERS_SLICE,
+    EARLYOOM,
+    EARLYOOM_SETTINGS,
+    NEEDRESTART_SETTINGS,
+    WATCH,
+    guard_files,
+)
 from sparkform.resources.guards.facts import GuardFacts
-from sparkform.resources.guards.host import borrow, remove_files
+from sparkform.resources.guards.host import borrow, remove_files, units_changed_by
 from sparkform.resources.guards.plan import plan
 from support.facts import lines_of
 from support.fleets import PAIR
+from support.registry import layer
 from support.systemd import Process
 
 BARE = GuardFacts("", False, False, {}, set())
@@ -32,6 +40,7 @@ def converged(node):
         ({"agent_digest": "an older one"}, [AGENT]),
         ({"working": {EARLYOOM}}, [f"set up {WATCH}"]),
         ({"files": {EARLYOOM_SETTINGS: "edited"}}, [f"set up {EARLYOOM}", f"set up {WATCH}"]),
+        ({"has_needrestart": True}, [f"write {NEEDRESTART_SETTINGS}"]),
         ({"has_user": False}, [USER]),
         ({"has_unsound_record": True}, ["write both copies of its records"]),
     ],
@@ -64,3 +73,16 @@ def test_earlyoom_is_left_as_it_was_found(systemd, was_on):
     remove_files([])
     state = unit_states(EARLYOOM)[EARLYOOM]
     assert (state["ActiveState"] == "active", state["UnitFileState"] == "enabled") == (was_on,) * 2
+
+
+def test_containers_may_not_swap_and_saying_so_restarts_nothing(folder, registry):
+    registry.publish("lab/vllm:1", [layer({})])
+    keys = f"engine: vllm, image: {registry.name}/lab/vllm:1, memory: 0.5"
+    node = folder.service(keys, model="{path: /m}").nodes()["a"]
+    del (found := converged(node)).files[CONTAINERS_SLICE]
+    (step,) = plan(node, found).steps
+    assert "MemorySwapMax=0" in step.request.files[CONTAINERS_SLICE] and step.request.units == []
+
+
+def test_only_a_drop_in_changes_another_unit():
+    assert list(units_changed_by([EARLYOOM_SETTINGS, NEEDRESTART_SETTINGS])) == [EARLYOOM]

@@ -10,6 +10,7 @@ from sparkform.resources.platform.facts import (
     ReadProfile,
     Toolkit,
     choose_toolkit,
+    has_gb10_cores,
     identify,
     parse_gpu,
     parse_listeners,
@@ -83,3 +84,16 @@ def test_the_processor_keeps_the_digest_that_builds_on_hosts_are_named_for():
     listing = rf"grep -E '^({keys})\s*:' /proc/cpuinfo | LC_ALL=C sort -u"
     lines = subprocess.check_output(listing, shell=True).strip()
     assert ReadProfile(gpu=False).run().processor == sha256(lines).hexdigest()[:12]
+
+
+@pytest.mark.parametrize(
+    ("parts", "features", "is_gb10"),
+    [
+        (["0xd87", "0xd85"], "asimddp sve sve2 i8mm bf16", True),
+        (["0xd87", "0xd85"], "asimddp i8mm bf16", False),
+        (["0xd4f"], "asimddp sve sve2 i8mm bf16", False),
+    ],
+)
+def test_a_gb10_is_told_by_its_cores(parts, features, is_gb10):
+    cpuinfo = "".join(f"Features\t: {features}\nCPU part\t: {part}\n\n" for part in parts)
+    assert has_gb10_cores(cpuinfo) == is_gb10

@@ -70,3 +70,10 @@ def test_a_model_that_is_already_on_the_host(folder, file, words):
 def test_what_is_said_or_waited_for_first(folder, found, part, words):
     (only,) = getattr(plan_on(folder.service().nodes()["a"], **found), part)
     assert words in only
+
+
+def test_what_kexec_handover_holds_is_taken_off_the_budget(folder):
+    node = folder.service("memory: 105 GiB").nodes()["a"]
+    assert plan_on(node).problems == []
+    (problem,) = plan_on(node, meminfo={"CmaTotal": 0, "CmaFree": 9 * GIB}).problems
+    assert "9.4 GiB for kexec handover" in problem.cause and "kho=off" in problem.fix

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sparkform.agent.unit_text import command
+from sparkform.agent.unit_text import command, revision
 from sparkform.resources.builds.desired import build_of
 from sparkform.resources.platform.desired import STOCK_SPARK
 from sparkform.resources.platform.facts import Gpu, Toolkit
@@ -163,3 +163,9 @@ def test_the_architecture_follows_the_gpu(member, capability, name):
     cmake = build_of(member(), replace(STOCK_SPARK, gpu=Gpu("", capability, ""))).cmake
     assert cmake["CMAKE_CUDA_ARCHITECTURES"] == name
     assert (cmake["GGML_CUDA"], cmake["GGML_RPC"]) == ("ON", "ON")
+
+
+def test_no_swap_and_a_cache_for_cuda_need_no_restart(member):
+    now, cache = text(member()), "/var/cache/sparkform/sparkform-chat.service"
+    added = f"MemorySwapMax=0\nEnvironment=CUDA_CACHE_PATH={cache}\nReadWritePaths=-{cache}\n"
+    assert added in now and revision(now.replace(added, "")) == revision(now)

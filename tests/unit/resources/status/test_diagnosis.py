@@ -29,6 +29,7 @@ ANSWER = Condition("answering")
         (running(version()), VITALS, Condition("senseless", "noise"), "senseless"),
         (running(version()), VITALS, Condition("mute", "HTTP 500"), "mute"),
         (running(version()), replace(VITALS, gpu_processes={}), ANSWER, "slow"),
+        (running(version()), replace(VITALS, gpu_processes=None), ANSWER, "answering"),
         (running(version(), SubState="start-post"), VITALS, None, "loading"),
         (running(version(), SubState="auto-restart"), VITALS, None, "failed"),
         (running(version(), ActiveState="inactive"), VITALS, None, "stopped"),
@@ -104,3 +105,15 @@ def test_a_build_is_called_damaged_only_if_it_is(folder, is_damaged):
     found = HostFacts(SPARK, replace(NO_BUILDS, damaged=damaged), EMPTY_STORE, running(), None)
     *_, fault = diagnosis.of_files(node, found)
     assert fault.cause.endswith("is damaged" if is_damaged else "is not on this host yet")
+
+
+@pytest.mark.parametrize(
+    ("vitals", "words"),
+    [
+        ({}, "drop_caches"),
+        ({"gpu_processes": None, "gpu_hang": "nvidia-smi timed out"}, "timed out"),
+    ],
+)
+def test_memory_is_laid_to_the_driver_only_if_its_processes_are_known(folder, vitals, words):
+    (fault,) = diagnosis.of_memory(folder.service().nodes()["a"], SPARK, replace(VITALS, **vitals))
+    assert words in str(fault)

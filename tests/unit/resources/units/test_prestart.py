@@ -1,6 +1,6 @@
 """What a unit waits for before its program starts."""
 
-from types import SimpleNamespace
+from pathlib import Path
 
 import pytest
 
@@ -14,10 +14,14 @@ OTHER = version("b")
 
 
 @pytest.fixture
-def memory(root, monkeypatch):
+def memory(root, monkeypatch, tmp_path):
     found = {"MemAvailable": 115 * GIB, "MemFree": 41 * GIB}
     monkeypatch.setattr(prestart, "meminfo", lambda: found)
     monkeypatch.setattr(prestart, "describe_holders", lambda: "python (pid 7) holds 70 GiB")
+    monkeypatch.setattr(prestart, "retained_by_driver", lambda: 0)
+    monkeypatch.setattr(prestart, "_DROP_CACHES", tmp_path / "drop_caches")
+    monkeypatch.setattr("os.sync", lambda: None)
+    prestart._DROP_CACHES.touch()
     return found
 
 
@@ -42,16 +46,46 @@ def test_waiting_for_a_worker_has_no_limit(memory, pauses, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("claim", "asks", "is_dropped"), [(40, True, False), (60, True, True), (60, False, False)]
+    ("free", "asks", "is_dropped"), [(100, True, False), (61, True, True), (41, False, False)]
 )
 def test_the_page_cache_is_dropped_for_an_engine_that_counts_it_as_used(
-    memory, monkeypatch, claim, asks, is_dropped
+    memory, free, asks, is_dropped
 ):
-    written = []
-    monkeypatch.setattr(prestart.os, "sync", lambda: None)
-    monkeypatch.setattr(prestart, "Path", lambda _: SimpleNamespace(write_text=written.append))
-    prestart.take_turn("u", "a", claim * GIB, drop_cache=asks)
-    assert written == (["3\n"] if is_dropped else [])
+    memory["MemFree"] = free * GIB
+    prestart.take_turn("u", "a", 60 * GIB, drop_cache=asks)
+    assert prestart._DROP_CACHES.read_text() == ("3\n" if is_dropped else "")
+
+
+def test_memory_that_the_driver_has_kept_is_asked_back(memory, monkeypatch):
+    def shrink(seconds):
+        memory["MemAvailable"] += 80 * GIB if prestart._DROP_CACHES.read_text() else 0
+
+    memory["MemAvailable"] = 38 * GIB
+    monkeypatch.setattr(prestart, "retained_by_driver", lambda: 80 * GIB)
+    monkeypatch.setattr("time.sleep", shrink)
+    prestart.take_turn("u", "a", 60 * GIB, drop_cache=False)
+    assert read_start("u").stage == "loading"
+
+
+def test_what_kexec_handover_holds_is_not_available(memory, pauses):
+    memory |= {"CmaTotal": 0, "CmaFree": 9 * GIB}
+    with pytest.raises(Failure, match=r"needs 110.0 GiB and only 105.6 GiB"):
+        prestart.take_turn("u", "a", 110 * GIB, drop_cache=False)
+    assert not prestart._DROP_CACHES.read_text()
+
+
+@pytest.mark.parametrize("failed_loads", [0, 1])
+def test_a_server_on_the_gpu_gets_a_cache_and_after_a_failed_load_no_page_cache(
+    memory, monkeypatch, failed_loads
+):
+    owners = {}
+    monkeypatch.setattr(prestart, "_begin", lambda *_: None)
+    monkeypatch.setattr(prestart, "_await_gpu", lambda *_: None)
+    monkeypatch.setattr("shutil.chown", owners.__setitem__)
+    write_start("u", Start(failed_loads=failed_loads))
+    prestart.main(["u", "--claim", str(60 * GIB), "--rank", "a", "--gpu", "llama-server"])
+    assert owners == {prestart.CUDA_CACHES / "u": "sparkform"} and all(map(Path.is_dir, owners))
+    assert bool(prestart._DROP_CACHES.read_text()) == bool(failed_loads)
 
 
 @pytest.mark.parametrize(

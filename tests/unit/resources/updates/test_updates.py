@@ -4,7 +4,7 @@ import pytest
 
 from sparkform.resources.platform import hazards
 from sparkform.resources.updates.desired import waves_of
-from sparkform.resources.updates.facts import parse_firmware, parse_simulation
+from sparkform.resources.updates.facts import guess_kernels, parse_simulation
 from support.fleets import TINY
 
 FLEET = f"""
@@ -42,11 +42,6 @@ def test_apts_simulation_reads_as_one_line_a_package():
     ]
 
 
-@pytest.mark.parametrize("output", ["", "No updatable devices", '{\n  "Devices" : [\n  ]\n}'])
-def test_no_firmware_is_no_error(output):
-    assert parse_firmware(output) == []
-
-
 @pytest.mark.parametrize(
     ("driver", "release", "cma_free", "signs"),
     [
@@ -61,5 +56,18 @@ def test_known_hazards_are_named(folder, driver, release, cma_free, signs):
         versions={"kernel": "7.0.0-1019-nvidia", "driver": driver},
         identity=SimpleNamespace(is_spark=True, release=release),
     )
-    named = list(hazards.of_platform(folder.write(FLEET).nodes()["head"], found))
+    named = list(hazards.of_platform(folder.write(FLEET).nodes()["head"], found).values())
     assert all(sign in str(hazard) for sign, hazard in zip(signs, named, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("running", "wants_reboot", "pinned", "kernels"),
+    [
+        ("7.0", False, None, ["7.0"]),
+        ("6.17", True, None, ["7.0"]),
+        ("6.17", False, None, ["6.17", "7.0"]),
+        ("6.17", True, "6.17", ["6.17", "7.0"]),
+    ],
+)
+def test_with_no_boot_menu_an_older_kernel_may_boot_again(running, wants_reboot, pinned, kernels):
+    assert guess_kernels(["6.11", "6.17", "7.0"], running, wants_reboot, pinned) == kernels

@@ -15,6 +15,7 @@ JOB = "links"
 # The peers are being set up at the same moment.
 PATIENCE_SECONDS = 20
 IP_AND_ICMP_HEADERS = 28
+SMALL_PACKET = 84
 
 
 class Proof(Data):
@@ -37,7 +38,7 @@ class ProveLinks(Job[None]):
                     cause = (
                         f"small packets pass but those of {proof.mtu} bytes do not, so raise the "
                         "switch's MTU or lower `mtu`"
-                        if answers_ping(replace(proof, mtu=84))
+                        if answers_ping(replace(proof, mtu=SMALL_PACKET))
                         else "check the cable and any firewall, or name the `ports`"
                     )
                     raise Failure(f"no answer from {' or '.join(proof.peers)}: {cause}")

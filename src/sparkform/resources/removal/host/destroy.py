@@ -13,7 +13,7 @@ from sparkform.agent.systemd import JOB_PREFIX, is_up
 from sparkform.agent.unit_text import HEADING
 from sparkform.resources.bench.host.results import RESULTS
 from sparkform.resources.guards.facts import has_user
-from sparkform.resources.guards.host import remove_files
+from sparkform.resources.guards.host import remove_files, units_changed_by
 from sparkform.resources.links.host import netplan
 from sparkform.resources.models.facts import STORE_SECTIONS
 from sparkform.resources.packages import host as packages
@@ -51,7 +51,7 @@ class StopEverything(Request[list[str]]):
         run("systemctl", "reset-failed", "sparkform.watch.*", check=False)
         for user in record.users:
             run("userdel", user, check=False)
-        changed = {Path(path).parent.stem for path in written if Path(path).parent.suffix == ".d"}
+        changed = set(units_changed_by(written))
         return [
             f"{unit} runs on with its own defaults, since no record says whether it ran before; "
             f"`sudo systemctl disable --now {unit}` turns it off"
@@ -79,7 +79,8 @@ class Uninstall(Request[list[str]]):
                 remaining.stores, remaining.folders = kept, record.folders
             # So that nothing stays in /opt.
             copies_of(paths.HOST_RECORD)[1].unlink()
-        shutil.rmtree(paths.RUNTIME, ignore_errors=True)
+        for scratch in (paths.RUNTIME, paths.CUDA_CACHES):
+            shutil.rmtree(scratch, ignore_errors=True)
         paths.AGENT.unlink(missing_ok=True)
         tops = [*self.stores, paths.STATE.parent, paths.SECRETS.parent, paths.HOME]
         inner = [*copies_of(paths.RECORDS), *copies_of(paths.STATE), paths.SECRETS, paths.BUILDS]

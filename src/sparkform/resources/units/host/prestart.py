@@ -3,14 +3,23 @@
 import argparse
 import os
 import re
+import shutil
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from sparkform.agent.memory_usage import describe_holders, meminfo
+from sparkform.agent.memory_usage import (
+    RETAINED_BYTES,
+    START_UP_ALLOWANCE,
+    describe_holders,
+    held_back,
+    meminfo,
+    retained_by_driver,
+)
 from sparkform.agent.network import accepts_a_client, has_address, sockets
-from sparkform.agent.paths import RUNTIME, STARTS, UNITS
+from sparkform.agent.paths import CUDA_CACHES, RUNTIME, STARTS, UNITS, USER
 from sparkform.agent.system import Failure, exclusively, format_size, read_text, run, tail
 from sparkform.agent.systemd import STARTING, unit_state
 from sparkform.agent.unit_text import revision
@@ -28,6 +37,9 @@ from sparkform.resources.units.records import Version, read_records, record_of
 GPU_SECONDS = 120
 # A start that waits longer for these fails, and systemd makes the next.
 MEMORY_SECONDS = NEEDS_SECONDS = 60
+# How often a start that lacks memory asks the driver for what it has kept.
+_RECLAIM_SECONDS = 10
+_DROP_CACHES = Path("/proc/sys/vm/drop_caches")
 _UVM = Path("/dev/nvidia-uvm")
 _MAKE_NODES = "nvidia-ctk system create-device-nodes --control-devices --load-kernel-modules"
 # While it waits for one of these, a unit holds up no other.
@@ -67,22 +79,25 @@ def main(arguments: list[str]) -> None:
     note_stage(unit, "gpu" if opener else "turn")
     if opener:
         _await_gpu(*opener)
+    if options.gpu:
+        _make_cuda_cache(unit)
     while options.address and not has_address(options.address):
         pause(unit, "link", 1)
     if options.in_group:
         note_stage(unit, "peers")
     else:
-        take_turn(unit, options.rank, options.claim, options.drop_cache, options.worker)
+        # A full page cache is a known cause of a failed load on the GPU.
+        drops = options.drop_cache or bool(options.gpu and read_start(unit).failed_loads)
+        take_turn(unit, options.rank, options.claim, drops, options.worker)
 
 
 def take_turn(
     unit: str, rank: str, claim: int, drop_cache: bool, workers: Sequence[str] = ()
 ) -> None:
     _await_turn(unit, rank, claim, workers)
-    if drop_cache and meminfo()["MemFree"] < claim:
-        # CUDA counts the page cache as used, and such an engine trusts CUDA's figure.
-        os.sync()
-        Path("/proc/sys/vm/drop_caches").write_text("3\n")
+    # CUDA counts the page cache as used, and such an engine trusts CUDA's figure.
+    if drop_cache and _for_the_gpu("MemFree") < claim + START_UP_ALLOWANCE:
+        _drop_caches()
 
 
 def pause(unit: str, stage: str, seconds: float, cause: str = "") -> None:
@@ -138,6 +153,24 @@ def _await_gpu(*opener: str) -> None:
         time.sleep(1)
 
 
+def _make_cuda_cache(unit: str) -> None:
+    """The unit does without it on a disk that is full or read-only."""
+    with suppress(OSError, LookupError):
+        (CUDA_CACHES / unit).mkdir(0o700, parents=True, exist_ok=True)
+        shutil.chown(CUDA_CACHES / unit, USER)
+
+
+def _for_the_gpu(figure: str) -> int:
+    return max((memory := meminfo())[figure] - held_back(memory), 0)
+
+
+def _drop_caches() -> None:
+    # A host that is itself a container may not.
+    with suppress(OSError), _DROP_CACHES.open("w") as control:
+        os.sync()
+        control.write("3\n")
+
+
 def _await_turn(unit: str, rank: str, claim: int, workers: Sequence[str]) -> None:
     short_for = 0.0
     while True:
@@ -152,13 +185,16 @@ def _await_turn(unit: str, rank: str, claim: int, workers: Sequence[str]) -> Non
         with exclusively(RUNTIME / "turn.lock"):
             if not _is_turn_of(unit, rank):
                 continue
-            if (available := meminfo()["MemAvailable"]) >= claim:
+            if (available := _for_the_gpu("MemAvailable")) >= claim:
                 return note_stage(unit, "loading")
         if short_for >= MEMORY_SECONDS:
             raise Failure(
                 f"it needs {format_size(claim)} and only {format_size(available)} came free in "
                 f"{MEMORY_SECONDS} s: {describe_holders()}"
             )
+        # From driver 590, freed memory stays in pools that MemAvailable omits. This empties them.
+        if not short_for % _RECLAIM_SECONDS and retained_by_driver() > RETAINED_BYTES:
+            _drop_caches()
         pause(unit, "memory", 0.5)
         short_for += 0.5
 

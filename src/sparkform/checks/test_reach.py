@@ -1,0 +1,37 @@
+"""No firewall keeps a service from its clients, or from its workers."""
+
+from functools import partial
+
+import pytest
+
+from sparkform.checks.fixtures import Reader
+from sparkform.fleet.node import Member, Node
+from sparkform.resources.firewall.desired import needs_of, query
+from sparkform.resources.firewall.facts import SILENT, ReadFirewall, knock
+from sparkform.resources.firewall.plan import of_url, own_address
+from sparkform.resources.links.facts import Wiring
+from sparkform.spec.host import LOCAL
+from sparkform.ssh.route import Route
+
+_RULE = "`sparkform status` gives the firewall's rule"
+
+
+def test_url_is_reached_from_here(agent: Reader, wiring: Wiring, lan_server: Member) -> None:
+    node = lan_server.node
+    route = Route(node.spec.address, node.spec.ssh)
+    is_direct = node.spec.address != LOCAL and route.is_direct
+    if not (is_direct and (address := own_address(route.setting("hostname"), wiring))):
+        pytest.skip(f"SSH does not reach {node.name} over the network at its own address")
+    outcome = knock(address, lan_server.port)
+    fault = of_url(lan_server, address, outcome, partial(agent, node, ReadFirewall()))
+    assert not fault, f"{fault.cause}; {_RULE}"
+
+
+def test_group_passes_the_link(agent: Reader, node: Node, group_member: Member) -> None:
+    outcomes = zip(needs_of(node), agent(node, query(node)), strict=True)
+    silent = [
+        f"no answer from {need.passage.address}:{need.passage.port}"
+        for need, outcome in outcomes
+        if need.member == group_member and outcome == SILENT
+    ]
+    assert not silent, f"{'; '.join(silent)}; {_RULE}"

@@ -1,0 +1,61 @@
+from dataclasses import replace
+
+import pytest
+
+from sparkform.agent.fwupd import Firmware
+from sparkform.agent.records import UpdateProgress
+from sparkform.resources.platform.hazards import DRIVER_595
+from sparkform.resources.updates.facts import Boot, PendingUpdates
+from sparkform.resources.updates.hazards import foreseen, harms, stranding
+
+OLD, BAD = "6.17.0-1032-nvidia", "7.0.0-1019-nvidia"
+BOOT = Boot("now", None, False, True, None, OLD, [OLD])
+KERNEL, FLASH = f"install linux-image-{BAD} 7.0.0-1019.19~24.04.2", "flash EC 2.4 -> 2.5"
+
+
+@pytest.mark.parametrize(
+    ("packages", "boot", "sign"),
+    [
+        ([KERNEL], {}, "kho=off"),
+        (["upgrade linux-nvidia-hwe-24.04 6.17.0-1032.32 -> 7.0.0-1019.19"], {}, "kho=off"),
+        pytest.param([], {"kernels": [BAD]}, "kho=off", id="installed, and not yet booted"),
+        ([], {"kernels": [BAD], "running": BAD}, None),
+        ([KERNEL, "install nvidia-spark-grub-kho 1.0-1"], {}, None),
+        ([KERNEL], {"arguments": ["ro", "kho=off"]}, None),
+        ([KERNEL], {"pinned": OLD}, None),
+        ([KERNEL.replace("install", "remove")], {}, None),
+        (["upgrade linux-nvidia 7.0.0-1019.19 -> 7.0.0-1025.25"], {}, None),
+        (["install nvidia-driver-595-open 595.58.03-0ubuntu1"], {}, "driver 595"),
+        (["upgrade nvidia-driver 595.58.03 -> 610.43.02"], {}, None),
+    ],
+)
+def test_a_known_hazard_is_foreseen(packages, boot, sign):
+    found = foreseen(PendingUpdates(replace(BOOT, **boot), packages))
+    assert [sign in str(hazard) for hazard in found] == ([True] if sign else [])
+
+
+@pytest.mark.parametrize(("pinned", "is_stranded"), [(OLD, True), (None, False), (BAD, False)])
+def test_the_modules_of_a_kernel_that_a_host_is_held_to_must_stay(pinned, is_stranded):
+    removal = f"remove linux-modules-nvidia-580-open-{OLD} 6.17.0-1032.32"
+    assert bool(stranding(PendingUpdates(replace(BOOT, pinned=pinned), [removal]))) == is_stranded
+
+
+@pytest.mark.parametrize(
+    ("had", "flashed", "offers", "signs"),
+    [
+        ([], [], {}, ["brought a hazard"]),
+        (["driver 595"], [FLASH], {}, []),
+        (["driver 595"], [FLASH], {FLASH: "no space"}, ["did not take (no space)"]),
+        pytest.param(["driver 595"], [FLASH], {"flash EC 2.5 -> 2.6": ""}, [], id="its next step"),
+    ],
+)
+def test_only_what_the_update_did_counts_against_it(had, flashed, offers, signs):
+    begun = UpdateProgress(True, "before", had, flashed)
+    found = harms(begun, {"driver 595": DRIVER_595}, Firmware(offers))
+    assert all(sign in harm for sign, harm in zip(signs, found, strict=True))
+
+
+def test_firmware_that_did_not_take_is_worth_no_second_reboot():
+    pending = PendingUpdates(BOOT, [], Firmware({FLASH: ""}))
+    rebooted = replace(BOOT, update=UpdateProgress(True, "before", [], [FLASH]))
+    assert pending.is_due and not replace(pending, boot=rebooted).is_due
