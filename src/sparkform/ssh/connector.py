@@ -103,6 +103,8 @@ class _OpenSsh(_Connector, SSHConnector):
             raise ConnectError(str(error)) from None
         self.shell.offered = run.sudo_passwords.get(name)
         run.hostnames[name] = route.setting("hostname")
+        if route.is_direct:
+            run.direct.add(name)
 
     def check_can_rsync(self) -> None:
         if not shutil.which("rsync"):
