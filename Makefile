@@ -45,5 +45,5 @@ lab-packages: install
 	@command -v docker-registry >/dev/null || \
 		{ $(AS_ROOT) mkdir -p /etc/systemd/system && \
 		$(AS_ROOT) ln -sf /dev/null /etc/systemd/system/docker-registry.service; }
-	@AS_ROOT="$(AS_ROOT)" .ci/apt-install git docker-registry openssl \
+	@AS_ROOT="$(AS_ROOT)" .ci/apt-install git docker-registry openssl rsync \
 		$$($(BIN)/python -c 'import sparkform.lab as lab; print(*lab.REQUIRED_PACKAGES)')

@@ -11,7 +11,7 @@ import pytest
 from sparkform.agent.network import request
 from sparkform.lab import OWNER_PASSWORD
 from support.crowd import tiny_service
-from support.logins import Logins
+from support.logins import PASSPHRASE, Logins
 from support.rig import until
 
 ASKED = "(yes/no/[fingerprint])? "
@@ -92,3 +92,14 @@ def test_new_host_keys_and_logins_that_need_a_person(rig, logins):
             assert owners.poll() is None
         finally:
             owners.terminate()
+
+
+def test_rsync_rides_the_same_login(rig, logins):
+    logins.host.run("apt-get install -y rsync")
+    (rig.folder / "sent").write_text("by rsync")
+    deploy = 'from pyinfra.operations import files\nfiles.rsync("sent", "/etc/sent", _sudo=True)\n'
+    (rig.folder / "own.py").write_text(deploy)
+    logins.write(f"IdentityFile {logins.folder}/locked")
+    rig.run("pyinfra", "-y", "inventory.py", "own.py", replies={"': ": PASSPHRASE})
+    assert logins.host.run("cat /etc/sent").stdout == "by rsync"
+    assert rig.terminal.shown.count("passphrase") == 1
