@@ -19,14 +19,14 @@ INSTALLED = (
     *("docker.io", "docker-cli"),
 )
 INSTALLABLE = (
-    *("cmake", "git", "earlyoom", "libibverbs-dev"),
+    *("cmake", "git", "earlyoom", "haproxy", "libibverbs-dev"),
     *("prometheus-node-exporter", "rsync", "tcsh", "tree"),
 )
 DPKG_OPTIONS = (
     "force-unsafe-io",
     "path-exclude=/usr/share/doc/*",
     "path-exclude=/usr/share/locale/*",
-    "path-include=/usr/share/locale/de/LC_MESSAGES/sudo*",
+    *(f"path-include=/usr/share/locale/de{p}" for p in ("", "/LC_MESSAGES", "/LC_MESSAGES/sudo*")),
     "path-exclude=/usr/share/man/*/*",
 )
 STOCK_REPOSITORY = Path(__file__).with_name("image_repository.sh")
