@@ -19,7 +19,8 @@ RATE = 25 * 10**6
 # What a host's job does for each file, without the lab around it.
 FETCH = """
 import json, pathlib, sys
-from sparkform.agent.download import File, Source, download
+from sparkform.agent.download import File, download
+from sparkform.agent.web import Source
 for file in json.loads(sys.argv[1]):
     download(Source(file.pop("url")), File(**file), pathlib.Path("out", file["name"]), int)
 """

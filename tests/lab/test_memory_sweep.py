@@ -13,9 +13,11 @@ from pathlib import Path
 
 import pytest
 
+from sparkform.engines import likely_cause
 from sparkform.engines.llama_cpp.architectures import KNOWN
 from sparkform.engines.llama_cpp.memory import claim, split_claims
 from sparkform.engines.llama_cpp.settings import CACHE_TYPES, Settings
+from sparkform.engines.llama_cpp.weights import table_bytes
 from sparkform.lock.gguf_header import read_shape
 from support import gguf_models as models
 from support.gguf_models import experts, state_space, transformer, write_sparse
@@ -61,6 +63,7 @@ MODELS = {
     "qwen35": models.QWEN_3_5_27B.cut_to(9).but(MTP),
     "qwen35moe": QWEN_NEXT.but({"full_attention_interval": 3}, architecture="qwen35moe"),
     "qwen3next": QWEN_NEXT.but(architecture="qwen3next"),
+    "qwen4exp": models.QWEN_4_EXP,
     "gemma2": GEMMA_3.but(architecture="gemma2"),
     "gemma3": GEMMA_3.but({WINDOW: 1024}),
     "gemma3 with a period": GEMMA_3.but({WINDOW: 700, f"{WINDOW}_pattern": 4}),
@@ -226,6 +229,27 @@ def test_embedding_keeps_logits_for_a_whole_batch(llama_cpp_build, tmp_path):
     assert ours.at_start < peak <= ours.total
 
 
+def test_a_lazy_table_stays_on_disk(llama_cpp_build, tmp_path):
+    rows = {"ple.head_offsets": [4 * 10**6 * n for n in range(16)]}
+    rows |= {"ple.head_vocab_sizes": [4 * 10**6] * 16, "embedding_length_per_layer_input": 16}
+    model = small(models.QWEN_4_EXP, 4).but(rows | {"expert_shared_feed_forward_length": 256})
+    path, shape = written(tmp_path / "model.gguf", model)
+    settings = Settings(512, slots=1, ubatch=32, lazy=True, gpu=False)
+    with serving(llama_cpp_build, path, settings, more=["--load-mode", "none"]) as (server, port):
+        post(port, "/completion", {"prompt": list(range(300, 400)), "n_predict": 1})
+        peak = peak_resident(server)
+    assert peak <= claim(shape, settings).total < table_bytes(shape)
+
+
+def test_mtp_with_no_head_dies_with_a_known_cause(llama_cpp_build, tmp_path):
+    path, shape = written(tmp_path / "model.gguf", GEMMA)
+    words = [*on_this_machine(llama_cpp_build / "llama-server"), "--model", path, "--ctx-size", 512]
+    words += ["--spec-type", "draft-mtp", "--host", "127.0.0.1", "--port", 0]
+    done = subprocess.run(list(map(str, words)), capture_output=True, text=True, timeout=60)
+    assert done.returncode and not shape.can_draft("draft-mtp")
+    assert "name its drafter" in likely_cause(done.stderr)
+
+
 def written(path, model):
     with write_sparse(path, model).open("rb") as file:
         return path, read_shape([file])
@@ -294,7 +318,7 @@ def workers(llama_cpp_build, tmp_path_factory):
 
 
 @contextmanager
-def serving(build, path, settings, draft=None):
+def serving(build, path, settings, draft=None, more=()):
     words = [
         *on_this_machine(build / "llama-server"),
         *flags(path, settings),
@@ -309,6 +333,7 @@ def serving(build, path, settings, draft=None):
     words += ["--cache-type-k-draft", settings.draft_cache_type_k]
     words += ["--embeddings"] * settings.embeddings + ["--model-draft", draft] * bool(draft)
     words += ["--spec-type", ",".join(settings.speculation)] * bool(settings.speculation)
+    words += ["--lazy-mode", "on" if settings.lazy else "off", *more]
     log = path.with_suffix(".log")
     with listening(words, log) as (server, port):
         url = f"http://127.0.0.1:{port}/health"

@@ -1,3 +1,4 @@
+import math
 from hashlib import sha256
 
 from sparkform.lab import chat_model
@@ -30,8 +31,11 @@ def test_a_download_outlives_the_controller_and_resumes_after_a_power_cut(rig):
     host.power_on()
     rig.hub.reset_counts()
     rig.hub.stall_after = None
-    rig.apply()
-    assert answers(host)
+    # The limit runs from the first request, however long the run takes to make it.
+    rig.hub.clock = lambda: 0 if len(rig.hub.resolver_requests()) < 2 else math.inf
+    rig.hub.limit("resolvers", 6)
+    assert "HTTP 429; waiting 7 s" in " ".join(rig.apply().split())
+    assert answers(host) and len(rig.hub.resolver_requests()) == 2
     first = next(r for r in rig.hub.requests if r.listener == "cdn")
     assert first.headers["Range"].startswith(f"bytes={part}-")
     # The Hub heard nothing of the power cut, and sends a little down the dead connections.

@@ -29,6 +29,7 @@ _CATALOGUE = {
         "gemma-4-31B-it-Q4_0.gguf": models.GEMMA_4_31B,
         "gemma-4-31B-it-Q8_0.gguf": models.GEMMA_4_31B.but(quant="Q8_0", quants={}),
         "gemma-4-31B-it-BF16.gguf": models.GEMMA_4_31B.but(quant="BF16", quants={}),
+        "mtp-gemma-4-31B-it-Q8_0.gguf": models.GEMMA_4_31B_ASSISTANT,
     },
     "ggml-org/gemma-4-26B-A4B-it-GGUF": {"gemma-4-26B-A4B-it-Q4_0.gguf": models.GEMMA_4_26B_A4B},
     "ggml-org/gemma-4-E4B-it-GGUF": {
@@ -70,6 +71,22 @@ def publish_catalogue(hub, folder):
         weights.touch()
         os.truncate(weights, gigabytes * 10**9)
         hub.publish(repo, {"model.safetensors": _unhashed(weights), "config.json": b"{}"})
+
+
+def publish_models(hub, repo, folder, files):
+    """Each value is bytes, the size of a hole, or a model, which is a header over one."""
+    published = {}
+    for name, content in files.items():
+        path = folder / repo / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, models.Model):
+            content = _unhashed(models.write_sparse(path, content))
+        elif isinstance(content, int):
+            path.touch()
+            os.truncate(path, content)
+            content = _unhashed(path)
+        published[name] = content
+    return hub.publish(repo, published)
 
 
 def _unhashed(path):

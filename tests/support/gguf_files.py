@@ -3,7 +3,7 @@
 import os
 
 import numpy
-from gguf import GGUFWriter, TokenType
+from gguf import GGUFValueType, GGUFWriter, TokenType
 
 from support.gguf_tensors import ALIGNMENT, tensors_of
 
@@ -35,7 +35,11 @@ def write_headers(path, model, tensors_a_shard=0):
     writer = GGUFWriter(path, model.architecture, split_max_tensors=tensors_a_shard)
     adders = {bool: writer.add_bool, int: writer.add_uint32, float: writer.add_float32}
     for key, value in model.hyperparameters.items():
-        adders.get(type(value), writer.add_array)(f"{model.architecture}.{key}", value)
+        name = f"{model.architecture}.{key}"
+        if key.startswith(("ple.head_", "ple.layer_")):
+            writer.add_key_value(name, value, GGUFValueType.ARRAY, GGUFValueType.UINT64)
+        else:
+            adders.get(type(value), writer.add_array)(name, value)
     if model.architecture != "clip":
         _add_tokenizer(writer, model)
     for tensor in tensors_of(model):

@@ -118,6 +118,10 @@ def nemotron(layout, width, expert):
 
 
 GEMMA_4_31B = gemma_4(60, 5376, 21504, 32, 4, 16, 1024)
+GEMMA_4_31B_ASSISTANT = GEMMA_4_31B.cut_to(6).but(
+    {"embedding_length": 1024, "embedding_length_out": 5376, "nextn_predict_layers": 6},
+    architecture="gemma4-assistant",
+)
 GEMMA_4_26B_A4B = gemma_4(30, 2816, 2112, 16, 2, 8, 1024).but(experts(128, 8, 704))
 GEMMA_4_E4B = gemma_4(42, 2560, 10240, 8, 2, 2, 512).but(
     {
@@ -139,6 +143,35 @@ QWEN_3_5_27B = transformer("qwen35", 64, 5120, 17408, 24, 4, 256, vocabulary=248
         "rope.dimension_count": 64,
         "rope.dimension_sections": [11, 11, 10, 0],
     }
+)
+# 103.7 GiB, of which 26.8 are n-gram embeddings.
+QWEN_4_EXP = QWEN_3_5_27B.but(
+    experts(512, 10, 640, 640)
+    | {
+        "block_count": 48,
+        "context_length": 262144,
+        "embedding_length": 2560,
+        "feed_forward_length": None,
+        "attention.head_count_kv": 2,
+        "attention.compress_ratios": [0, 0, 0, 4] * 12,
+        "attention.indexer.head_count": 4,
+        "attention.indexer.key_length": 128,
+        "attention.indexer.top_k": 2048,
+        "hyper_connection.count": 4,
+        "hyper_connection.low_rank": 320,
+        "embedding_length_per_layer_input": 160,
+        "ple.layers": [1],
+        "ple.ngram_size": 3,
+        "ple.heads_per_ngram": 8,
+        "ple.conv_kernel": 4,
+        "ple.eos_token_id": 2,
+        "ple.layer_multipliers": [3, 5, 7],
+        "ple.head_offsets": [20_000_000 * head for head in range(16)],
+        "ple.head_vocab_sizes": [20_000_000] * 16,
+    },
+    architecture="qwen4exp",
+    quants={"per_layer_token_embd": "IQ4_NL", "down_exps": "Q5_1", "_exps": "Q4_K"}
+    | dict.fromkeys(("attn_qkv", "attn_gate", "attn_output"), "BF16"),
 )
 GLM_4_7_FLASH = transformer("deepseek2", 47, 2048, 10240, 20, 1, 576, vocabulary=154880).but(
     experts(64, 4, 1536)

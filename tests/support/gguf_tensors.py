@@ -8,7 +8,7 @@ from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
 ALIGNMENT = 32
 ENCODERS = ("bert", "nomic-bert", "modern-bert")
 GEMMAS = ("gemma2", "gemma3", "gemma4", "gemma4-assistant", "gemma-embedding")
-DELTA_NETS = ("qwen35", "qwen35moe", "qwen3next")
+DELTA_NETS = ("qwen35", "qwen35moe", "qwen3next", "qwen4exp")
 NEMOTRONS = ("nemotron_h", "nemotron_h_moe")
 LATENT = ("deepseek2", "mistral4")
 
@@ -75,6 +75,11 @@ def _outside_blocks(model):
     named["output_norm"] = (width,)
     if not model.tied and kind not in ENCODERS:
         named["output"] = (width, model.vocabulary)
+    if kind == "qwen4exp":
+        rows = sum(get("ple.head_vocab_sizes"))
+        named["per_layer_token_embd"] = (get("embedding_length_per_layer_input"), rows)
+        del named["output_norm"]
+        return named | _stream_mixer("output_hc", get)
     if kind.startswith("gemma4"):
         named["rope_freqs"] = (get("attention.key_length") // 2,)
     if target := get("embedding_length_out"):
@@ -85,6 +90,13 @@ def _outside_blocks(model):
         named["per_layer_model_proj"] = (width, each * get("block_count"))
         named["per_layer_proj_norm"] = (each,)
     return named
+
+
+def _stream_mixer(name, get):
+    """It takes a norm's place in a model with several residual streams."""
+    wide = get("hyper_connection.count") * get("embedding_length")
+    rank = get("hyper_connection.low_rank")
+    return {f"{name}_norm": (wide,), f"{name}_down": (wide, rank), f"{name}_up": (rank, wide)}
 
 
 class _Block:
@@ -101,6 +113,8 @@ class _Block:
         return dict.fromkeys(names, (self.width,))
 
     def tensors(self):
+        if self.kind == "qwen4exp":
+            return self.streams() | self.mixer() | self.feed_forward()
         named = self.norms() | self.mixer() | self.feed_forward()
         if self.kind == "gemma4-assistant":
             return named | {"layer_output_scale": (1,)}
@@ -110,6 +124,17 @@ class _Block:
         if each := self["embedding_length_per_layer_input"]:
             named |= {"inp_gate": (self.width, each), "proj": (each, self.width)}
             named |= self.vectors("post_norm")
+        return named
+
+    def streams(self):
+        count, named = self["hyper_connection.count"], {}
+        wide = count * self.width
+        for name in ("hc_attn", "hc_ffn"):
+            named |= _stream_mixer(name, self.values.get) | {f"{name}_inject": (wide, count)}
+        if self.index in self.values["ple.layers"]:
+            named |= {f"ple_norm_{part}": (wide,) for part in ("key", "query", "conv")}
+            named |= {"ple_key": (self.width, wide), "ple_value": (self.width, self.width)}
+            named["ple_conv1d"] = (self["ple.conv_kernel"], wide)
         return named
 
     def norms(self):
@@ -151,8 +176,12 @@ class _Block:
         named |= {"attn_k": (self.width, cached), "attn_v": (self.width, cached)}
         if self.kind == "gemma4" and size == self["attention.key_length"]:
             del named["attn_v"]
-        if self.kind.startswith(("qwen3", "gemma3", "gemma4", "gemma-")):
+        if self.kind.startswith(("qwen3", "qwen4", "gemma3", "gemma4", "gemma-")):
             named |= {"attn_q_norm": (size,), "attn_k_norm": (size,)}
+        if index := self["attention.indexer.key_length"]:
+            named["indexer.q_proj"] = (self.width, index * self["attention.indexer.head_count"])
+            named["indexer.k_proj"] = (self.width, index)
+            named |= {"indexer.q_norm": (index,), "indexer.k_norm": (index,)}
         if self.kind == "minimax-m2":
             named |= {"attn_q_norm": (query,), "attn_k_norm": (cached,)}
         if self.kind == "gpt-oss":

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import math
 import re
 import select
 import socket
@@ -13,10 +14,12 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path, PurePosixPath
 from socketserver import TCPServer, ThreadingMixIn
 from typing import NamedTuple
-from urllib.parse import parse_qs, unquote, urlsplit
+from urllib.parse import parse_qs, unquote, urlencode, urlsplit
 
 CHUNK = 64 * 1024
 LFS_SUFFIXES = (".gguf", ".safetensors")
+# Storage sends no file longer than this in one piece.
+LONGEST_UNRANGED = 50 * 10**9
 REPO = r"(?P<repo>[^/]+/[^/]+)"
 REVISION = r"(?P<revision>[^/]+)"
 ROUTES = {
@@ -70,7 +73,7 @@ class Blob:
 
 
 class Hub:
-    """Serves at `url`, and redirects LFS files to `cdn_url`.
+    """Serves at `url`, and redirects LFS files to signed addresses at `cdn_url`.
 
     Faults may be set at any time. Their offsets count from a file's start, whatever the Range.
     """
@@ -84,6 +87,14 @@ class Hub:
         self.ignore_range = False
         self.rate = None  # Bytes a second, on each connection.
         self.failures = []
+        self.clock = time.monotonic
+        self.limited_until = {}
+        self.signing_key = 0  # Change it, and every address signed so far has expired.
+        # As some mirrors do: answer HEAD with this status, sign for one method, or lack a route.
+        self.head_status = None
+        self.signs_method = False
+        self.has_auth_check = True
+        self.renamed = {}
         self.commits = {}
         self.branches = {}
         self.tokens = {}
@@ -114,6 +125,18 @@ class Hub:
     def fail_next(self, status, times=1):
         """Answer the next requests, to either listener, with this status."""
         self.failures += [status] * times
+
+    def limit(self, bucket, seconds):
+        """Use up the quota of `api` or `resolvers`, whose window ends in so many seconds."""
+        self.limited_until[bucket] = self.clock() + seconds
+
+    def squash(self, repo):
+        """Delete all of its history but what a branch points to."""
+        heads = {commit for (name, _), commit in self.branches.items() if name == repo}
+        self.commits[repo] = {commit: self.commits[repo][commit] for commit in heads}
+
+    def resolver_requests(self):
+        return [request for request in self.requests if "/resolve/" in request.path]
 
     def reset_counts(self):
         with self.lock:
@@ -185,17 +208,50 @@ class HubHandler(Handler):
         self.hub = hub = self.server.owner
         with hub.lock:
             failure = hub.failures.pop(0) if hub.failures else None
-        if failure:
-            return self.reply(failure, {"Retry-After": 1} if failure == 429 else {})
         target = urlsplit(self.path).path
+        bucket = "api" if target.startswith("/api/") else "resolvers"
+        if failure:
+            return self.too_many(bucket, 1) if failure == 429 else self.reply(failure)
         if self.server.name == "cdn":
-            blob = hub.lfs.get(target.removeprefix("/"))
-            return self.send_blob(blob, {}) if blob else self.reply(404)
+            return self.storage(hub.lfs.get(target.removeprefix("/")))
+        if (left := hub.limited_until.get(bucket, -math.inf) - hub.clock()) > 0:
+            return self.too_many(bucket, int(left))
+        if self.command == "HEAD" and hub.head_status:
+            return self.reply(hub.head_status)
+        if target.endswith("/auth-check") and not hub.has_auth_check:
+            return self.reply(404)
+        for old, new in hub.renamed.items():
+            if f"/{old}/" in f"{target}/":
+                return self.reply(307, {"Location": self.path.replace(old, new, 1)})
         for route, pattern in ROUTES.items():
             if match := re.fullmatch(pattern, target):
                 parts = {key: unquote(part) for key, part in match.groupdict().items() if part}
                 return self.dispatch(getattr(self, route), **parts)
         return self.reply(404)
+
+    def too_many(self, bucket, seconds):
+        policy = f'"fixed window";"{bucket}";q=3000;w=300'
+        self.reply(429, {"RateLimit": f'"{bucket}";r=0;t={seconds}', "RateLimit-Policy": policy})
+
+    def terms(self):
+        """What an address is signed for. With no range among them, it serves any."""
+        terms = {"key": str(self.hub.signing_key), "range": self.headers["Range"]}
+        terms["method"] = self.hub.signs_method and self.command
+        return {name: value for name, value in terms.items() if value}
+
+    def storage(self, blob):
+        signed, asked = parse_qs(urlsplit(self.path).query), self.terms()
+        if wrong := [name for name in signed if signed[name] != [asked.get(name)]]:
+            return self.reply(403, body=f"Auth failed: invalid {wrong[0]}".encode())
+        if not blob:
+            return self.reply(404)
+        if blob.size > LONGEST_UNRANGED and self.command == "GET" and "range" not in asked:
+            return self.reply(400)
+        return self.send_blob(blob, {})
+
+    def may_read(self, repo):
+        token = self.hub.tokens[repo]
+        return not token or self.headers["Authorization"] == f"Bearer {token}"
 
     def dispatch(self, route, repo, revision="main", **path):
         if repo not in self.hub.commits:
@@ -206,9 +262,7 @@ class HubHandler(Handler):
         commit = self.hub.branches.get((repo, revision), revision)
         if commit not in self.hub.commits[repo]:
             return self.refuse(404, "RevisionNotFound", f"Invalid rev id: {revision}")
-        token = self.hub.tokens[repo]
-        is_gated = token and route in (self.resolve, self.auth_check)
-        if is_gated and self.headers["Authorization"] != f"Bearer {token}":
+        if route in (self.resolve, self.auth_check) and not self.may_read(repo):
             status = 403 if "Authorization" in self.headers else 401
             return self.refuse(status, "GatedRepo", f"Access to model {repo} is restricted.")
         return route(repo, commit, self.hub.commits[repo][commit], **path)
@@ -221,7 +275,10 @@ class HubHandler(Handler):
     def tree(self, repo, commit, blobs):
         folders = {str(folder) for path in blobs for folder in PurePosixPath(path).parents[:-1]}
         entries = [{"type": "directory", "path": path, "oid": commit} for path in sorted(folders)]
-        entries += [blob.entry for blob in blobs.values()]
+        for blob in blobs.values():
+            is_masked = blob.is_lfs and not self.may_read(repo)
+            masked = {"lfs": blob.entry["lfs"] | {"oid": "*" * 64}} if is_masked else {}
+            entries.append(blob.entry | masked)
         recursive = parse_qs(urlsplit(self.path).query.lower()).get("recursive") == ["true"]
         self.send_json([entry for entry in entries if recursive or "/" not in entry["path"]])
 
@@ -235,7 +292,8 @@ class HubHandler(Handler):
             self.refuse(404, "EntryNotFound", "Entry not found")
         elif blob.is_lfs:
             headers |= {"X-Linked-Etag": f'"{blob.etag}"', "X-Linked-Size": blob.size}
-            self.reply(302, headers | {"Location": f"{self.hub.cdn_url}/{blob.etag}"})
+            address = f"{self.hub.cdn_url}/{blob.etag}?{urlencode(self.terms())}"
+            self.reply(302, headers | {"Location": address})
         else:
             self.send_blob(blob, headers)
 

@@ -136,17 +136,29 @@ class TokenRegistry(_Publisher):
 
     def __init__(self):
         self.content, self.requests, self.status = {}, [], None
+        # Each blob's transfer breaks off after so many bytes, and has outlasted every token.
+        self.outlast_after = None
+        self._issue = 0
         registry = self
 
         class Handler(BaseHTTPRequestHandler):
             def do_GET(self):
                 registry.requests.append(self.path)
-                status, body = registry.answer(self.path, self.headers.get("Authorization"))
+                authorization = self.headers.get("Authorization")
+                status, body = registry.answer(self.path, authorization)
+                if status == 200 and (
+                    span := re.match(r"bytes=(\d+)-", self.headers["Range"] or "")
+                ):
+                    status, body = 206, body[int(span[1]) :]
                 self.send_response(status)
-                challenge = f'Bearer realm="http://{registry.name}/token",service="test"'
+                # NGC points an expired token at a realm that does not renew it.
+                realm = "elsewhere" if authorization else "token"
+                challenge = f'Bearer realm="http://{registry.name}/{realm}",service="test"'
                 self.send_header("WWW-Authenticate", challenge)
                 self.send_header("Content-Length", str(len(body)))
                 self.end_headers()
+                if registry.outlast_after and body and "/blobs/" in self.path:
+                    body, registry._issue = body[: registry.outlast_after], registry._issue + 1
                 self.wfile.write(body)
 
             def log_message(self, *arguments):
@@ -172,8 +184,8 @@ class TokenRegistry(_Publisher):
             return self.status, b""
         if path.startswith("/token?"):
             token = "member" if authorization == _LOGIN else "stranger"
-            return 200, json.dumps({"token": token}).encode()
-        admitted = ["Bearer member"] + ["Bearer stranger"] * ("/private/" not in path)
-        if authorization not in admitted:
+            return 200, json.dumps({"token": f"{token}-{self._issue}"}).encode()
+        admitted = ("member",) if "/private/" in path else ("member", "stranger")
+        if authorization not in [f"Bearer {token}-{self._issue}" for token in admitted]:
             return 401, b""
         return (200, self.content[path]) if path in self.content else (404, b"")

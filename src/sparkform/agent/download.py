@@ -6,85 +6,33 @@ import os
 import ssl
 import sys
 import time
-import urllib.error
-import urllib.request
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import field, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import IO, Any
-from urllib.parse import urlsplit
+from typing import IO
+from urllib.error import URLError
 
+from sparkform.agent.address import Address
+from sparkform.agent.patience import Patience
 from sparkform.agent.protocol import Data
-from sparkform.agent.segments import CHUNK, CONNECTIONS, Assembly, Segment, discard_pieces, pieces
+from sparkform.agent.segments import CHUNK, Assembly, Segment, discard_pieces, pieces
 from sparkform.agent.system import Failure
+from sparkform.agent.web import Source
 
-STALL_SECONDS = 30
-ATTEMPTS = 6
 _FLUSH_BYTES = 2**25
+# The source may lead elsewhere by then.
+_FAILURES_AT_ONE_ADDRESS = 3
+# Not every OSError: no retry cures a full disk.
+_NETWORK_FAULTS = URLError, http.client.HTTPException, TimeoutError, ConnectionError, ssl.SSLError
 Report = Callable[[int], None]
+Say = Callable[[str], None]
 
 
 class File(Data):
     name: str
     size: int
     digest: str
-
-
-class Source(Data):
-    url: str
-    label: str = ""
-    token: str | None = field(default=None, repr=False)
-    headers: dict[str, str] = field(default_factory=dict, repr=False)
-    proxy: str | None = field(default=None, repr=False)
-    # A peer is reached with no proxy, and may still be fetching the file itself.
-    is_peer: bool = False
-    connections: int = CONNECTIONS
-    attempts: int = ATTEMPTS
-    timeout: float = STALL_SECONDS
-
-
-class _Redirects(urllib.request.HTTPRedirectHandler):
-    """A token is for the Hub alone, and not for the storage that it redirects to."""
-
-    def redirect_request(
-        self,
-        req: urllib.request.Request,
-        fp: IO[bytes],
-        code: int,
-        msg: str,
-        headers: http.client.HTTPMessage,
-        newurl: str,
-    ) -> urllib.request.Request | None:
-        onward = super().redirect_request(req, fp, code, msg, headers, newurl)
-        if onward and urlsplit(onward.full_url)[:2] != urlsplit(req.full_url)[:2]:
-            onward.remove_header("Authorization")
-        return onward
-
-
-def open_url(source: Source, start: int = 0, end: int | None = None) -> http.client.HTTPResponse:
-    headers = {"User-Agent": "sparkform"} | source.headers
-    if source.token:
-        headers["Authorization"] = f"Bearer {source.token}"
-    if start or end:
-        headers["Range"] = f"bytes={start}-{end - 1 if end else ''}"
-    proxies = {"http": source.proxy, "https": source.proxy} if source.proxy else None
-    proxying = urllib.request.ProxyHandler({} if source.is_peer else proxies)
-    request = urllib.request.Request(source.url, headers=headers)
-    response: http.client.HTTPResponse = urllib.request.build_opener(proxying, _Redirects).open(
-        request, timeout=source.timeout
-    )
-    return response
-
-
-def is_transient(status: int) -> bool:
-    return status in (408, 429) or status >= 500
-
-
-def retry_after(headers: Any) -> int:
-    """The seconds that a server asks to be left alone for, within reason."""
-    asked = headers.get("Retry-After", "")
-    return min(int(asked), 300) if asked.isdecimal() else 0
 
 
 def new_digest(file: File) -> "hashlib._Hash":
@@ -102,14 +50,19 @@ def matches(path: Path, file: File) -> bool:
         return hashlib.file_digest(content, lambda: new_digest(file)).hexdigest() == file.digest
 
 
-def download(source: Source, file: File, partial: Path, report: Report) -> None:
-    """Complete `partial`. Bytes that came are kept on any failure but a wrong hash."""
+def download(
+    source: Source, file: File, partial: Path, report: Report, say: Say = lambda reason: None
+) -> None:
+    """Complete `partial`. Bytes that came are kept on any failure but a wrong hash.
+
+    `report` is told the bytes so far. While a server is waited for, `say` is told why instead.
+    """
     partial.parent.mkdir(parents=True, exist_ok=True)
     partial.touch()
     inherited = bool(partial.stat().st_size or pieces(partial))
     while True:
         try:
-            is_right = _Transfer(source, file, partial).complete(report)
+            is_right = _Transfer(source, file, partial).complete(report, say)
         except _RangeIgnored:
             source = replace(source, connections=1)
             continue
@@ -131,16 +84,19 @@ class _Transfer:
     def __init__(self, source: Source, file: File, partial: Path) -> None:
         self.source, self.file, self.partial = source, file, partial
         self.assembly = Assembly(partial, file.size, source.connections)
-        # Where the source last led. The Hub limits requests, and its storage does not.
-        self.storage: Source | None = None
+        self.address = Address(source, file.name, self.sleep)
+        self.waiting_because: str | None = None
 
-    def complete(self, report: Report) -> bool:
+    def complete(self, report: Report, say: Say) -> bool:
         """Whether the whole file has the right hash."""
         digest, hashed, flushed = new_digest(self.file), 0, 0
         with closing(self.assembly.chunks(self.fill)) as chunks, self.partial.open("rb") as whole:
             for chunk in chunks:
                 digest.update(chunk)
-                report(self.assembly.arrived())
+                if not chunk and (reason := self.waiting_because):
+                    say(reason)
+                else:
+                    report(self.assembly.arrived())
                 if (hashed := hashed + len(chunk)) - flushed >= _FLUSH_BYTES:
                     _start_writing(whole, flushed, hashed)
                     flushed = hashed
@@ -148,33 +104,36 @@ class _Transfer:
         return digest.hexdigest() == self.file.digest
 
     def fill(self, segment: Segment) -> None:
-        failures, furthest = 0, self.assembly.arrived()
+        patience, furthest = Patience(self.source, self.sleep), self.assembly.arrived()
         while segment.position < segment.end and not segment.is_abandoned:
             before = segment.position
+            fault: Exception = ConnectionError("the connection closed early")
             try:
                 self.receive(segment)
-                cause, pause = "the connection closed early", 0
-            except urllib.error.HTTPError as error:
-                cause, pause = self.judge(error)
-            except (urllib.error.URLError, http.client.HTTPException) as error:
-                cause, pause = str(getattr(error, "reason", repr(error))), 0
-            except (TimeoutError, ConnectionError, ssl.SSLError) as error:
-                cause, pause = str(error), 0
+            except _NETWORK_FAULTS as error:
+                fault = error
             # A server that admits few connections has not failed while it serves the others.
             if (arrived := self.assembly.arrived()) > furthest:
-                failures, furthest = 0, arrived
-            if segment.position > before or segment.is_abandoned:
-                continue
-            if (failures := failures + 1) >= self.source.attempts:
-                raise Failure(f"{self.source.label} did not deliver {self.file.name}: {cause}")
-            time.sleep(pause or 2 ** (failures - 2))
+                patience, furthest = Patience(self.source, self.sleep), arrived
+            if segment.position == before and not segment.is_abandoned:
+                patience.bear(fault, self.file.name)
+                if patience.failures == _FAILURES_AT_ONE_ADDRESS:
+                    self.address.forget()
+
+    def sleep(self, seconds: float, reason: str | None) -> None:
+        if reason:
+            self.waiting_because = reason
+        time.sleep(seconds)
+        if reason:
+            self.waiting_because = None
 
     def receive(self, segment: Segment) -> None:
-        size = self.file.size
-        with self.open(segment.position, segment.end if segment.end < size else None) as response:
+        size, is_divided = self.file.size, len(self.assembly.segments) > 1
+        ask = self.address.open if is_divided else self.address.open_at_source
+        with ask(segment.position, segment.end if segment.end < size else None) as response:
             if response.status == 206:
                 self.assembly.is_ranged = True
-            elif self.assembly.is_ranged and len(self.assembly.segments) > 1:
+            elif self.assembly.is_ranged and is_divided:
                 raise _RangeIgnored
             else:
                 self.assembly.stop_dividing(size)
@@ -183,28 +142,6 @@ class _Transfer:
                     unwanted -= len(chunk)
             while chunk := _read(response, segment.end - segment.position):
                 segment.append(chunk)
-
-    def open(self, start: int, end: int | None) -> http.client.HTTPResponse:
-        if storage := self.storage:
-            try:
-                return open_url(storage, start, end)
-            except OSError as error:
-                # Its signed address lasts only so long, and the source may lead elsewhere now.
-                self.storage = None
-                if not isinstance(error, urllib.error.HTTPError) or is_transient(error.code):
-                    raise
-        response = open_url(self.source, start, end)
-        if urlsplit(response.url)[:2] != urlsplit(self.source.url)[:2]:
-            self.storage = replace(self.source, url=response.url, token=None, headers={})
-        return response
-
-    def judge(self, error: urllib.error.HTTPError) -> tuple[str, int]:
-        if is_transient(error.code):
-            return f"HTTP {error.code}", retry_after(error.headers)
-        advice = ""
-        if error.code in (401, 403):
-            advice = "; if it is gated, accept its terms and set `hub.token` or HF_TOKEN"
-        raise Failure(f"{self.source.label} refused {self.file.name}: HTTP {error.code}{advice}")
 
 
 def _read(response: http.client.HTTPResponse, most: int) -> bytes:

@@ -5,12 +5,12 @@ import hashlib
 import json
 import re
 import urllib.error
-from dataclasses import field
+from dataclasses import field, replace
 from urllib.parse import urlencode, urlsplit
 
-from sparkform.agent.download import Source, open_url
 from sparkform.agent.protocol import Data
 from sparkform.agent.system import Failure, Json
+from sparkform.agent.web import Source, open_url
 
 _MANIFEST_TYPES = (
     "application/vnd.oci.image.index.v1+json",
@@ -41,16 +41,18 @@ class Repository(Data):
 
     def source(self, path: str) -> Source:
         """A manifest or blob, in the form that downloads take. Its token lasts some minutes."""
-        # On a second connection, a segment would be asked for after the token had run out.
-        source = Source(f"{self.url}/{path}", self.registry, proxy=self.proxy, connections=1)
-        source.headers["Accept"] = ", ".join(_MANIFEST_TYPES)
-        try:
-            open_url(source).close()
-        except urllib.error.HTTPError as error:
-            if error.code != 401:
-                raise
-            source.headers |= self._answer(error.headers.get("WWW-Authenticate", ""))
-        return source
+        source = Source(
+            url=f"{self.url}/{path}",
+            label=self.registry,
+            headers={"Accept": ", ".join(_MANIFEST_TYPES)},
+            proxy=self.proxy,
+            # Each request for a part of a blob would count against the registry's limits.
+            connections=1,
+            advice=dict.fromkeys((401, 403), "check its login under `registries`"),
+            scope=f"repository:{self.name}:pull",
+            login=self.encoded_login,
+        )
+        return with_token(source)
 
     def document(self, kind: str, version: str) -> tuple[str, Json]:
         """The digest and content of one of its `manifests` or JSON `blobs`."""
@@ -61,17 +63,34 @@ class Repository(Data):
             raise Failure(f"{self.registry} sent something other than {version}")
         return digest, json.loads(content)
 
-    def _answer(self, challenge: str) -> dict[str, str]:
-        basic = {"Authorization": f"Basic {self.encoded_login}"} if self.login else {}
-        if not challenge.lower().startswith("bearer"):
-            return basic
-        asked = dict(re.findall(r'(\w+)="([^"]*)"', challenge))
-        realm = asked.get("realm", "")
-        if urlsplit(realm).scheme not in ("https", urlsplit(self.url).scheme):
-            raise Failure(f"{self.registry} asks for a login at {realm!r}, which is not HTTPS")
-        query = {"service": asked["service"]} if "service" in asked else {}
-        query["scope"] = f"repository:{self.name}:pull"
-        url = f"{realm}{'&' if '?' in realm else '?'}{urlencode(query)}"
-        with open_url(Source(url, headers=basic, proxy=self.proxy)) as response:
-            granted = json.loads(response.read(_LARGEST_DOCUMENT))
+
+def with_token(source: Source) -> Source:
+    """Give a registry's source a new token, if it wants one."""
+    # NGC points an expired token at another realm, so the first request carries none.
+    headers = {name: value for name, value in source.headers.items() if name != "Authorization"}
+    try:
+        open_url(replace(source, headers=headers)).close()
+    except urllib.error.HTTPError as error:
+        if error.code != 401:
+            raise
+        headers |= _answer(source, error.headers.get("WWW-Authenticate", ""))
+    return replace(source, headers=headers)
+
+
+def _answer(source: Source, challenge: str) -> dict[str, str]:
+    basic = {"Authorization": f"Basic {source.login}"} if source.login else {}
+    if not challenge.lower().startswith("bearer"):
+        return basic
+    asked = dict(re.findall(r'(\w+)="([^"]*)"', challenge))
+    realm = asked.get("realm", "")
+    if urlsplit(realm).scheme not in ("https", urlsplit(source.url).scheme):
+        raise Failure(f"{source.label} asks for a login at {realm!r}, which is not HTTPS")
+    query = {"service": asked["service"]} if "service" in asked else {}
+    url = f"{realm}{'&' if '?' in realm else '?'}{urlencode(query | {'scope': source.scope})}"
+    with open_url(Source(url, headers=basic, proxy=source.proxy)) as response:
+        content = response.read(_LARGEST_DOCUMENT)
+    try:
+        granted = json.loads(content)
         return {"Authorization": f"Bearer {granted.get('token') or granted['access_token']}"}
+    except (ValueError, LookupError, AttributeError):
+        raise Failure(f"{source.label} gave no token") from None

@@ -56,6 +56,8 @@ def lock(options: Namespace) -> int:
         return 0
     for key, (old, new) in changes.items():
         show(f"{key}: {f'{old} -> ' if old else ''}{new or 'no longer used'}")
+        if key in after.models and (warning := after.models[key].warning):
+            show(f"  warning: {warning}")
     show(f"{lock_path(fleet.inventory).name} {'is written' if changed else 'is up to date'}.")
     return 0
 

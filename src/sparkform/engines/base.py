@@ -78,7 +78,7 @@ class Engine(ABC):
         """Give what its owner should know, though nothing is wrong."""
 
     @abstractmethod
-    def part(self, key: str) -> Part:
+    def part(self, service: Service, key: str) -> Part:
         """Say what it takes from the model that a service's `key` names."""
 
     @abstractmethod

@@ -4,11 +4,12 @@ import re
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 
-from sparkform.lock.pins import ImagePin, ModelPin, Pin, SourcePin
-from sparkform.lock.selection import missing_weights, quant_of, shards_of
+from sparkform.lock.gguf_names import quant_of, role_of, shards_of
+from sparkform.lock.pins import PARTS, ImagePin, ModelPin, Pin, SourcePin
+from sparkform.lock.snapshots import missing_weights
 from sparkform.spec.problems import Invalid
 
-_PART = re.compile(r" \((projector|snapshot)\)$")
+_PART = re.compile(rf" \(({'|'.join(PARTS)})\)$")
 _COMMIT = re.compile(r"@([0-9a-fA-F]{40})$")
 
 
@@ -29,7 +30,7 @@ def inconsistency(key: str, pin: Pin) -> str | None:
 
 
 def _of_model(key: str, pin: ModelPin) -> str | None:
-    model, is_snapshot = _PART.sub("", key), key.endswith(" (snapshot)")
+    model, is_snapshot = _PART.sub("", key), key.endswith((" (snapshot)", " (mistral)"))
     names = [file.name for file in pin.files]
     present = set(names)
     if len(present) < len(names):
@@ -46,7 +47,9 @@ def _of_model(key: str, pin: ModelPin) -> str | None:
     if source == "file":
         is_named = is_snapshot or names == shards_of(PurePosixPath(choice).name)
         return None if is_named else f"holds {names[0]}, which is not the file that its key names"
-    if choice and not _is_chosen(choice, names):
+    # A drafter may be of another quant than the model that it lies beside.
+    is_drafter = " (draft" in key and role_of(names[0]) != "gguf"
+    if choice and not is_drafter and not _is_chosen(choice, names):
         return f"holds {names[0]}, which is not the {choice} that its key names"
     if is_snapshot and not choice and (missing := missing_weights(names)):
         return f"lacks the shard {missing}"

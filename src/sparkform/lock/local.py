@@ -4,15 +4,18 @@ import hashlib
 import os
 import tarfile
 import tempfile
+from collections.abc import Mapping
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
 from sparkform.agent.system import write_file
 from sparkform.lock.formats import CONVERT
+from sparkform.lock.gguf_names import shards_of
 from sparkform.lock.hub import with_shape
-from sparkform.lock.pins import FilePin, ModelPin, Part, check_file_name
-from sparkform.lock.selection import shards_of
+from sparkform.lock.pins import FilePin, ModelPin, PlainPart, check_file_name
+from sparkform.lock.snapshots import LARGEST_JSON, as_object, code_elsewhere
 from sparkform.spec.problems import Invalid
 
 
@@ -39,24 +42,24 @@ def pin_file(path: Path, name: str | None = None) -> FilePin:
     return FilePin(name=name or path.name, size=found.st_size, digest=note.read_text())
 
 
-def local_files(path: Path, part: Part) -> dict[str, Path]:
+def local_files(path: Path, part: PlainPart) -> dict[str, Path]:
     if part == "snapshot" and path.is_dir():
         return {str(f.relative_to(path)): f for f in sorted(path.rglob("*")) if f.is_file()}
     return {name: path.with_name(name) for name in shards_of(path.name)}
 
 
-def pin_local_files(path: Path, part: Part) -> tuple[FilePin, ...]:
+def pin_local_files(path: Path, part: PlainPart) -> tuple[FilePin, ...]:
     if not (files := local_files(path, part)):
         raise Invalid(f"{path} is empty", "check the path")
     return tuple(pin_file(file, name) for name, file in files.items())
 
 
-def pin_local_model(path: Path, part: Part) -> ModelPin:
+def pin_local_model(path: Path, part: PlainPart) -> ModelPin:
     if part != "snapshot" and path.is_dir():
         raise Invalid(f"{path} is a folder", f"name a GGUF file; if it holds none, {CONVERT}")
     pin = ModelPin(files=pin_local_files(path, part))
     if part == "snapshot":
-        return pin
+        return pin.model_copy(update={"code_from": code_elsewhere(partial(_json, path), None)})
     with ExitStack() as stack:
         files = local_files(path, part).values()
         shards: list[BinaryIO] = [stack.enter_context(file.open("rb")) for file in files]
@@ -78,6 +81,12 @@ def pack_prebuilt(folder: Path) -> Path:
             for path in files:
                 _add(archive, path, str(top / path.relative_to(folder)), folder)
         return Path(scratch, packed.name).replace(packed)
+
+
+def _json(folder: Path, name: str) -> Mapping[str, object]:
+    path = folder / name
+    is_usable = path.is_file() and path.stat().st_size <= LARGEST_JSON
+    return as_object(path.read_bytes()) if is_usable else {}
 
 
 def _add(archive: tarfile.TarFile, path: Path, name: str, folder: Path) -> None:

@@ -8,7 +8,7 @@ from sparkform.lock.entries import Entry, lock_of
 from sparkform.lock.file import read_entries
 from sparkform.lock.links import overlaps, pins_by_link, without_twins
 from sparkform.lock.pins import LinkPin, Lock, ModelPin
-from sparkform.lock.resolve import Inputs, upgrade_names
+from sparkform.lock.uses import Inputs, upgrade_names
 from sparkform.spec import BadInput, Fleet, Link, Problem
 
 

@@ -2,7 +2,7 @@
 
 from ipaddress import IPv4Interface, IPv4Network
 from pathlib import PurePosixPath
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt
 
@@ -13,7 +13,19 @@ from sparkform.spec.scalars import Port
 
 FORMAT = 1
 # What is taken from a model's source: its weights, its projector, or a whole repository.
-Part = Literal["gguf", "projector", "snapshot"]
+PlainPart = Literal["gguf", "projector", "snapshot"]
+# The drafters that may lie beside a model, as `--spec-type` names them, in llama.cpp's preference.
+Drafter = Literal["draft-mtp", "draft-dspark", "draft-dflash", "draft-eagle3"]
+# The narrower parts prefer some files, if they are there: a drafter, or Mistral's own weights.
+Part = Literal[PlainPart, Drafter, "draft", "mistral"]
+DRAFTERS: tuple[Drafter, ...] = get_args(Drafter)
+PARTS: tuple[Part, ...] = get_args(Part)
+# A sha256; for a small file on the Hub, which has none, its 40-digit git blob id.
+DIGEST = r"^([0-9a-f]{40}|[0-9a-f]{64})$"
+GO_ONLINE = (
+    "set `env: {HF_HUB_OFFLINE: 0, TRANSFORMERS_OFFLINE: 0}`; each start then needs the Hub, and "
+    "runs code that the lock does not pin"
+)
 
 
 def check_file_name(name: str) -> str:
@@ -36,8 +48,7 @@ class Pin(BaseModel):
 class FilePin(Pin):
     name: Annotated[str, AfterValidator(check_file_name)]
     size: NonNegativeInt
-    # A sha256; for a small file on the Hub, which has none, its 40-digit git blob id.
-    digest: str = Field(pattern=r"^([0-9a-f]{40}|[0-9a-f]{64})$")
+    digest: str = Field(pattern=DIGEST)
 
     def for_agent(self) -> File:
         return File(self.name, self.size, self.digest)
@@ -51,10 +62,23 @@ class ModelPin(Pin):
     unreadable: str | None = None
     # The size of each quant in the repository, for suggesting one that fits.
     quants: dict[str, int] = {}
+    # The repository's files that a narrower part would choose from.
+    passed_over: tuple[str, ...] = ()
+    # Other repositories, whose Python it asks for.
+    code_from: tuple[str, ...] = ()
 
     @property
     def size(self) -> int:
         return sum(file.size for file in self.files)
+
+    @property
+    def warning(self) -> str | None:
+        if not self.code_from:
+            return None
+        return (
+            f"it asks for Python code from {' and '.join(self.code_from)}, which is not fetched. "
+            f"Unless the engine has code of its own for this model, {GO_ONLINE}"
+        )
 
     def __str__(self) -> str:
         return f"{(self.commit or self.files[0].digest)[:12]} {self.files[0].name}"
@@ -109,8 +133,19 @@ class Lock(Pin):
 
     def model(self, model: Model, part: Part = "gguf") -> ModelPin | None:
         """None for a model that only its host can read."""
-        return None if model.path else self.models[model_key(model, part)]
+        if model.path:
+            return None
+        narrow = self.models.get(model_key(model, part))
+        return narrow or self.models[model_key(model, plain_part(part))]
+
+
+def plain_part(part: Part) -> PlainPart:
+    if part == "projector":
+        return part
+    return "snapshot" if part in ("snapshot", "mistral") else "gguf"
 
 
 def model_key(model: Model, part: Part) -> str:
+    # Files that are named leave nothing to prefer.
+    part = part if model.repo and not model.files else plain_part(part)
     return str(model) if part == "gguf" else f"{model} ({part})"

@@ -8,6 +8,11 @@ Hyperparameter = Scalar | tuple[Scalar, ...]
 MAX_BLOCKS = 1024
 # llama.cpp holds every count in 32 bits.
 _MAX_COUNT = 2**32 - 1
+_DRAFTER_ARCHITECTURES = {
+    "draft-eagle3": "eagle3",
+    "draft-dflash": "dflash",
+    "draft-dspark": "dflash",
+}
 
 
 class Shape(BaseModel):
@@ -49,8 +54,19 @@ class Shape(BaseModel):
         return "token_embd.weight" in self.tensor_bytes and "output.weight" not in self.tensor_bytes
 
     @property
+    def output_width(self) -> int:
+        return self.count("embedding_length_out") or self.count("embedding_length")
+
+    @property
     def weights(self) -> int:
         return sum(self.block_bytes) + sum(self.tensor_bytes.values())
+
+    def can_draft(self, kind: str) -> bool:
+        """Whether it has what this `--spec-type` runs."""
+        if kind == "draft-mtp":
+            # A header may count prediction blocks whose tensors went into a file of their own.
+            return bool(self.count("nextn_predict_layers")) and len(self.block_bytes) == self.blocks
+        return self.architecture == _DRAFTER_ARCHITECTURES.get(kind)
 
     def count(self, key: str, default: int = 0) -> int:
         """A hyperparameter as a count, whatever the file holds; of an array, the largest."""

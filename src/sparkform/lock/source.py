@@ -8,7 +8,7 @@ import subprocess
 import urllib.error
 from pathlib import Path
 
-from sparkform.agent.download import STALL_SECONDS, Source, is_transient, open_url
+from sparkform.agent.web import STALL_SECONDS, Source, explain, is_transient, open_url
 from sparkform.lock.local import cache_folder, pack_prebuilt, pin_file
 from sparkform.lock.pins import FilePin, SourcePin
 from sparkform.lock.unreachable import Unreachable
@@ -123,5 +123,5 @@ def _pin_url(url: str) -> FilePin:
         cause = f"{url} cannot be downloaded: {error}"
         if isinstance(error, urllib.error.HTTPError) and not is_transient(error.code):
             raise Invalid(cause, "check the address", at=("archive",)) from None
-        raise Unreachable(cause, _NETWORK_ADVICE) from None
+        raise Unreachable(cause, explain(Source(url), error)[1] or _NETWORK_ADVICE) from None
     return FilePin(name=_NAME, size=size, digest=digest.hexdigest())

@@ -5,9 +5,10 @@ from pathlib import Path
 from paramiko import SSHException
 from pyinfra.api import QuoteString, StringCommand
 
-from sparkform.agent.download import File, Source, download
+from sparkform.agent.download import File, download
 from sparkform.agent.protocol import Request
 from sparkform.agent.system import Failure, exclusively
+from sparkform.agent.web import Source
 from sparkform.runtime.progress import Meter
 from sparkform.runtime.pyinfra_internals import open_channel
 from sparkform.runtime.remote import Remote
@@ -25,6 +26,7 @@ def download_here(remote: Remote, source: Source, file: File, target: Path) -> N
                 file,
                 partial,
                 lambda done: meter.show("downloading to the controller", done, file.size),
+                meter.show,
             )
         except Failure as failure:
             raise Refusal(str(failure)) from None

@@ -6,8 +6,11 @@ from dataclasses import replace
 
 import pytest
 
-from sparkform.agent.download import ATTEMPTS, File, Source, download, matches
+from sparkform.agent.download import File, download, matches
 from sparkform.agent.system import Failure
+from sparkform.agent.web import ATTEMPTS
+from sparkform.lock.hub_access import file_source
+from sparkform.spec import Hub
 from support.hub import Proxy
 
 CONTENT = random.Random(0).randbytes(500_000)
@@ -24,8 +27,10 @@ def fetch(own_hub, partial, pauses):
     own_hub.publish("o/m", {"m.gguf": CONTENT, "config.json": b"{}"}, token="hunter2")
 
     def run(file=FILE, report=lambda size: None, **source):
-        url = f"{own_hub.url}/o/m/resolve/main/{file.name}"
-        download(replace(Source(url, "the Hub", "hunter2"), **source), file, partial, report)
+        source = {"token": "hunter2"} | source
+        download(
+            replace(file_source(Hub(), "o/m", "main", file.name), **source), file, partial, report
+        )
         return partial.read_bytes()
 
     return run
@@ -81,7 +86,7 @@ def test_a_corrupt_file_is_not_kept(fetch, own_hub, partial):
     assert not partial.exists()
 
 
-@pytest.mark.parametrize(("status", "waits"), [(429, [1, 1, 1]), (503, [0.5, 1, 2])])
+@pytest.mark.parametrize(("status", "waits"), [(429, [2, 2, 2]), (503, [0.5, 1, 2])])
 def test_a_busy_server_is_waited_for(fetch, own_hub, pauses, status, waits):
     own_hub.fail_next(status, times=3)
     assert (fetch(), pauses) == (CONTENT, waits)

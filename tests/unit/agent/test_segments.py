@@ -10,9 +10,10 @@ from dataclasses import replace
 import pytest
 
 from sparkform.agent import segments
-from sparkform.agent.download import File, Source, download
+from sparkform.agent.download import File, download
 from sparkform.agent.segments import CONNECTIONS, pieces
 from sparkform.agent.system import Failure
+from sparkform.agent.web import Source
 from support.hub import CHUNK
 from support.rig import until
 
@@ -146,16 +147,8 @@ def test_a_server_that_stops_serving_ranges(fetch, own_hub):
 
 @pytest.mark.usefixtures("five_rounds")
 def test_an_address_that_ran_out_is_asked_for_again(fetch, own_hub):
-    blob = own_hub.lfs[FILE.digest]
-
-    def move_the_file(size):
-        if size and blob.etag != "moved":
-            own_hub.lfs["moved"], blob.etag = blob, "moved"
-        elif size > SIZE // 4:
-            own_hub.lfs.pop(FILE.digest, None)
-
-    fetch(move_the_file)
-    assert len(asked(own_hub, "hub")) > 1 and own_hub.bytes_served == SIZE
+    fetch(lambda size: setattr(own_hub, "signing_key", int(size > SIZE // 4)))
+    assert (len(own_hub.resolver_requests()), own_hub.bytes_served) == (2, SIZE)
 
 
 def test_a_cut_in_a_later_segment_costs_no_byte_twice(fetch, own_hub):

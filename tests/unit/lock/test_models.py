@@ -129,11 +129,11 @@ def test_an_unset_token_does_not_keep_a_public_model_away(folder, secret):
     assert folder.service(host=f"hub: {{token: {secret}}}").problems() == []
 
 
-def test_a_busy_hub_is_waited_for_as_it_asks(folder, own_hub, tiny, pauses):
+def test_a_busy_hub_is_waited_for(folder, own_hub, tiny, pauses):
     own_hub.publish("o/m", {"m.gguf": tiny})
-    own_hub.fail_next(429, times=3)
+    own_hub.fail_next(503, times=3)
     assert folder.service(model="o/m").problems() == []
-    assert pauses == [1, 1, 1]
+    assert pauses == [0.5, 1, 2]
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,9 @@ from sparkform.engines.claim import Claim, declared_bytes
 from sparkform.engines.containers.failures import FAILURES
 from sparkform.engines.containers.launch import Command, Launch
 from sparkform.engines.containers.unit import container_parts, launch_of, slice_of
+from sparkform.engines.containers.weights import part_of, remote_code_notes, weight_bytes
 from sparkform.engines.placement import Placement
-from sparkform.lock.pins import Lock, ModelPin, Part
+from sparkform.lock.pins import Lock, Part
 from sparkform.spec import Host, Service
 from sparkform.spec.problems import Invalid
 from sparkform.spec.scalars import GIB
@@ -39,7 +40,7 @@ class ContainerEngine(Engine):
     def check_models(
         self, service: Service, host: Host, lock: Lock, total: int
     ) -> Iterator[Invalid]:
-        share, weights = declared_bytes(service.memory, total), _weights(service, lock)
+        share, weights = declared_bytes(service.memory, total), weight_bytes(service, lock)
         if share > host.memory.max_fraction * total:
             limit = host.memory.max_fraction
             cause = (
@@ -54,16 +55,17 @@ class ContainerEngine(Engine):
     def claims(
         self, service: Service, host: Host, lock: Lock, total: int, layers: Sequence[int] = ()
     ) -> list[Claim]:
-        claim = Claim(weights=_weights(service, lock)).at_least(
+        claim = Claim(weights=weight_bytes(service, lock)).at_least(
             declared_bytes(service.memory, total)
         )
         return [claim] * (len(service.workers) + 1)
 
     def notes(self, service: Service, lock: Lock) -> list[str]:
         pin = lock.images.get(str(service.image))
+        found = remote_code_notes(service, lock)
         if pin and "arm64" not in pin.builds:
-            return [f"warning: {service.image} has no arm64 build, so a Spark will be refused"]
-        return []
+            found.append(f"warning: {service.image} has no arm64 build, so a Spark will be refused")
+        return found
 
     def check_in_fleet(self, service: Service, links: int) -> Iterator[Invalid]:
         if service.memory is None:
@@ -78,8 +80,8 @@ class ContainerEngine(Engine):
             cause = "ranks all talk to each other, and these hosts are on separate links"
             yield Invalid(cause, "join them through one switch", at=("workers",))
 
-    def part(self, key: str) -> Part:
-        return "snapshot"
+    def part(self, service: Service, key: str) -> Part:
+        return part_of(service, key)
 
     def unit_parts(self, placed: Placement) -> Parts:
         return container_parts(placed, self.command(placed.service, launch_of(placed)))
@@ -89,17 +91,3 @@ class ContainerEngine(Engine):
 
     def cgroup(self, unit: str, port: int) -> str:
         return slice_of(port)
-
-
-def _weights(service: Service, lock: Lock) -> int:
-    """What each of its hosts holds."""
-    pins = (lock.model(model, "snapshot") for model in service.models.values())
-    return sum(_size(pin) for pin in pins if pin) // (len(service.workers) + 1)
-
-
-def _size(pin: ModelPin) -> int:
-    """A repository may offer the same weights in two formats."""
-    for suffix in (".safetensors", ".gguf", ".bin"):
-        if size := sum(f.size for f in pin.files if f.name.endswith(suffix)):
-            return size
-    return 0

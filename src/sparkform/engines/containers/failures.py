@@ -1,5 +1,7 @@
 """Logs of Docker, vLLM and MAX that have a known cause, and the next step for each."""
 
+from sparkform.lock.pins import GO_ONLINE
+
 FAILURES = {
     r"no kernel image is available|sm_121\w* is not (compatible|defined)"
     r"|Value 'sm_121a?' is not defined|cudaErrorNoKernelImageForDevice": (
@@ -27,6 +29,9 @@ FAILURES = {
     r"|only supports head dimension": (
         "this attention backend cannot do the model's head sizes, which in Gemma 4 reach 512; "
         "put `--attention-backend TRITON_ATTN` in `args`"
+    ),
+    r"(?s)dynamic_module_utils.*(couldn't connect to|offline mode is enabled)": (
+        f"the model asks for Python code from another repository; {GO_ONLINE}"
     ),
     r"Transformers does not recognize this architecture|architectures .* are not supported": (
         "this image is older than the model; name a newer `image`, or upgrade its pin"

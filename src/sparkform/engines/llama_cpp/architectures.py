@@ -3,7 +3,7 @@
 An architecture is listed only if tests/lab/test_memory_sweep.py checks it against llama.cpp.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 
@@ -31,6 +31,11 @@ class Architecture:
     has_output_matrix: bool = True
     # A draft that attends to the main model's cache.
     borrows_cache: bool = False
+    # Attention picks its tokens with an indexer, which caches a key of its own.
+    sparse_attention: bool = False
+    # `--lazy-mode on` leaves its per-layer embeddings on disk; and whether sparkform asks for that.
+    can_be_lazy: bool = False
+    is_lazy: bool = False
 
 
 _PLAIN = Architecture()
@@ -44,7 +49,7 @@ KNOWN = {
     "gemma-embedding": Architecture(encoder=True),
     "gemma2": Architecture(sliding_period=2, default_window=4096),
     "gemma3": Architecture(sliding_period=6),
-    "gemma4": Architecture(sliding_period=1, shares_last_blocks=True),
+    "gemma4": Architecture(sliding_period=1, shares_last_blocks=True, can_be_lazy=True),
     "gemma4-assistant": Architecture(sliding_period=1, borrows_cache=True),
     "glm4moe": _PLAIN,
     "gpt-oss": Architecture(sliding_period=2),
@@ -68,4 +73,7 @@ KNOWN = {
     "qwen3next": Architecture(recurrence=Recurrence.BETWEEN_FULL_ATTENTION),
     "qwen3vl": _PLAIN,
     "qwen3vlmoe": _PLAIN,
+    "qwen4exp": replace(_QWEN35, sparse_attention=True, can_be_lazy=True, is_lazy=True),
 }
+# These run only beside the model that they draft for.
+DRAFTS_ONLY = "dflash", "eagle3", "gemma4-assistant"

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from sparkform.engines.llama_cpp import flags
+from sparkform.engines.llama_cpp.drafting import kind_of
 from sparkform.engines.llama_cpp.sizing import settings_for
+from sparkform.engines.llama_cpp.weights import left_on_disk
 from sparkform.lock.shape import Shape
 from sparkform.spec import Service
 from sparkform.spec.problems import Invalid, suggest
@@ -36,7 +38,7 @@ class ServerSetup:
 
 def server_argv(service: Service, setup: ServerSetup) -> list[str]:
     """The user's `args` come last, where they win."""
-    settings = settings_for(service, setup.shapes.get("model"), setup.gpu)
+    settings = settings_for(service, shape := setup.shapes.get("model"), setup.gpu)
     overridden, given = flags.counted(service), {o.name for o in flags.options_of(service)}
     known, argv = setup.known_flags, [setup.program]
 
@@ -71,6 +73,11 @@ def server_argv(service: Service, setup: ServerSetup) -> list[str]:
     offer("--fit off")
     if not given & _LOAD_FLAGS:
         offer("--load-mode none", "--no-mmap")
+    if shape and left_on_disk(shape, settings):
+        if known is not None and "--lazy-mode" not in known:
+            cause = "this build of llama.cpp has no `--lazy-mode`, on which the claim rests"
+            raise Invalid(cause, "use a newer one, or set `env: {LLAMA_ARG_LAZY_MODE: 'off'}`")
+        add(*(() if "lazy" in overridden else ("--lazy-mode", "on")))
     add(*_placement(setup, with_layers=not given.intersection(flags.GPU_LAYERS)))
     local_device = "CUDA0" if setup.gpu else "none"
     if "mmproj" in setup.paths:
@@ -80,14 +87,13 @@ def server_argv(service: Service, setup: ServerSetup) -> list[str]:
     if "draft" in setup.paths:
         add("--model-draft", setup.paths["draft"], "--device-draft", local_device)
         add("--gpu-layers-draft", 999 if setup.gpu else 0)
-        hint = "draft-simple" if known is None else known.get("--spec-type", "")
-        if "speculation" not in overridden and "draft-simple" in hint and _is_plain(setup):
-            add("--spec-type", "draft-simple")
+        kind = None if "speculation" in overridden else _unrecognised(setup.shapes.get("draft"))
+        if kind and (known is None or kind in known.get("--spec-type", "")):
+            add("--spec-type", kind)
     if service.task == "chat" and not given & {"--jinja", "--no-jinja", "JINJA"}:
         offer("--jinja")
     if service.task != "chat":
         add("--embeddings" if service.task == "embed" else "--reranking")
-    shape = setup.shapes.get("model")
     if service.task == "embed" and shape and not shape.has_pooling and not given & _POOLING_FLAGS:
         add("--pooling", "mean")
     if setup.workers:
@@ -135,10 +141,8 @@ def _placement(setup: ServerSetup, with_layers: bool) -> list[object]:
     return [*words, "--tensor-split", ",".join(map(str, counts))] if setup.workers else words
 
 
-def _is_plain(setup: ServerSetup) -> bool:
-    """llama.cpp recognises the special kinds of draft by itself, but not an ordinary model."""
-    draft = setup.shapes.get("draft")
-    special = draft and (
-        draft.architecture in ("dflash", "eagle3") or draft.count("nextn_predict_layers")
-    )
-    return not special
+def _unrecognised(draft: Shape | None) -> str | None:
+    """Give its type, unless llama.cpp finds that by itself: for DFlash, and a model's own head."""
+    kind = kind_of(draft) if draft else "draft-simple"
+    is_assistant = draft and draft.architecture == "gemma4-assistant"
+    return kind if is_assistant or kind in ("draft-simple", "draft-eagle3") else None

@@ -37,6 +37,11 @@ class LlamaBench:
     gpu: bool
     layers: Sequence[int]
 
+    @property
+    def _is_lazy(self) -> bool:
+        shape = shapes(self.service, self.lock).get("model")
+        return settings_for(self.service, shape, self.gpu).lazy
+
     def objection(self, depth: int) -> str | None:
         if not (shape := shapes(self.service, self.lock).get("model")):
             # Twice the depth, for the copy of the cache that llama-bench keeps.
@@ -49,7 +54,9 @@ class LlamaBench:
     def needs(self, depth: int) -> list[int] | None:
         if not (shape := shapes(self.service, self.lock).get("model")):
             return None
-        settings = Settings(depth + PROMPT, slots=1, ubatch=UBATCH, gpu=self.gpu)
+        settings = Settings(
+            depth + PROMPT, slots=1, ubatch=UBATCH, lazy=self._is_lazy, gpu=self.gpu
+        )
         claims = memory.split_claims(shape, settings, self.layers or (shape.blocks + 1,))
         # Unlike the server, it sets aside logits for a whole micro-batch.
         needs = [claim.total + shape.vocabulary * UBATCH * _LOGIT_BYTES for claim in claims]
@@ -61,6 +68,7 @@ class LlamaBench:
         argv: list[object] = ["-p", PROMPT, "-n", GENERATED, "-ub", UBATCH, "-fa", 1]
         argv += ["-d", ",".join(map(str, depths)), "-o", "jsonl", "--progress"]
         argv += ["--load-mode", "none"] if "--load-mode" in usage else ["--mmap", 0]
+        argv += ["--lazy-mode", "on"] if self._is_lazy else []
         devices = [f"RPC{index}" for index in range(len(workers))] + (["CUDA0"] if self.gpu else [])
         counts = self.layers[: len(devices)]
         # RPC devices must exist before they are named. Here `/` joins, and a comma would multiply.

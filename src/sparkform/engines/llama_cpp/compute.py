@@ -15,8 +15,6 @@ from sparkform.lock.shape import Shape
 
 # Builds before mid-2026 keep attention masks in 32 bits, later ones in 16.
 _LEAST_MASK_BYTES = 4
-# The longest n-gram draft, by default.
-_NGRAM_DRAFT = 64
 # 4096 image tokens of 2 x 2 patches: the default limit of the Qwen-VL projectors.
 IMAGE_PATCHES = 16384
 # With every layer offloaded to several devices, llama.cpp pipelines this many micro-batches.
@@ -100,9 +98,15 @@ def _scored_heads(shape: Shape, settings: Settings) -> int:
     # llama.cpp overrules flash attention for Grok, and for T5's position bias.
     overruled = shape.architecture == "grok" or shape.count("attention.relative_buckets_count")
     heads = 0 if settings.flash_attention and not overruled else shape.count("attention.head_count")
-    if shape.architecture in KNOWN:
-        return heads
+    if architecture := KNOWN.get(shape.architecture):
+        return heads + (_indexed_heads(shape) if architecture.sparse_attention else 0)
     return 3 * heads + 2 * (shape.count("attention.indexer.head_count"))
+
+
+def _indexed_heads(shape: Shape) -> int:
+    """An indexer scores runs of tokens with each head, and spreads the sum over two copies."""
+    run = min(filter(None, shape.counts("attention.compress_ratios")), default=1)
+    return 2 + -(-(shape.count("attention.indexer.head_count") + 2) // run)
 
 
 def _cache_copies(layers: Collection[Layer], settings: Settings) -> int:
@@ -120,7 +124,7 @@ def _cache_copies(layers: Collection[Layer], settings: Settings) -> int:
 def _results(settings: Settings) -> int:
     """Tokens whose logits one step returns."""
     drafted = (
-        _NGRAM_DRAFT if kind.startswith("ngram") else settings.draft_max
+        settings.ngram_max if kind.startswith("ngram") else settings.draft_max
         for kind in settings.speculation
     )
     return min(settings.slots * (1 + max(drafted, default=0)), settings.batch)

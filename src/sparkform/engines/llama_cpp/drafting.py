@@ -40,7 +40,8 @@ class Drafting:
 def drafting(shape: Shape, settings: Settings, draft: Shape | None, copies: int) -> Drafting:
     kinds = tuple(kind for kind in settings.speculation if kind != "none")
     if draft and not kinds:
-        kinds = (_inferred_kind(draft),)
+        kinds = (kind_of(draft),)
+    kinds += ("ngram-mod",) if settings.default_speculation else ()
     own = replace(
         settings,
         cache_type_k=settings.draft_cache_type_k,
@@ -71,8 +72,7 @@ def drafting(shape: Shape, settings: Settings, draft: Shape | None, copies: int)
     return Drafting(kinds, own, on_head, cache)
 
 
-def _inferred_kind(draft: Shape) -> str:
-    """What llama.cpp makes of a draft that comes without --spec-type."""
-    if draft.architecture == "dflash":
-        return "draft-dflash"
-    return _MTP if draft.count("nextn_predict_layers") else "draft-simple"
+def kind_of(draft: Shape) -> str:
+    """Give the type of speculation for a draft that comes without --spec-type."""
+    kinds = _MTP, "draft-eagle3", "draft-dflash"
+    return next((kind for kind in kinds if draft.can_draft(kind)), "draft-simple")

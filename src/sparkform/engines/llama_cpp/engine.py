@@ -1,6 +1,5 @@
 """llama.cpp's answers to what sparkform asks of an engine."""
 
-from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
@@ -8,25 +7,24 @@ from sparkform.agent.system import format_size
 from sparkform.agent.unit_text import Parts
 from sparkform.engines.base import Engine
 from sparkform.engines.claim import Claim, declared_bytes
-from sparkform.engines.llama_cpp import flags, memory
+from sparkform.engines.llama_cpp import drafters, flags, memory
 from sparkform.engines.llama_cpp.bench import PUBLISHED, LlamaBench
 from sparkform.engines.llama_cpp.failures import FAILURES
 from sparkform.engines.llama_cpp.sizing import (
     computed_claims,
     dense_bytes,
-    part_of,
+    is_only_a_bound,
+    least_claims,
     settings_for,
     shapes,
 )
+from sparkform.engines.llama_cpp.smaller import smaller_settings
 from sparkform.engines.llama_cpp.unit import unit_parts
 from sparkform.engines.placement import Placement
 from sparkform.lock.formats import CONVERT, has_other_suffix, not_gguf
-from sparkform.lock.pins import Lock, ModelPin, Part
+from sparkform.lock.pins import Lock, Part
 from sparkform.spec import Host, LlamaCpp, Service
 from sparkform.spec.problems import Invalid
-
-_CONTEXT_STEP = 1024
-_UBATCHES = 2048, 1024, 512
 
 
 class LlamaCppEngine(Engine):
@@ -56,7 +54,7 @@ class LlamaCppEngine(Engine):
         self, service: Service, host: Host, lock: Lock, total: int
     ) -> Iterator[Invalid]:
         for key, model in service.models.items():
-            pin = lock.model(model, part_of(key))
+            pin = lock.model(model, self.part(service, key))
             if pin and (error := not_gguf(pin, at=(key,))):
                 yield error
                 return
@@ -70,26 +68,31 @@ class LlamaCppEngine(Engine):
                 what = "a projector, not a model" if pin.shape.is_projector else "not a projector"
                 yield Invalid(f"{pin.files[0].name} is {what}", "name another file", at=(key,))
                 return
+        yield from drafters.objections(service, lock)
         shape = shapes(service, lock).get("model")
         if shape and service.workers and shape.blocks < len(service.workers):
             yield Invalid("there are more hosts than layers", "name fewer", at=("workers",))
         elif service.memory is not None and not service.workers:
             declared = declared_bytes(service.memory, total)
-            needed = computed_claims(service, host, lock, ())[-1].total
+            needed = least_claims(service, host, lock, ())[-1].total
             if declared < needed:
-                cause = (
-                    f"is {format_size(declared)}, but the service can take {format_size(needed)}"
-                )
-                fix = (
-                    "raise it or lower `context`; it is a claim, and cannot be enforced as a limit"
-                )
+                takes, fix = "can take", "raise it or lower `context`"
+                if is_only_a_bound(service, lock):
+                    takes, fix = "takes more than", "raise it"
+                cause = f"is {format_size(declared)}, but the service {takes} {format_size(needed)}"
+                fix += "; it is a claim, and cannot be enforced as a limit"
                 yield Invalid(cause, fix, at=("memory",))
 
     def claims(
         self, service: Service, host: Host, lock: Lock, total: int, layers: Sequence[int] = ()
     ) -> list[Claim]:
         declared = declared_bytes(service.memory, total)
-        return [claim.at_least(declared) for claim in computed_claims(service, host, lock, layers)]
+        claims = computed_claims(service, host, lock, layers)
+        if declared:
+            # An owner who has measured it knows better than an upper bound does.
+            pairs = zip(least_claims(service, host, lock, layers), claims, strict=True)
+            claims = [low if low.total <= declared < high.total else high for low, high in pairs]
+        return [claim.at_least(declared) for claim in claims]
 
     def notes(self, service: Service, lock: Lock) -> list[str]:
         known = shapes(service, lock)
@@ -98,13 +101,15 @@ class LlamaCppEngine(Engine):
             found.append("a model of its cannot be measured, so the claim rests on `memory`")
         elif flags.has_uncounted(service):
             found.append("a flag of its cannot be counted, so the claim rests on `memory`")
+        elif service.memory and is_only_a_bound(service, lock):
+            found.append("`memory` stands in place of that bound, and nothing checks that it holds")
         trained = known["model"].trained_context if "model" in known else None
         if trained and service.context and service.context > trained * service.slots:
             found.append(f"the model was trained for {trained} tokens, and no request can use more")
         return found
 
-    def part(self, key: str) -> Part:
-        return part_of(key)
+    def part(self, service: Service, key: str) -> Part:
+        return drafters.part_of(service, key)
 
     def unit_parts(self, placed: Placement) -> Parts:
         return unit_parts(placed)
@@ -131,25 +136,13 @@ class LlamaCppEngine(Engine):
 
     def can_shrink(self, service: Service, lock: Lock) -> bool:
         is_measured = shapes(service, lock).keys() == service.models.keys()
-        return is_measured and not flags.has_uncounted(service)
+        is_declared = service.memory and is_only_a_bound(service, lock)
+        return is_measured and not is_declared and not flags.has_uncounted(service)
 
     def smaller_settings(
         self, service: Service, host: Host, lock: Lock, fits: Callable[..., bool]
     ) -> Iterator[str]:
-        current = settings_for(service, shapes(service, lock)["model"], host.uses_gpu)
-        steps = range(_CONTEXT_STEP, current.context, _CONTEXT_STEP)
-        if fitting := bisect_left(steps, True, key=lambda step: not fits(context=step)):
-            yield f"`context: {steps[fitting - 1]}` or less"
-        # An input to be embedded must fit one micro-batch, so only chat can do with less.
-        sizes = (size for size in _UBATCHES if size < current.ubatch and service.task == "chat")
-        if ubatch := next((size for size in sizes if fits(ubatch=size)), None):
-            yield f"`ubatch: {ubatch}`, with which it reads long prompts more slowly"
-        pin = lock.models[name := str(service.model)]
-        for quant, size in sorted(pin.quants.items(), key=lambda entry: -entry[1]):
-            trial = lock.model_copy(update={"models": lock.models | {name: _resized(pin, size)}})
-            if size < pin.size and fits(trial):
-                yield f"the quant `{quant}` of {service.model.repo} ({format_size(size)})"
-                return
+        return smaller_settings(service, host, lock, fits)
 
     def bytes_per_token(self, service: Service, lock: Lock) -> int | None:
         return dense_bytes(shape) if (shape := shapes(service, lock).get("model")) else None
@@ -158,15 +151,3 @@ class LlamaCppEngine(Engine):
         self, service: Service, host: Host, lock: Lock, layers: Sequence[int]
     ) -> LlamaBench | None:
         return LlamaBench(service, lock, host.uses_gpu, layers) if service.task == "chat" else None
-
-
-def _resized(pin: ModelPin, size: int) -> ModelPin:
-    """Another quant of the model, whose header has not been read. Errs on the large side."""
-    assert pin.shape
-    # Embeddings shrink less than blocks do, and may be held twice, so they keep their size.
-    blocks = sum(pin.shape.block_bytes) or 1
-    scale = max(blocks + size - pin.size, 0) / blocks
-    block_bytes = tuple(int(block * scale) + 1 for block in pin.shape.block_bytes)
-    return pin.model_copy(
-        update={"shape": pin.shape.model_copy(update={"block_bytes": block_bytes})}
-    )

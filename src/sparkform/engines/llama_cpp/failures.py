@@ -40,6 +40,9 @@ FAILURES = {
     r"invalid argument:|error while handling (argument|environment)": (
         "llama-server rejects something in `args` or `env`; the log names it"
     ),
+    r"failed to create MTP context|MTP input row width must match": (
+        "`--spec-type draft-mtp` found no MTP head for this model; name its drafter under `draft`"
+    ),
     r"requires flash_attn": "a quantised `kv_cache_type` needs flash attention; leave it on",
     r"couldn't bind": "another program took the port; stop it, or change `port`",
     r"cudaMalloc failed|out of memory|failed to allocate": (

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sparkform.engines.llama_cpp.refused_flags import KEY_OF, OBJECTION_TO, PRESET, UNCOUNTED
-from sparkform.engines.llama_cpp.settings import CACHE_TYPES
+from sparkform.engines.llama_cpp.settings import CACHE_TYPES, Settings
 from sparkform.spec import Service
 from sparkform.spec.problems import Invalid, KeyPath
 from sparkform.spec.scalars import MIB
@@ -29,6 +29,12 @@ def _switch(text: str) -> bool:
     return text in ("on", "true", "1", "enabled")
 
 
+def _lazy_mode(text: str) -> bool:
+    if text not in ("on", "auto", "off"):
+        raise ValueError("`on`, `auto` or `off`")
+    return text == "on"
+
+
 def _cache_type(text: str) -> str:
     if text not in CACHE_TYPES:
         raise ValueError(f"one of {', '.join(CACHE_TYPES)}")
@@ -44,7 +50,7 @@ _COUNTED: dict[str, tuple[str, Callable[[str], Any] | bool]] = {
     "--swa-full": ("swa_full", True),
     "SWA_FULL": ("swa_full", _switch),
     "-kvu --kv-unified": ("unified", True),
-    "-no-kvu --no-kv-unified": ("unified", False),
+    "-no-kvu --no-kv-unified NO_KV_UNIFIED": ("unified", False),
     "KV_UNIFIED": ("unified", _switch),
     "-ctkd --cache-type-k-draft --spec-draft-type-k SPEC_DRAFT_CACHE_TYPE_K": (
         "draft_cache_type_k",
@@ -59,6 +65,10 @@ _COUNTED: dict[str, tuple[str, Callable[[str], Any] | bool]] = {
         "draft_max",
         _number(0),
     ),
+    "--spec-default": ("default_speculation", True),
+    "--spec-ngram-mod-n-max --spec-ngram-simple-size-m --spec-ngram-map-k-size-m "
+    "--spec-ngram-map-k4v-size-m": ("ngram_max", _number(0)),
+    "-lzm --lazy-mode LAZY_MODE": ("lazy", _lazy_mode),
 }
 _SETTING_OF = {name: meaning for names, meaning in _COUNTED.items() for name in names.split()}
 
@@ -87,7 +97,7 @@ def options_of(service: Service) -> Iterator[Given]:
     """Those of `given` that llama.cpp reads; a variable named PORT, say, is not its own."""
     for option in given(service):
         kind, name = option.at
-        if kind == "args" or str(name).startswith(("LLAMA_", "GGML_", "CUDA_")):
+        if kind == "args" or str(name).startswith(("LLAMA_", "GGML_", "CUDA_", "MTMD_", "XDG_")):
             yield option
 
 
@@ -122,7 +132,13 @@ def counted(service: Service) -> dict[str, Any]:
     for option in options_of(service):
         if option.name in _SETTING_OF:
             field, value = _setting(option)
-            settings[field] = settings.get(field, ()) + value if field == "speculation" else value
+            if field == "speculation":
+                value = settings.get(field, ()) + value
+            elif field == "ngram_max":
+                value = max(value, settings.get(field, Settings.ngram_max))
+            # llama.cpp looks at a variable's NO_ twin first.
+            if option.name != "KV_UNIFIED" or "LLAMA_ARG_NO_KV_UNIFIED" not in service.env:
+                settings[field] = value
     return settings
 
 
@@ -148,6 +164,11 @@ def _is_uncounted(option: Given, service: Service) -> bool:
         return option.value != "all" and not (option.value.isdigit() and int(option.value) >= 99)
     if option.name in ("-lm", "--load-mode", "LOAD_MODE"):
         return "mlock" in option.value
+    if option.name in ("-mmdev", "--mmproj-device", "MTMD_BACKEND_DEVICE"):
+        return option.value != "CUDA0"
+    if option.name == "GGML_CUDA_CUBLAS_COMPUTE_TYPE":
+        # Weights are converted to it for each product.
+        return option.value.lower() in ("f32", "fp32")
     if option.name in ("--pooling", "POOLING"):
         return service.task == "chat"
     if option.name in ("--context-shift", "CONTEXT_SHIFT", "--cache-reuse", "CACHE_REUSE"):

@@ -68,13 +68,17 @@ def _exact(shape: Shape, architecture: Architecture, flash_attention: bool) -> t
     # Without flash attention V is stored transposed, in rows as wide as the widest block's.
     least_value = 0 if flash_attention else max(values, default=0)
 
+    index_key = shape.count("attention.indexer.key_length") if architecture.sparse_attention else 0
+    with_ngrams = shape.hyperparameters.get("ple.layers")
+
     def layer(block: int) -> Layer:
         if block < trunk and recurrent[block]:
-            return Layer(state=_state_space(shape))
+            has_ngrams = isinstance(with_ngrams, tuple) and block in with_ngrams
+            return Layer(state=_state_space(shape) + (_ngram_history(shape) if has_ngrams else 0))
         if block >= owners >= 2:
             return Layer(source=owners - (2 if sliding[block] else 1))
         return Layer(
-            key=keys[block],
+            key=keys[block] + index_key,
             value=max(values[block], least_value),
             window=window if sliding[block] else 0,
             slides=sliding[block],
@@ -174,5 +178,10 @@ def _largest_state(shape: Shape) -> int:
     mixed = count("full_attention_interval") or count("attention.recurrent_layers")
     if not state and (mixed or 0 in _kv_heads(shape) or shape.architecture == "minimax-01"):
         state = heads * key * key
-    ngram_history = count("ple.conv_kernel") * count("ple.ngram_size")
-    return state + ngram_history * max(count("hyper_connection.count"), 1) * width
+    return state + _ngram_history(shape)
+
+
+def _ngram_history(shape: Shape) -> int:
+    """The convolution history of a block that adds n-gram embeddings."""
+    steps = max(shape.count("ple.conv_kernel") - 1, 0) * shape.count("ple.ngram_size")
+    return steps * max(shape.count("hyper_connection.count"), 1) * shape.count("embedding_length")

@@ -18,7 +18,7 @@ from sparkform.engines.llama_cpp.compute import (
 from sparkform.engines.llama_cpp.drafting import Drafting, drafting
 from sparkform.engines.llama_cpp.layers import layers_of
 from sparkform.engines.llama_cpp.settings import Settings
-from sparkform.engines.llama_cpp.weights import weight_bytes
+from sparkform.engines.llama_cpp.weights import left_on_disk, weight_bytes
 from sparkform.lock.shape import Shape
 
 MIB = 2**20
@@ -107,8 +107,9 @@ def _device(
     buffers = scratch(shape, settings, copies)
     borrowed = copies * borrowed_bytes(every_layer, held, settings)
     has_output = shape.blocks in held
+    on_disk = left_on_disk(shape, settings) if is_head else 0
     return Claim(
-        weights=weight_bytes(shape, held, inputs=is_head),
+        weights=weight_bytes(shape, held, inputs=is_head) - on_disk,
         kv=kv_bytes(main, settings),
         recurrent=state_bytes(main, settings) * (1 + drafts.undo_steps * rolls_back),
         compute=buffers.blocks * bool(held) + buffers.logits * has_output + borrowed,

@@ -26,7 +26,7 @@ _KEYED = {
     "accelerator": "-dev --device DEVICE CUDA_VISIBLE_DEVICES",
 }
 PRESET = re.compile(r"--(?!spec-default).+-default|--fim-.+")
-# These change memory by an amount that no header shows.
+# These change memory by an amount that no header shows. The last leads to a file of more flags.
 _UNCOUNTED = (
     "-ngl --gpu-layers --n-gpu-layers -ot --override-tensor -cmoe --cpu-moe -ncmoe --n-cpu-moe "
     "-ncffn --n-cpu-ffn -sm --split-mode -nkvo --no-kv-offload --override-kv --lora --lora-scaled "
@@ -40,7 +40,7 @@ _UNCOUNTED = (
     "SPLIT_MODE KV_OFFLOAD NO_KV_OFFLOAD IMAGE_MIN_TOKENS IMAGE_MAX_TOKENS MTMD_BATCH_MAX_TOKENS "
     "VIDEO_FPS MMPROJ_OFFLOAD BACKEND_SAMPLING TOOLS AGENT MCP_SERVERS_CONFIG MCP_SERVERS_JSON "
     "MLOCK SPEC_DRAFT_CPU_MOE SPEC_DRAFT_N_CPU_MOE N_GPU_LAYERS_DRAFT GGML_CUDA_DEVICES "
-    "GGML_CUDA_GRAPH_OPT"
+    "GGML_CUDA_GRAPH_OPT NO_MMPROJ_OFFLOAD --moe-cache-mib MOE_CACHE_MIB XDG_CONFIG_HOME"
 )
 _UNSUPPORTED = {
     "--api-prefix --ssl-key-file --ssl-cert-file API_PREFIX SSL_KEY_FILE SSL_CERT_FILE": (

@@ -40,6 +40,11 @@ class Settings:
     # The words of --spec-type.
     speculation: tuple[str, ...] = ()
     draft_max: int = 3
+    # --spec-default, which adds n-grams to them; and the longest draft that any n-gram flag allows.
+    default_speculation: bool = False
+    ngram_max: int = 64
+    # --lazy-mode on. `auto` counts as off, which is what it comes to on a GB10.
+    lazy: bool = False
     gpu: bool = True
 
     def __post_init__(self) -> None:

@@ -5,10 +5,13 @@ from dataclasses import replace
 
 from sparkform.engines.claim import Claim
 from sparkform.engines.llama_cpp import flags, memory
+from sparkform.engines.llama_cpp.architectures import KNOWN, Architecture
 from sparkform.engines.llama_cpp.cache import sliding_cell_bytes
+from sparkform.engines.llama_cpp.drafters import part_of
 from sparkform.engines.llama_cpp.layers import layers_of
 from sparkform.engines.llama_cpp.settings import Settings
-from sparkform.lock.pins import Lock, Part
+from sparkform.engines.llama_cpp.weights import table_bytes
+from sparkform.lock.pins import Lock
 from sparkform.lock.shape import Shape
 from sparkform.spec import Host, Service
 from sparkform.spec.scalars import GIB, MIB
@@ -24,12 +27,8 @@ CHECKPOINTS = 2
 MOST_SLIDING_GROWTH = 128 * MIB
 
 
-def part_of(key: str) -> Part:
-    return "projector" if key == "mmproj" else "gguf"
-
-
 def shapes(service: Service, lock: Lock) -> dict[str, Shape]:
-    pins = {key: lock.model(m, part_of(key)) for key, m in service.models.items()}
+    pins = {key: lock.model(m, part_of(service, key)) for key, m in service.models.items()}
     return {key: pin.shape for key, pin in pins.items() if pin and pin.shape}
 
 
@@ -49,6 +48,7 @@ def settings_for(service: Service, shape: Shape | None, gpu: bool) -> Settings:
         cache_type_v=service.kv_cache_type,
         checkpoints=CHECKPOINTS if is_chat else 0,
         embeddings=not is_chat,
+        lazy=bool(shape and KNOWN.get(shape.architecture, Architecture()).is_lazy),
         gpu=gpu,
     )
     if is_chat and shape:
@@ -81,6 +81,23 @@ def computed_claims(service: Service, host: Host, lock: Lock, layers: Sequence[i
     return memory.split_claims(
         shape, settings, layers, projector=known.get("mmproj"), draft=known.get("draft")
     )
+
+
+def is_only_a_bound(service: Service, lock: Lock) -> bool:
+    shape = shapes(service, lock).get("model")
+    return shape is not None and shape.architecture not in KNOWN
+
+
+def least_claims(service: Service, host: Host, lock: Lock, layers: Sequence[int]) -> list[Claim]:
+    """Give the parts that are certain, below which no `memory` can stand."""
+    claims = computed_claims(service, host, lock, layers)
+    if not is_only_a_bound(service, lock):
+        return claims
+    known = shapes(service, lock)
+    *workers, head = (Claim(c.weights, projector=c.projector, overhead=c.overhead) for c in claims)
+    on_disk = table_bytes(known["model"]) if flags.counted(service).get("lazy") else 0
+    draft = known["draft"].weights if "draft" in known else 0
+    return [*workers, replace(head, weights=head.weights - on_disk, draft=draft)]
 
 
 def dense_bytes(shape: Shape) -> int | None:

@@ -1,10 +1,22 @@
 """Which tensors llama.cpp puts on the device that holds a run of layers."""
 
 from sparkform.engines.llama_cpp.architectures import KNOWN, Architecture
+from sparkform.engines.llama_cpp.settings import Settings
 from sparkform.lock.shape import Shape
 
 _INPUTS = {"token_embd", "token_types", "position_embd", "per_layer_token_embd"}
 _OUTPUTS = {"output", "output_norm", "cls", "dense_2", "dense_3"}
+
+
+def table_bytes(shape: Shape) -> int:
+    """Its per-layer embeddings, of which a token reads only a few rows."""
+    return shape.tensor_bytes.get("per_layer_token_embd.weight", 0)
+
+
+def left_on_disk(shape: Shape, settings: Settings) -> int:
+    """What is mapped and not loaded. The kernel can take back the rows that it has read."""
+    can_be_lazy = KNOWN.get(shape.architecture, Architecture()).can_be_lazy
+    return table_bytes(shape) if settings.lazy and can_be_lazy else 0
 
 
 def weight_bytes(shape: Shape, held: range, *, inputs: bool) -> int:

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from ipaddress import IPv4Interface
 from pathlib import Path, PurePosixPath
 
-from sparkform.agent.download import File, Source
+from sparkform.agent.download import File
 from sparkform.agent.jobs import Job
+from sparkform.agent.web import Source
 from sparkform.fleet.node import Node
 from sparkform.lock.local import cache_folder
 from sparkform.resources.artifacts.host.fetch import HostFile, Origin, Uploaded

@@ -13,7 +13,8 @@ def model_label(member: Member) -> str:
     """Its source, and the file that was chosen from it."""
     model = member.service.model
     # A whole repository has no one file.
-    pin = member.node.lock.model(model) if member.engine.part("model") == "gguf" else None
+    is_one_file = member.engine.part(member.service, "model") == "gguf"
+    pin = member.node.lock.model(model) if is_one_file else None
     return f"{model} {pin.files[0].name}" if pin else str(model)
 
 

@@ -3,8 +3,8 @@
 from functools import partial
 from pathlib import Path
 
-from sparkform.agent.download import Source
 from sparkform.agent.paths import BUILDS
+from sparkform.agent.web import Source
 from sparkform.fleet.node import Node
 from sparkform.fleet.plan import Plan, Step
 from sparkform.lock.local import pin_file

@@ -12,13 +12,13 @@ from dataclasses import field
 from pathlib import Path
 
 from sparkform.agent.docker import image_id
-from sparkform.agent.download import Source
 from sparkform.agent.jobs import Job, Progress
 from sparkform.agent.paths import DOCKER, IMAGES, RUNTIME, SCRATCH
 from sparkform.agent.protocol import Data
 from sparkform.agent.records import change_host_record, host_record, remember_store
 from sparkform.agent.registry import Repository
 from sparkform.agent.system import Failure, exclusively, run, tail, write_json
+from sparkform.agent.web import Source
 from sparkform.resources.artifacts.host.fetch import Wanted, obtain, partial_path
 from sparkform.resources.artifacts.host.peers import FromPeer
 

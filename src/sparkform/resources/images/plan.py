@@ -5,8 +5,8 @@ from functools import partial
 from hashlib import sha256
 from pathlib import Path
 
-from sparkform.agent.download import Source
 from sparkform.agent.system import format_size
+from sparkform.agent.web import Source
 from sparkform.fleet.node import Node
 from sparkform.lock.images import asking, blobs_of, repository_of
 from sparkform.resources.artifacts.host.fetch import Wanted

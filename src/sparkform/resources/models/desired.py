@@ -6,9 +6,9 @@ from hashlib import sha256
 from pathlib import Path, PurePosixPath
 
 from sparkform.fleet.node import Member, Node
+from sparkform.lock.gguf_names import shards_of
 from sparkform.lock.local import local_files, pin_file
-from sparkform.lock.pins import FilePin, ModelPin, Part
-from sparkform.lock.selection import shards_of
+from sparkform.lock.pins import FilePin, ModelPin, Part, plain_part
 from sparkform.resources.platform.facts import Profile
 from sparkform.spec import Model
 
@@ -43,7 +43,7 @@ def store_of(node: Node, profile: Profile) -> PurePosixPath:
 
 
 def model_set(model: Model, part: Part, pin: ModelPin) -> FileSet:
-    local = local_files(model.file.path, part) if model.file else {}
+    local = local_files(model.file.path, plain_part(part)) if model.file else {}
     label = model.file.path.name if model.file else str(model)
     return FileSet("models", label, pin.files, model.repo, pin.commit, local)
 
@@ -52,7 +52,7 @@ def sets_of(member: Member) -> dict[str, FileSet]:
     """By the key that names each: model, mmproj, draft, files, mods."""
     service, sets = member.service, {}
     for key, model in service.models.items():
-        part = member.engine.part(key)
+        part = member.engine.part(service, key)
         if pin := member.node.lock.model(model, part):
             sets[key] = model_set(model, part, pin)
     files = {name: path.path for name, path in sorted(service.files.items())}

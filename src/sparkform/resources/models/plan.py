@@ -4,13 +4,15 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePosixPath
+from shlex import quote
 
 from sparkform.agent.system import format_size
+from sparkform.agent.web import Source
 from sparkform.fleet.node import Node
 from sparkform.fleet.plan import Plan, Step
-from sparkform.lock.hub import file_source
+from sparkform.lock.gguf_names import shards_of
+from sparkform.lock.hub_access import file_source
 from sparkform.lock.pins import FilePin
-from sparkform.lock.selection import shards_of
 from sparkform.resources.artifacts.host.fetch import HostFile, Origin, Wanted
 from sparkform.resources.artifacts.plan import Artifact, Attempt, Peer, Upload
 from sparkform.resources.models.desired import FileSet, wanted_sets
@@ -111,6 +113,15 @@ def _key(files: FileSet, name: str) -> str:
     return f"{files.folder(PurePosixPath())}/{name}"
 
 
+def _on_the_hub(node: Node, files: FileSet, name: str) -> Source:
+    source = file_source(node.spec.hub, str(files.repo), str(files.commit), name)
+    # A squash of a repository's history deletes its old commits and their files.
+    gone = f"its pinned commit may be gone: run `sparkform lock --upgrade {quote(files.label)}`"
+    if f"@{files.commit}" in files.label:
+        gone = "the commit that its `revision` names may be gone: name another"
+    return replace(source, advice=source.advice | {404: gone})
+
+
 def _job_name(files: FileSet) -> str:
     return f"{files.section}-{files.id}"
 
@@ -131,7 +142,7 @@ def _attempt(
         if not is_fallback and (cached := in_cache(pin, found)):
             origins.append(HostFile("the Hugging Face cache", cached.path, may_link=True))
         origins += peer.sources(pin.digest) if peer else []
-        hub = partial(file_source, node.spec.hub, str(files.repo), str(files.commit), pin.name)
+        hub = partial(_on_the_hub, node, files, pin.name)
         if pin.name not in files.local and node.spec.download == "host":
             origins.append(replace(hub(), proxy=node.spec.proxy_url()))
         elif origins:

@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 from sparkform.agent.system import format_size
 from sparkform.fleet.node import Node
 from sparkform.fleet.plan import Plan, Step
-from sparkform.lock.selection import shards_of
+from sparkform.lock.gguf_names import shards_of
 from sparkform.resources.artifacts.host.fetch import partial_path
 from sparkform.resources.builds.desired import builds_of
 from sparkform.resources.guards.desired import GUARD_UNITS

@@ -37,6 +37,13 @@ def service(**keys):
         ({"args": "-ngl 20"}, "set `memory`"),
         ({"args": "--lora a.gguf"}, "set `memory`"),
         ({"args": "--load-mode mlock"}, "set `memory`"),
+        ({"args": "--moe-cache-mib 4096"}, "set `memory`"),
+        ({"args": "-mmdev none"}, "set `memory`"),
+        ({"env": {"MTMD_BACKEND_DEVICE": "CPU"}}, "set `memory`"),
+        ({"env": {"LLAMA_ARG_NO_MMPROJ_OFFLOAD": "1"}}, "set `memory`"),
+        ({"env": {"GGML_CUDA_CUBLAS_COMPUTE_TYPE": "F32"}}, "set `memory`"),
+        ({"env": {"XDG_CONFIG_HOME": "/srv/settings"}}, "set `memory`"),
+        ({"args": "--lazy-mode yes"}, "`on`, `auto` or `off`"),
         ({"args": "-ngl 99", "workers": "b"}, "set `split`"),
         ({"args": "--api-prefix /x"}, "health probe"),
         ({"env": {"GGML_CUDA_ENABLE_UNIFIED_MEMORY": "1"}}, "already unified"),
@@ -57,6 +64,12 @@ def test_refused(keys, words):
         ({"args": "-cram 1", "env": {"LLAMA_ARG_CACHE_RAM": "2"}}, {"prompt_cache": MIB}),
         ({"args": "--swa_full -b 64"}, {"swa_full": True, "batch": 64}),
         ({"args": "-no-kvu -fa off"}, {"unified": False, "flash_attention": False}),
+        (
+            {"env": {"LLAMA_ARG_NO_KV_UNIFIED": "0", "LLAMA_ARG_KV_UNIFIED": "1"}},
+            {"unified": False},
+        ),
+        ({"args": "-lzm auto -mmdev CUDA0"}, {"lazy": False}),
+        ({"args": "--spec-ngram-mod-n-max 99 --spec-ngram-map-k-size-m 8"}, {"ngram_max": 99}),
         ({"args": "--spec-type a,b --spec-type c"}, {"speculation": ("a", "b", "c")}),
     ],
 )
@@ -71,7 +84,14 @@ def test_each_key_that_a_refusal_names_exists():
 
 @pytest.mark.parametrize(
     ("args", "more"),
-    [("--cache-ram 8192", 4 * GIB), ("--ctx-checkpoints 3", 4 * 800 * MIB), ("--temp 1", 0)],
+    [
+        ("--cache-ram 8192", 4 * GIB),
+        ("--ctx-checkpoints 3", 4 * 800 * MIB),
+        # Each drafted token of each slot returns its logits and its embedding.
+        ("--spec-default", 4 * 64 * 4 * (262144 + 5376)),
+        ("--spec-type ngram-mod --spec-ngram-mod-n-max 400", 4 * 400 * 4 * (262144 + 5376)),
+        ("--temp 1", 0),
+    ],
 )
 def test_a_counted_flag_moves_the_claim(folder, args, more):
     def claim(keys):
@@ -101,6 +121,7 @@ def test_a_counted_flag_moves_the_claim(folder, args, more):
         ("gguf_init_from_file: failed to open GGUF file (Permission denied)", "let others read"),
         ("gguf_init_from_file: invalid magic characters", "damaged"),
         ("V cache quantization requires flash_attn\nerror loading model", "flash attention"),
+        ("load_model: failed to create MTP context", "name its drafter"),
         ("couldn't bind HTTP server socket", "took the port"),
     ],
 )

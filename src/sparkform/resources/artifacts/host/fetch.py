@@ -6,13 +6,14 @@ import stat
 from dataclasses import field
 from pathlib import Path
 
-from sparkform.agent.download import File, Source, download, matches
+from sparkform.agent.download import File, download, matches
 from sparkform.agent.jobs import Progress
 from sparkform.agent.paths import RUNTIME
 from sparkform.agent.protocol import Data, Request
 from sparkform.agent.records import remember_store
 from sparkform.agent.segments import discard_pieces
 from sparkform.agent.system import Failure, exclusively
+from sparkform.agent.web import Source
 from sparkform.resources.artifacts.host.peers import await_peer
 
 
@@ -76,7 +77,7 @@ def _take(
     if isinstance(origin, Source):
         if origin.is_peer:
             await_peer(origin, progress)
-        download(origin, file, partial, lambda size: progress(doing, done + size, total))
+        download(origin, file, partial, lambda size: progress(doing, done + size, total), progress)
         return
     progress(f"checking {doing}")
     original = Path(origin.path).resolve() if isinstance(origin, HostFile) else partial

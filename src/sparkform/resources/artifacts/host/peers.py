@@ -20,11 +20,11 @@ from typing import IO, Any, BinaryIO
 
 from sparkform.agent.deploy_lock import is_held_by
 from sparkform.agent.docker import image_id
-from sparkform.agent.download import Source, open_url
 from sparkform.agent.jobs import Job, Progress, Status, is_running
 from sparkform.agent.paths import BUILDS, DOCKER, IMAGES, SCRATCH
 from sparkform.agent.protocol import Data
 from sparkform.agent.system import Failure
+from sparkform.agent.web import Source, open_url
 
 _STILL_COMING = 503
 

@@ -10,7 +10,6 @@ from contextlib import contextmanager
 from dataclasses import field
 from pathlib import Path
 
-from sparkform.agent.download import STALL_SECONDS
 from sparkform.agent.jobs import Job, Progress
 from sparkform.agent.manifests import Manifest, write_manifest
 from sparkform.agent.memory_usage import describe_holders, meminfo
@@ -19,6 +18,7 @@ from sparkform.agent.protocol import Data
 from sparkform.agent.records import remember_store
 from sparkform.agent.system import Failure, exclusively, format_size, run, tail
 from sparkform.agent.systemd import is_up
+from sparkform.agent.web import STALL_SECONDS
 from sparkform.resources.artifacts.host.fetch import Wanted, obtain
 from sparkform.resources.artifacts.host.peers import FromPeer
 from sparkform.resources.builds.host.install import RPC_SERVERS, SERVER, install
