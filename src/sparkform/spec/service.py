@@ -164,7 +164,8 @@ class Service(Section):
     )
     draft: Model | None = Field(
         default=None,
-        description="A model for speculative decoding. A container's `args` name it `{draft}`",
+        description="A model or [drafter](models.md#drafters) for speculative decoding. "
+        "A container's `args` name it `{draft}`",
     )
     image: ImageName | None = Field(
         default=None,
