@@ -6,9 +6,10 @@ from pathlib import Path
 
 import gevent
 
-from sparkform.agent.download import File, Source, download
+from sparkform.agent.download import File, download
 from sparkform.agent.protocol import Request
 from sparkform.agent.system import Failure, exclusively
+from sparkform.agent.web import Source
 from sparkform.runtime.progress import Meter
 from sparkform.runtime.pyinfra_internals import run_command
 from sparkform.runtime.remote import Remote
@@ -26,6 +27,7 @@ def download_here(remote: Remote, source: Source, file: File, target: Path) -> N
                 file,
                 partial,
                 lambda done: meter.show("downloading to the controller", done, file.size),
+                meter.show,
             )
         except Failure as failure:
             raise Refusal(str(failure)) from None
