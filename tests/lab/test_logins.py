@@ -42,8 +42,9 @@ def test_each_login_serves_every_verb(rig, logins, subtests):
             assert "Welcome" not in rig.sparkform("verify", **options)
             assert "spark-a | " in rig.sparkform("logs", "chat", **options)
             tunnel = rig.start("sparkform", "tunnel", "chat", "--port=0", **options)
-            port = until(lambda: re.search(r"127.0.0.1:(\d+)/v1", rig.output()), 60, 0.1)[1]
-            assert request(int(port), "/health")[0] == 200
+            said = until(rig.output, 60, 0.1)
+            assert (port := re.search(r"127.0.0.1:(\d+)/v1", said)), said
+            assert request(int(port[1]), "/health")[0] == 200
             tunnel.send_signal(signal.SIGINT)
             assert tunnel.wait(10) == 0
     # No login outlives its verb.
@@ -79,8 +80,8 @@ def test_new_host_keys_and_logins_that_need_a_person(rig, logins):
 
     config = logins.write(f"User owner\nControlPath {logins.folder}/shared")
     assert "asked for only in a terminal" in rig.sparkform("plan", status=1)
-    given = f"--ssh-password={OWNER_PASSWORD}", f"--sudo-password={OWNER_PASSWORD}"
-    rig.run("pyinfra", "-y", *given, "inventory.py", "deploy.py")
+    given = f"--ssh-password={OWNER_PASSWORD}", "inventory.py", "deploy.py"
+    rig.run("pyinfra", "-y", *given, typed=f"{OWNER_PASSWORD}\n")
 
     (askpass := logins.folder / "askpass").write_text(f"#!/bin/sh\necho {OWNER_PASSWORD}\n")
     askpass.chmod(0o700)
@@ -95,7 +96,8 @@ def test_new_host_keys_and_logins_that_need_a_person(rig, logins):
 
 
 def test_rsync_rides_the_same_login(rig, logins):
-    logins.host.run("apt-get install -y rsync")
+    # rsync itself cannot bear a shell that prints.
+    logins.host.run("apt-get install -y rsync; sed -i 1d ~nvidia/.bashrc")
     (rig.folder / "sent").write_text("by rsync")
     deploy = 'from pyinfra.operations import files\nfiles.rsync("sent", "/etc/sent", _sudo=True)\n'
     (rig.folder / "own.py").write_text(deploy)

@@ -30,7 +30,8 @@ class Sudo:
 
 def preamble(script: str, mark: str, sudo: Sudo | None) -> bytes:
     """What goes to the bootstrap before the script's own input."""
-    script, typed = f"echo {mark}; echo {mark} >&2\n{script}", ""
+    # On one line, since `sudo -i` drops line breaks.
+    script, typed = f"echo {mark}; echo {mark} >&2; {script.lstrip()}", ""
     if sudo and sudo.password is not None:
         # If sudo no longer asks, the password must not become the script's input.
         script, typed = f"sed -un /{mark}/q; {script}", f"{sudo.password}\n{mark}\n"
