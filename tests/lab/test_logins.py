@@ -42,8 +42,7 @@ def test_each_login_serves_every_verb(rig, logins, subtests):
             assert "Welcome" not in rig.sparkform("verify", **options)
             assert "spark-a | " in rig.sparkform("logs", "chat", **options)
             tunnel = rig.start("sparkform", "tunnel", "chat", "--port=0", **options)
-            said = until(rig.output, 60, 0.1)
-            assert (port := re.search(r"127.0.0.1:(\d+)/v1", said)), said
+            port = until(lambda: re.search(r"127.0.0.1:(\d+)/v1", rig.output()), 60, 0.1)
             assert request(int(port[1]), "/health")[0] == 200
             tunnel.send_signal(signal.SIGINT)
             assert tunnel.wait(10) == 0
@@ -105,3 +104,11 @@ def test_rsync_rides_the_same_login(rig, logins):
     rig.run("pyinfra", "-y", "inventory.py", "own.py", replies={"': ": PASSPHRASE})
     assert logins.host.run("cat /etc/sent").stdout == "by rsync"
     assert rig.terminal.shown.count("passphrase") == 1
+
+
+def test_a_login_outwaits_the_penalty_for_those_that_failed(rig, logins):
+    config = logins.write(f"IdentityFile {logins.folder}/stranger0")
+    refused = "ssh", "-F", config, "-oBatchMode=yes", "spark", "true"
+    until(lambda: b"denied" not in subprocess.run(refused, capture_output=True).stderr, 20, 0)
+    logins.write(f'IdentityFile "{logins.folder}/own key"')
+    assert "takes no login just now" in rig.sparkform("plan")

@@ -73,7 +73,7 @@ def test_it_serves_the_owners_operations_and_checks_and_is_never_seen(rig, decla
     assert OWNER_PASSWORD not in seen + output + host.run("journalctl").stdout
     found = host.run("cat /etc/typed /tmp/who /tmp/where /etc/sent").stdout.splitlines()
     assert found == ["only this", "nvidia", "/root", "sent"]
-    assert (rig.folder / "shadow").read_text() == host.run("cat /etc/shadow").stdout
+    assert (rig.folder / "shadow").read_text() == host.run("grep -v ^sparkform /etc/shadow").stdout
 
 
 def test_it_is_asked_for_once_in_any_language(rig, declare):

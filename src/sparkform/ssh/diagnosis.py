@@ -25,6 +25,11 @@ def is_key_unknown(said: str) -> bool:
     return _UNVERIFIED in said and not _CHANGED.search(said)
 
 
+def is_turned_away(said: str) -> bool:
+    """Whether the server hung up before its greeting, as it does on too many logins."""
+    return bool(re.search(r"(?m)^(kex_exchange_identification:|Connection closed by )", said))
+
+
 def needs_a_person(said: str) -> bool:
     """Whether an answer to a prompt could get further."""
     return is_key_unknown(said) or bool(_DENIED.search(said))

@@ -3,7 +3,9 @@
 import os
 import shlex
 import subprocess
+import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from threading import Lock, Timer
 from typing import NamedTuple
@@ -14,6 +16,8 @@ from sparkform.ssh.prompts import has_terminal
 from sparkform.ssh.route import Route, Unreachable, run_briefly
 
 _CONNECT_SECONDS, _PROXY_SECONDS, _LOGIN_SECONDS, _SLOW_SECONDS = 10, 30, 60, 3
+# From OpenSSH 9.8, a few logins that ask nothing and fail shut an address out for about 15 s.
+_PAUSES_IF_TURNED_AWAY = 6, 14
 # Two hosts must not ask at once.
 _TERMINAL = Lock()
 # It stays at the terminal, and must outlast a Ctrl-C so that the run can release its host.
@@ -41,7 +45,13 @@ def log_in(route: Route, folder: Path, new_key: str, say: Callable[[str], None])
         socket = [] if borrows else ["-S", str(folder / "socket")]
         options = [f"-oControlMaster={'no' if borrows else 'yes'}", *socket]
         options += [f"-oStrictHostKeyChecking={policy}", *route.plain_options]
-        echo = _asking(route, options, folder) if asks else _unasked(route, options, folder, say)
+        start = _asking if asks else partial(_unasked, say=say)
+        echo = start(route, options, folder)
+        for seconds in _PAUSES_IF_TURNED_AWAY if route.is_direct else ():
+            if isinstance(echo, str) and diagnosis.is_turned_away(echo):
+                say(f"its sshd takes no login just now; trying again in {seconds} s")
+                time.sleep(seconds)
+                echo = start(route, options, folder)
         return echo if isinstance(echo, str) else Login(echo, socket)
 
     found = attempt("yes" if route.policy() == "ask" else route.policy())
@@ -69,7 +79,8 @@ def _unasked(
     route: Route, options: list[str], folder: Path, say: Callable[[str], None]
 ) -> Command | str:
     seconds = _CONNECT_SECONDS if route.is_direct else _PROXY_SECONDS
-    options += ["-oBatchMode=yes", f"-oConnectTimeout={route.setting('connecttimeout') or seconds}"]
+    timeout = route.setting("connecttimeout") or seconds
+    options = [*options, "-oBatchMode=yes", f"-oConnectTimeout={timeout}"]
     if route.setting("proxyjump"):
         # Of all options, only the config file is handed on to a jump host's own `ssh`.
         (folder / "config").write_bytes(route.config_between("BatchMode yes"))
