@@ -33,6 +33,12 @@ def images_by_name() -> dict[str, Json]:
     return {tag: image for image in ask_docker("/images/json") for tag in image["RepoTags"] or ()}
 
 
+def save_options(docker: Json, image: Json) -> list[str]:
+    """`docker` is from /version. Its containerd store saves an index of builds that it lacks."""
+    can_choose = tuple(map(int, docker["ApiVersion"].split("."))) >= (1, 48)
+    return [f"--platform={image['Os']}/{image['Architecture']}"] if can_choose else []
+
+
 def fingerprint(image: Json) -> str:
     """Hash what an image runs. Its id would not do: that differs between Docker's image stores."""
     settings = image.get("Config") or {}

@@ -8,8 +8,10 @@ from sparkform.agent.docker import ask_docker, fingerprint, images_by_name
 from sparkform.agent.paths import DOCKER
 from sparkform.agent.protocol import Data, Query
 from sparkform.agent.records import host_record
-from sparkform.agent.system import Failure
+from sparkform.agent.system import Failure, Json, read_text
 from sparkform.resources.artifacts.facts import disk_of
+
+_CONTAINERD_SETTINGS = Path("/etc/containerd/config.toml")
 
 
 class ImageFacts(Data):
@@ -46,5 +48,18 @@ class ReadImages(Query[ImageFacts]):
         if not images.issuperset(self.tags):
             about = ask_docker("/info")
             found.version = tuple(map(int, re.findall(r"\d+", about["ServerVersion"])[:2]))
-            found.free_disk = disk_of(Path(about["DockerRootDir"])).free
+            found.free_disk = disk_of(layers_folder(about, read_text(_CONTAINERD_SETTINGS))).free
         return found
+
+
+def layers_folder(about: Json, containerd_settings: str) -> Path:
+    """`about` is from /info. The containerd store's layers do not move with Docker's folder."""
+    uses_containerd = any("containerd.snapshotter" in v for _, v in about.get("DriverStatus") or ())
+    # A containerd that Docker started has its socket, and its files, among Docker's.
+    is_dockers_own = "/docker/" in (about.get("Containerd") or {}).get("Address", "")
+    if not uses_containerd or is_dockers_own:
+        return Path(about["DockerRootDir"])
+    # Imported late, since an idle run has no use for it.
+    import tomllib
+
+    return Path(tomllib.loads(containerd_settings).get("root") or "/var/lib/containerd")

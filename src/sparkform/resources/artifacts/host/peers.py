@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import IO, Any, BinaryIO
 
 from sparkform.agent.deploy_lock import is_held_by
-from sparkform.agent.docker import image_id
+from sparkform.agent.docker import ask_docker, image_id, save_options
 from sparkform.agent.download import Source, open_url
 from sparkform.agent.jobs import Job, Progress, Status, is_running
 from sparkform.agent.paths import BUILDS, DOCKER, IMAGES, SCRATCH
@@ -136,7 +136,8 @@ def _pack(folder: Path, target: IO[bytes]) -> None:
 
 
 def _save_image(tag: str, target: IO[bytes]) -> None:
-    subprocess.run([DOCKER, "save", tag], stdout=target, check=True)
+    options = save_options(ask_docker("/version"), ask_docker(f"/images/{tag}/json"))
+    subprocess.run([DOCKER, "save", *options, tag], stdout=target, check=True)
     target.seek(0, 2)
 
 
