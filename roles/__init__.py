@@ -9,6 +9,7 @@ from sparkform.roles.links import links
 from sparkform.roles.llama_cpp import llama_cpp
 from sparkform.roles.managed_unit import managed_unit
 from sparkform.roles.models import models
+from sparkform.roles.mods import mods
 from sparkform.roles.ota import ota
 from sparkform.roles.platform import platform
 from sparkform.roles.removal import destroy, prune
@@ -27,6 +28,7 @@ __all__ = [
     "load_inventory",
     "managed_unit",
     "models",
+    "mods",
     "ota",
     "platform",
     "prune",

@@ -1,12 +1,14 @@
 from sparkform.fleet.node import Node
 from sparkform.resources.services.operations import switch_services
 from sparkform.resources.units.operations import finish_switch, group_stage
+from sparkform.roles.mods import mods
 from sparkform.runtime.operation import role
 
 
 @role("Serving")
 def serving(node: Node) -> None:
     """Make the host's units match its services, and roll back any that does not answer."""
+    mods(node)
     switch = switch_services("Switch services, and roll back any that does not answer", node)
     if node.lock.groups:
         # Each operation is a barrier across the fleet.

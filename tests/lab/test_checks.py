@@ -36,6 +36,7 @@ def test_each_check_fails_on_a_host_broken_in_its_way(rig):
     host.run(f"systemctl daemon-reload; systemctl restart {CHAT}")
     assert rig.failing_checks() == {
         "test_key_is_enforced",
+        "test_key_guards_every_route",
         "test_port_is_open_only_where_declared",
         "test_unit_runs_as_declared",
     }

@@ -2,12 +2,18 @@
 
 import json
 import platform
-import subprocess
 
 import pytest
 
 from sparkform.lock.images import ARCHITECTURES
-from support.containers import contained, log_in, server_layer, serving_registry
+from support.containers import (
+    contained,
+    import_image,
+    log_in,
+    server_layer,
+    serving_registry,
+    vllm_layer,
+)
 from support.hub import Proxy
 from support.nvidia import make_spark
 from support.registry import layer
@@ -138,17 +144,15 @@ def test_the_controller_or_a_proxy_brings_an_image_and_secrets_stay_hidden(rig, 
     assert not images(b)
 
 
-def test_ranks_wait_for_each_other_and_restart_together(rig, base):
+def test_ranks_wait_for_each_other_and_restart_together(rig, llama_cpp_build):
     def declare(**keys):
         chat = {"engine": "vllm", "image": "vllm-node", "model": MODEL, "memory": "300 MiB"}
         chat |= {"workers": [B], "api_key": {"env": "KEY"}} | keys
         beside = {"chat": chat, "small": service(port=PORT + 1)}
         rig.declare(a={"services": beside}, b={}, links=[{"hosts": [A, B]}])
 
-    def build(host, change):
-        ssh = "sudo docker import --change 'ENV PATH=/bin' --change 'WORKDIR /{}' - vllm-node"
-        argv = ["ssh", "-F", rig.lab.ssh_config, host.address, ssh.format(change)]
-        subprocess.run(argv, input=base, check=True)
+    def build(host, folder):
+        import_image(rig, host, vllm_layer(llama_cpp_build), "vllm-node", folder)
 
     rig.env["KEY"] = key = "planted-1"
     a, b = map(rig.host, "ab")

@@ -1,8 +1,10 @@
 """A real registry for a rig's hosts, and an image that holds a real llama-server."""
 
 import re
+import subprocess
 from contextlib import contextmanager
 from functools import cache
+from pathlib import Path
 
 from sparkform.lab.image import image as lab_image
 from support.registry import PASSWORD, USER, RealRegistry, layer
@@ -10,28 +12,42 @@ from support.rig import MODEL
 
 COMMAND = "llama-server --model {model} --host {host} --port {port} --ctx-size 512 --threads 1"
 _LIBRARIES = "c m stdc++ gcc_s gomp selinux acl attr pcre2-8"
-# The real one needs a GPU and an image of many gigabytes. Rank 0 answers, and the others wait.
-_VLLM = b"""#!/bin/sh
-echo "started: $*"
-case "$*" in *--headless*)
-    [ -z "$BREAK_WORKER" ] || { echo "RuntimeError: no kernel image is available"; exit 1; }
-    exec sleep infinity ;;
-esac
-export LLAMA_API_KEY="$VLLM_API_KEY"
-exec llama-server --model "$2" --port 30000 --ctx-size 512 --threads 1
-"""
+_NOT_NEEDED = re.compile(r"__pycache__|config-3|pydoc|_pyrepl|unittest|sitecustomize")
 
 
 @cache
 def server_layer(build):
+    return layer(_server_files(build, _LIBRARIES))
+
+
+@cache
+def vllm_layer(build):
+    """With Python, and a stand-in for `vllm` on it."""
+    root, files = lab_image(print), _server_files(build, f"{_LIBRARIES} z expat")
+    python = root / "usr/bin" / (root / "usr/bin/python3").readlink()
+    modules = (root / "usr/lib" / python.name).rglob("*.*")
+    wanted = (p for p in modules if not _NOT_NEEDED.search(str(p)) and p.is_file())
+    files |= {str(path.relative_to(root / "usr")): path.read_bytes() for path in wanted}
+    vllm = b"#!/bin/python3\n" + Path(__file__).with_name("vllm_server.py").read_bytes()
+    return layer(files | {"bin/python3": python.read_bytes(), "bin/vllm": vllm})
+
+
+def _server_files(build, names):
     root = lab_image(print)
     (libraries,) = root.glob("usr/lib/*-linux-gnu")
-    files = {f"lib/{p.name}": p for n in _LIBRARIES.split() for p in libraries.glob(f"lib{n}.so.?")}
+    files = {f"lib/{p.name}": p for n in names.split() for p in libraries.glob(f"lib{n}.so.?")}
     files |= {f"{lib}/{p.name}": p for lib in ("lib", "lib64") for p in libraries.glob("ld-linux*")}
     files |= {f"bin/{n}": root / "usr/bin" / n for n in ("sh", "cp", "mkdir", "chmod", "sleep")}
     wanted = (p for p in build.iterdir() if re.search(r"llama-server|\.so\.\d+$", p.name))
     files |= {f"bin/{path.name}": path for path in wanted}
-    return layer({name: path.read_bytes() for name, path in files.items()} | {"bin/vllm": _VLLM})
+    return {name: path.read_bytes() for name, path in files.items()}
+
+
+def import_image(rig, host, content, name, folder="app"):
+    """As if its owner had built it there."""
+    changes = f"--change 'ENV PATH=/bin PYTHONHOME=/' --change 'WORKDIR /{folder}'"
+    ssh = "ssh", "-F", rig.lab.ssh_config, host.address
+    subprocess.run([*ssh, f"sudo docker import {changes} - {name}"], input=content, check=True)
 
 
 @contextmanager

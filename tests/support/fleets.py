@@ -36,8 +36,8 @@ _CATALOGUE = {
         "mmproj-gemma-4-E4B-it-Q8_0.gguf": models.PROJECTOR.but(quant="Q8_0"),
     },
     "ggml-org/gemma-4-E2B-it-GGUF": {"gemma-4-E2B-it-Q4_0.gguf": _GEMMA_4_E2B},
-    "ggml-org/Nemotron-Nano-3-30B-A3B-GGUF": {
-        "Nemotron-Nano-3-30B-A3B-Q8_0.gguf": models.NEMOTRON_3_NANO
+    "ggml-org/NVIDIA-Nemotron-3-Nano-30B-A3B-GGUF": {
+        "NVIDIA-Nemotron-3-Nano-30B-A3B-Q8_0.gguf": models.NEMOTRON_3_NANO
     },
     "ggml-org/gpt-oss-120b-GGUF": {"gpt-oss-120b-mxfp4.gguf": (models.GPT_OSS_120B, 3)},
     QWEN: {
@@ -50,7 +50,10 @@ _CATALOGUE = {
 _SNAPSHOTS = {
     "google/gemma-4-E4B-it": 16,
     "google/gemma-4-26B-A4B-it": 52,
+    "google/gemma-4-26B-A4B-it-assistant": 1,
     "google/gemma-4-31B-it": 63,
+    "nvidia/Qwen3-8B-FP8": 9,
+    "openai/gpt-oss-20b": 14,
     "Qwen/Qwen3-235B-A22B-GPTQ-Int4": 125,
 }
 

@@ -1,5 +1,6 @@
 """Stand-ins for NVIDIA's programs, answering in the formats that a GB10 does."""
 
+import json
 import shutil
 
 # Its GPU processes are the lines of /run/gpu-processes whose pids are alive, and with
@@ -49,6 +50,24 @@ if [[ "$*" = *llama-server* && ! -e /run/cpu-only-build ]]; then
     cp /usr/local/share/cuda-llama-server "$2/bin/llama-server"
 fi
 """
+# Its spec gives a container a device node, and an nvidia-smi that needs the node.
+_NVIDIA_CTK = """#!/bin/sh
+[ "$1" = cdi ] || exec touch /dev/nvidia-uvm
+cat >"${3#--output=}" <<END
+cdiVersion: 0.5.0
+kind: nvidia.com/gpu
+devices:
+  - name: all
+    containerEdits:
+      deviceNodes: [{path: /dev/nvidiactl, hostPath: /dev/null}]
+      mounts:
+        - {hostPath: /usr/local/share/nvidia-smi, containerPath: /bin/nvidia-smi, options: [bind]}
+END
+"""
+_CONTAINED_SMI = """#!/bin/sh
+true </dev/nvidiactl || { echo "Failed to initialize NVML: Unknown Error"; exit 255; }
+echo "GPU 0: NVIDIA GB10 (UUID: GPU-0)"
+"""
 _RELEASE = """DGX_NAME="DGX Spark"
 DGX_SWBUILD_VERSION="7.2.3"
 DGX_PLATFORM="GX10"
@@ -68,6 +87,15 @@ def make_spark(host):
     host.put("/usr/local/cuda-13.0/bin/nvcc", NVCC.format(release="13.0"), 0o755)
     host.put("/usr/local/bin/cmake", _CMAKE, 0o755)
     host.put("/usr/local/share/cuda-llama-server", _SERVER, 0o755)
+
+
+def enable_cdi(host):
+    """Docker does so by default from 28.2."""
+    host.put("/usr/bin/nvidia-ctk", _NVIDIA_CTK, 0o755)
+    host.put("/usr/local/share/nvidia-smi", _CONTAINED_SMI, 0o755)
+    settings = json.loads(host.run("cat /etc/docker/daemon.json || echo {}").stdout)
+    host.put("/etc/docker/daemon.json", json.dumps(settings | {"features": {"cdi": True}}))
+    host.run("systemctl restart docker")
 
 
 def cuda_build(build, folder):

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import field, replace
 from pathlib import Path
 
-from sparkform.agent.paths import CACHED, MANIFEST, MANIFEST_FORMAT, RUNTIME
+from sparkform.agent.paths import CACHED, COMPILED, MANIFEST, MANIFEST_FORMAT, RUNTIME
 from sparkform.agent.protocol import Data, encode
 from sparkform.agent.records import Damaged, read_stored, remember_store
 from sparkform.agent.system import exclusively, write_json
@@ -58,6 +58,11 @@ def mark_cache(folder: Path, label: str) -> None:
     if not (folder / MANIFEST).exists():
         remember_store(folder.parents[1])
         write_manifest(folder, Manifest(label, folder.name, scratch=CACHED))
+
+
+def make_container_cache(folder: Path) -> None:
+    mark_cache(folder, f"what {folder.name.rpartition('-')[0]} compiled")
+    (folder / COMPILED).mkdir(mode=0o700, exist_ok=True)
 
 
 def listed(path: Path, digest: str | None = None) -> Listed:

@@ -26,6 +26,8 @@ COMPILED = "compiled"
 # Matches what engines write in a cache folder: that, and the tensors of a worker.
 CACHED = f"{COMPILED}/.+|rpc/[0-9a-f]{{16}}"
 CONTAINER_LABEL = "sparkform.unit"
+# The container in which mods are applied. A unit's has a dash after `sparkform`, or more dots.
+PREPARING = "sparkform.mods"
 # Starts the tag of each image that sparkform keeps. No registry can have this name.
 IMAGES = "sparkform.invalid"
 # Holds an image for as long as it takes to copy it.
@@ -43,3 +45,6 @@ WATCH_NOTES = RUNTIME / "watch"
 LINK_SETTINGS = RUNTIME / "links"
 
 COMMAND = (PYTHON, "-I", str(AGENT))
+# Runs the `docker run` after it, with `ALL_GPUS` worded as this host's Docker needs it.
+WITH_GPU = (*COMMAND, "gpu")
+ALL_GPUS = ["--gpus", "all"]

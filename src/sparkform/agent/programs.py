@@ -12,6 +12,7 @@ PROGRAMS = {
     "ready": "resources.units.host.probe",
     "ask": "resources.services.host.health_request",
     "container": "resources.services.host.container",
+    "gpu": "resources.docker.host",
     "probe": "resources.services.host.probe",
     "ranks": "resources.services.host.ranks",
     "tensors": "resources.services.host.tensors",

@@ -6,7 +6,7 @@ from dataclasses import field
 from hashlib import sha256
 from pathlib import PurePosixPath
 
-from sparkform.agent.paths import AGENT
+from sparkform.agent.paths import AGENT, DOCKER, WITH_GPU
 from sparkform.agent.protocol import Data
 
 HEADING = "# Managed by sparkform, which undoes edits. Change the inventory instead."
@@ -15,6 +15,8 @@ Settings = list[tuple[str, object]]
 _SUPERVISION = re.compile(r"(ExecStartPre|ExecStartPost|ExecStopPost|Restart\w*|Timeout\w*)=")
 # The agent stays as the parent of a rank's container, and is told the claim.
 _AGENTS_CLAIM = re.compile(rf"^(ExecStart=\S+ -I {AGENT} \w+ \S+) --claim \d+")
+# A program sees the same GPU however Docker hands it over, so that can change at its next start.
+_GPU_HANDOVER = " ".join((*WITH_GPU, DOCKER))
 
 
 class Parts(Data):
@@ -90,7 +92,7 @@ def visible_lines(text: str) -> list[str]:
         if line.startswith("["):
             section = line
         elif section == "[Service]" and not _SUPERVISION.match(line):
-            visible.append(_AGENTS_CLAIM.sub(r"\1", line))
+            visible.append(_AGENTS_CLAIM.sub(r"\1", line).replace(_GPU_HANDOVER, DOCKER, 1))
     return visible
 
 

@@ -33,6 +33,7 @@ _MEMBERS: dict[str, Callable[[Member], object]] = {
     "keyed_server": lambda member: not member.is_worker and member.service.key,
     "native": lambda member: member.build_source,
     "container": lambda member: member.in_container,
+    "gpu_container": lambda member: member.in_container and member.node.spec.uses_gpu,
     "gpu_member": lambda member: member.node.spec.uses_gpu,
 }
 

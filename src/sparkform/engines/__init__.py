@@ -23,6 +23,9 @@ def check_service(service: Service) -> Iterator[Invalid]:
         if getattr(service, key):
             cause = f"does not apply to `engine: {service.engine}`"
             yield Invalid(cause, "remove it, or change `engine`", at=(key,))
+    if service.slots > engine.most_slots:
+        cause = f"is out of range: {service.engine} has at most {engine.most_slots}"
+        yield Invalid(cause, "lower it", at=("slots",))
     yield from engine.check(service)
 
 

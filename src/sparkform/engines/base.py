@@ -7,7 +7,7 @@ from typing import ClassVar, Protocol
 
 from sparkform.agent.unit_text import Parts
 from sparkform.engines.claim import Claim
-from sparkform.engines.placement import Placement
+from sparkform.engines.placement import Placement, Preparation
 from sparkform.lock.pins import Lock, Part
 from sparkform.spec import Host, LlamaCpp, Service
 from sparkform.spec.problems import Invalid
@@ -49,6 +49,7 @@ class Engine(ABC):
     published: ClassVar[tuple[Published, ...]] = ()
     # What it may take beyond its claim while it loads.
     start_up_allowance: ClassVar[int] = 0
+    most_slots: ClassVar[float] = 256
     # The word in its workers' unit names, and whether they need the model's files.
     worker_kind: ClassVar[str]
     workers_hold_model: ClassVar[bool]
@@ -93,6 +94,14 @@ class Engine(ABC):
         """Give the longest that it may compute before its progress metrics move."""
         # vLLM's own limit on one step of a model. A CPU can spend far longer on one batch.
         return 300 if placed.gpu else 3600
+
+    def preparation(self, placed: Placement) -> Preparation | None:
+        """Give the image that its unit runs, if that must first be made on the host."""
+        return None
+
+    def fixes(self, placed: Placement) -> list[str]:
+        """Word the fixes in its unit that a unit of an earlier sparkform is restarted for."""
+        return []
 
     def build_source(self, service: Service, host: Host) -> LlamaCpp | None:
         return None

@@ -3,17 +3,39 @@
 from collections.abc import Iterator
 
 from sparkform.engines.containers import launch
-from sparkform.engines.containers.engine import ContainerEngine
+from sparkform.engines.containers.engine import KEYED, ONE_POOL, UNCOUNTED, ContainerEngine
+from sparkform.engines.containers.flags import amounts, flags_in, not_numbers, refused, spread
 from sparkform.engines.containers.launch import CACHE, KEY_FILE, Command, Launch
 from sparkform.spec import Service
 from sparkform.spec.problems import Invalid
+from sparkform.spec.scalars import GIB
+
+_SHARE_FLAGS = dict.fromkeys(
+    ("--gpu-memory-utilization", "--device-memory-utilization", "--kv-cache-memory-bytes"),
+    "set `memory`, and give the server a limit to match in `command`",
+)
+# With each, SGLang or vLLM takes this many gigabytes beside the limit that it is given.
+_COUNTED = "--hicache-size", "--cpu-offload-gb", "--kv-offloading-size"
+_UNCOUNTED = spread(
+    {
+        "--enable-hierarchical-cache --enable-hicache --hicache-ratio": "add `--hicache-size`",
+        "--enable-lmcache --enable-flexkv --enable-hisparse --enable-paged-experts "
+        "--kv-transfer-config": ONE_POOL,
+    }
+)
 
 
 class AnyServer(ContainerEngine):
     keys = frozenset({"command", "draft", "image", "mods"})
 
     def check(self, service: Service) -> Iterator[Invalid]:
-        yield from super().check(service)
+        yield from refused(flags_in(service.args, _SHARE_FLAGS), KEYED, _SHARE_FLAGS)
+        sized = "--hicache-size" in self.beside_share(service)
+        uncounted = {f: fix for f, fix in _UNCOUNTED.items() if not sized or fix == ONE_POOL}
+        for key in "command", "args":
+            flags = flags_in(getattr(service, key), key=key)
+            yield from refused(flags, UNCOUNTED, uncounted)
+            yield from not_numbers(flags, _COUNTED)
         yield from launch.unnamed_draft(service, "`{draft}` to `command`")
         text = " ".join((*service.command, *service.args))
         if not service.command:
@@ -30,10 +52,18 @@ class AnyServer(ContainerEngine):
         elif not service.key and "{api_key_file}" in text:
             yield Invalid("`{api_key_file}` stands for no key", "add `api_key`", at=("command",))
 
+    def beside_share(self, service: Service) -> dict[str, int]:
+        given = amounts(flags_in((*service.command, *service.args)))
+        return {flag: int(given[flag] * GIB) for flag in _COUNTED if given.get(flag)}
+
     def command(self, service: Service, given: Launch) -> Command:
         values = {"host": service.bind_address, "port": service.port, "api_key_file": KEY_FILE}
         argv = launch.filled((*service.command, *service.args), {**values, **given.paths})
-        return Command(argv, {"HF_HUB_OFFLINE": "1", "XDG_CACHE_HOME": CACHE})
+        variables = {"HF_HUB_OFFLINE": "1", "XDG_CACHE_HOME": CACHE}
+        uses_harmony = any("vllm" in word or "sglang" in word for word in service.command[:3])
+        return Command(
+            argv, variables, needs_vocabulary=uses_harmony and launch.is_gpt_oss(service)
+        )
 
 
 ENGINE = AnyServer()

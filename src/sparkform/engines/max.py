@@ -3,11 +3,19 @@
 from collections.abc import Iterator
 
 from sparkform.engines.containers import launch
-from sparkform.engines.containers.engine import ContainerEngine
+from sparkform.engines.containers.engine import (
+    HIDDEN,
+    KEYED,
+    ONE_POOL,
+    UNCOUNTED,
+    ContainerEngine,
+)
+from sparkform.engines.containers.flags import amounts, flags_in, not_numbers, refused, spread
 from sparkform.engines.containers.launch import CACHE, Command, Launch
 from sparkform.lock.pins import Lock
 from sparkform.spec import Service
 from sparkform.spec.problems import Invalid
+from sparkform.spec.scalars import GIB
 
 _KEYS = {
     "--model": "model",
@@ -20,7 +28,18 @@ _KEYS = {
     "--max-batch-size": "slots",
     "--devices": "accelerator",
     "--task": "task",
+    "--device-memory-utilization": "memory",
 }
+_UNCOUNTED = spread(
+    {
+        "--kv-connector --kv-connector-config --enable-kvcache-swapping-to-host "
+        "--host-kvcache-swap-space-gb": ONE_POOL,
+        "--config-file": HIDDEN,
+    }
+)
+# Bytes beside the share, of which only those above MAX's own default are counted.
+_CACHES = "--max-vision-preprocess-cache-bytes", "--max-video-preprocess-cache-bytes"
+_USUAL_CACHE = 10 * GIB
 _VARIABLES = {
     "MAX_SERVE_HOST": "remove it, and set `listen`",
     "MAX_SERVE_PORT": "remove it, and set `port`",
@@ -32,9 +51,11 @@ class Max(ContainerEngine):
     keys = frozenset({"context", "image", "mods", "slots"})
 
     def check(self, service: Service) -> Iterator[Invalid]:
-        yield from super().check(service)
+        flags = flags_in(service.args)
         fixes = {flag: f"remove it, and set `{key}`" for flag, key in _KEYS.items()}
-        yield from launch.keyed_flags(service, fixes)
+        yield from refused(flags, KEYED, fixes)
+        yield from refused(flags, UNCOUNTED, _UNCOUNTED)
+        yield from not_numbers(flags, _CACHES)
         yield from launch.keyed_variables(service, _VARIABLES)
         if service.key:
             fix = "keep it on localhost, or write `api_key: none` to let anyone in"
@@ -48,6 +69,10 @@ class Max(ContainerEngine):
             "MAX is experimental on a GB10. It takes its share of the memory that is free when it "
             "starts, so it may get less than the budget sets aside",
         ]
+
+    def beside_share(self, service: Service) -> dict[str, int]:
+        given = amounts(flags_in(service.args))
+        return {f: int(given[f]) - _USUAL_CACHE for f in _CACHES if given.get(f, 0) > _USUAL_CACHE}
 
     def needs_second_port(self, service: Service) -> bool:
         """For its metrics, which every instance with telemetry on would serve on 8001."""

@@ -33,6 +33,21 @@ class GroupHost:
 
 
 @dataclass(frozen=True)
+class Preparation:
+    """An image that is made from another at deploy time, by running a script in it."""
+
+    base: str
+    tag: str
+    # What it gains, for a plan.
+    contents: str
+    script: str
+    # Of `docker run`.
+    options: list[str]
+    variables: dict[str, str]
+    cache: PurePosixPath
+
+
+@dataclass(frozen=True)
 class Placement:
     service: Service
     lock: Lock

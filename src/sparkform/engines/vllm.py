@@ -4,11 +4,19 @@ from collections.abc import Iterator
 
 from sparkform.engines.base import Published
 from sparkform.engines.containers import launch
-from sparkform.engines.containers.engine import ContainerEngine
+from sparkform.engines.containers.engine import (
+    HIDDEN,
+    KEYED,
+    ONE_POOL,
+    UNCOUNTED,
+    ContainerEngine,
+)
+from sparkform.engines.containers.flags import Flag, amounts, flags_in, not_numbers, refused, spread
 from sparkform.engines.containers.launch import CACHE, Command, Launch
 from sparkform.lock.pins import Lock
 from sparkform.spec import Service
 from sparkform.spec.problems import Invalid
+from sparkform.spec.scalars import GIB
 
 _KEYS = {
     "model": "--model --revision",
@@ -18,12 +26,39 @@ _KEYS = {
     "context": "--max-model-len",
     "slots": "--max-num-seqs",
     "api_key": "--api-key",
+    "memory": "--gpu-memory-utilization --device-memory-utilization --gpu-memory-utilization-gb",
     "workers": "--tensor-parallel-size -tp --pipeline-parallel-size -pp --nnodes -n --node-rank -r "
     "--master-addr --master-port --headless",
 }
-_FLAGS = {flag: f"remove it, and set `{key}`" for key in _KEYS for flag in _KEYS[key].split()}
-_FLAGS |= dict.fromkeys(("--ssl-keyfile", "--ssl-certfile"), "end TLS in a proxy in front of it")
-_BACKEND = {"--distributed-executor-backend": "remove it: ranks use vLLM's own multi-node mode"}
+_KEYED = spread({flags: f"remove it, and set `{key}`" for key, flags in _KEYS.items()})
+_KEYED |= spread({"--ssl-keyfile --ssl-certfile": "end TLS in a proxy in front of it"})
+_IN_A_GROUP = {
+    "--distributed-executor-backend": "remove it: ranks use vLLM's own multi-node mode",
+    "--disable-log-stats": "remove it: a hung group is found by those statistics",
+}
+_UNGUARDED = spread({"--grpc --grpc-port": "remove it, or `api_key`"})
+_UNCOUNTED = spread(
+    {
+        "--kv-transfer-config": "use `--kv-offloading-size`, which is counted",
+        "--num-gpu-blocks-override": "use `--kv-cache-memory-bytes`, which is counted",
+        "--offload-group-size": ONE_POOL,
+        "--data-parallel-size -dp": "remove it, and put the service on each host",
+        "--ec-transfer-config --aux-output-config --enable-shm-tensor-arena "
+        "--enable-return-routed-experts --mm-tensor-refs-config --max-cpu-loras": "remove it",
+        "--config": HIDDEN,
+    }
+)
+# With these values they take nothing.
+_IDLE = {"--offload-group-size": 0, "--data-parallel-size": 1, "-dp": 1}
+# Each takes this many GiB beside the share. The reserve covers vLLM's own default.
+_GIB_BY_DEFAULT = {"--kv-offloading-size": 0, "--cpu-offload-gb": 0, "--swap-space": 4}
+_IMAGE_CACHE, _IMAGE_CACHE_GIB, _SERVERS = "--mm-processor-cache-gb", 4, "--api-server-count"
+_FIXED_CACHE = "--kv-cache-memory-bytes"
+_COUNTED = *_GIB_BY_DEFAULT, _IMAGE_CACHE, _SERVERS, "-asc", _FIXED_CACHE
+KNOWN_FLAGS = {*_KEYED, *_IN_A_GROUP, *_UNGUARDED, *_UNCOUNTED, *_COUNTED, "--attention-config"}
+# Many releases tell a draft's method by these words in its path, which here has none of them.
+_METHODS = {"eagle-": "eagle", "eagle3": "eagle3", "dflash": "dflash"}
+KEY_GUARD = "sparkform.resources.services.host.key_guard.KeyGuard"
 _COUNTERS = "vllm:prompt_tokens_total", "vllm:generation_tokens_total"
 _VARIABLES = {
     "HF_HUB_OFFLINE": "1",
@@ -46,12 +81,13 @@ class Vllm(ContainerEngine):
     published = (Published("gemma-4-31b nvfp4", None, 6.6),)
 
     def check(self, service: Service) -> Iterator[Invalid]:
-        yield from super().check(service)
-        yield from launch.keyed_flags(service, _FLAGS | (_BACKEND if service.workers else {}))
+        yield from _check_flags(service)
         yield from launch.keyed_variables(service, {"VLLM_API_KEY": "remove it, and set `api_key`"})
-        yield from launch.unnamed_draft(
-            service, '--speculative-config \'{"model": "{draft}", ...}\''
-        )
+        if service.key and service.env.get("VLLM_USE_RUST_FRONTEND", "0") != "0":
+            cause = "the key cannot be made to guard every route of vLLM's Rust front end"
+            yield Invalid(cause, "remove it", at=("env", "VLLM_USE_RUST_FRONTEND"))
+        config = f'"method": "{method_of(str(service.draft)) or "METHOD"}", "model": "{{draft}}"'
+        yield from launch.unnamed_draft(service, f"--speculative-config '{{{config}, ...}}'")
         if service.parallel and not service.workers:
             yield Invalid("one host has nothing to divide", "add `workers`", at=("parallel",))
         for key in (key for key, model in service.models.items() if model.path and service.workers):
@@ -59,10 +95,25 @@ class Vllm(ContainerEngine):
             yield Invalid(cause, "name a repository, or a {file: PATH}", at=(key,))
 
     def notes(self, service: Service, lock: Lock) -> list[str]:
-        found = super().notes(service, lock)
+        found, method = super().notes(service, lock), method_of(str(service.draft))
         if service.key and service.listen == "lan":
-            found.append("vLLM's key guards /v1, but other routes, such as /metrics, stay open")
+            found.append("its key guards every route but /health and /metrics")
+        if method and not any("method" in word for word in service.args):
+            cause = "vLLM may tell a draft's method by its name, which it does not see here"
+            found.append(f'warning: {cause}; add "method": "{method}" to `--speculative-config`')
         return found
+
+    def beside_share(self, service: Service) -> dict[str, int]:
+        given = amounts(flags_in(service.args, KNOWN_FLAGS))
+        gib = {flag: given.get(flag, usual) - usual for flag, usual in _GIB_BY_DEFAULT.items()}
+        # The engine and each API server have a cache of their own.
+        copies = 1 + given.get(_SERVERS, given.get("-asc", 1))
+        caches = copies * given.get(_IMAGE_CACHE, _IMAGE_CACHE_GIB)
+        gib[_IMAGE_CACHE if _IMAGE_CACHE in given else _SERVERS] = caches - 2 * _IMAGE_CACHE_GIB
+        return {flag: int(size * GIB) for flag, size in gib.items() if size > 0}
+
+    def fixed_cache(self, service: Service) -> int:
+        return int(amounts(flags_in(service.args, KNOWN_FLAGS)).get(_FIXED_CACHE, 0))
 
     def needs_second_port(self, service: Service) -> bool:
         """Where ranks meet."""
@@ -83,12 +134,44 @@ class Vllm(ContainerEngine):
             argv += ["--nnodes", ranks, "--node-rank", given.rank]
             argv += ["--master-addr", given.head_address, "--master-port", given.second_port]
             variables["VLLM_HOST_IP"] = given.address
-        args = launch.filled(service.args, {"draft": given.paths.get("draft")})
-        return Command([*map(str, argv), *args], variables, "VLLM_API_KEY")
+        argv += launch.filled(service.args, {"draft": given.paths.get("draft")})
+        is_guarded = bool(service.key and not given.rank)
+        # The last middleware is the first to see a request.
+        argv += ["--middleware", KEY_GUARD] if is_guarded else []
+        words = list(map(str, argv))
+        return Command(words, variables, "VLLM_API_KEY", is_guarded, launch.is_gpt_oss(service))
 
     def hosts_reading_at_once(self, service: Service) -> int:
         """A pipeline's hosts read their layers in turn."""
         return 1 if service.parallel == "pipeline" else len(service.workers) + 1
+
+
+def method_of(draft: str) -> str | None:
+    return next((method for word, method in _METHODS.items() if word in draft.lower()), None)
+
+
+def _check_flags(service: Service) -> Iterator[Invalid]:
+    given = flags_in(service.args, KNOWN_FLAGS)
+    flags = [flag for flag in given if not _is_allowed(flag, service)]
+    yield from refused(flags, KEYED, _KEYED)
+    yield from refused(flags, UNCOUNTED, _UNCOUNTED)
+    yield from not_numbers(flags, _COUNTED)
+    if service.workers:
+        yield from refused(flags, "cannot be used with `workers`", _IN_A_GROUP)
+    if service.key:
+        yield from refused(flags, "opens a port that the key does not guard", _UNGUARDED)
+    for flag in (flag for flag in flags if flag.name in ("--attention-config", "-ac")):
+        if any("hisparse" in value for value in flag.values):
+            yield flag.invalid(f"with HiSparse {UNCOUNTED}", ONE_POOL)
+
+
+def _is_allowed(flag: Flag, service: Service) -> bool:
+    """Whether it says what no key can, or changes nothing."""
+    if flag.name == "--max-model-len":
+        return not service.context and " ".join(flag.values).lower() in ("auto", "-1")
+    if flag.name == "--served-model-name":
+        return len(flag.values) > 1 and flag.values[0] == service.alias
+    return flag.name in _IDLE and flag.amount == _IDLE[flag.name]
 
 
 ENGINE = Vllm()

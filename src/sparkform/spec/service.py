@@ -100,9 +100,10 @@ class Service(Section):
         "trained for, and at most 8192 for a model that cannot be measured. Default: "
         "32768; 2048 to embed or rerank",
     )
-    slots: Annotated[Count, Field(le=256)] = Field(
+    slots: Count = Field(
         default=4,
-        description="Concurrent requests, up to 256. They share one pool of `context` tokens",
+        description="Concurrent requests; llama.cpp takes up to 256. They share one pool of "
+        "`context` tokens",
     )
     memory: Share | None = Field(
         default=None,
@@ -178,8 +179,8 @@ class Service(Section):
     )
     mods: tuple[ControllerPath, ...] = Field(
         default=(),
-        description="Folders on the controller, whose `run.sh` run in the container before its "
-        "server",
+        description="Folders on the controller, whose `run.sh` "
+        "[change the image](containers.md#mods) at deploy time",
     )
 
     @field_validator("mmproj", mode="before")

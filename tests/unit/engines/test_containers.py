@@ -1,13 +1,11 @@
 """What is refused of a container service, what its unit says, and what its host works out."""
 
 import json
-import subprocess
 
 import pytest
 
 from sparkform.agent.docker import fingerprint
 from sparkform.engines import likely_cause
-from sparkform.engines.containers.start_script import with_setup
 from sparkform.resources.docker.facts import cdi_fault
 from sparkform.resources.models.desired import wanted_sets
 from sparkform.resources.packages.desired import packages_of
@@ -52,12 +50,17 @@ def group(folder, workers, links):
     [
         ("engine: vllm, memory: 0.4", "no image is named"),
         ("engine: vllm, image: v, memory: 112", "has no unit"),
-        (f"{VLLM}, args: --gpu_memory_utilization=112", "bypass the budget"),
+        (f"{VLLM}, args: --gpu_memory_utilization=112", "set `memory`"),
         (f"{VLLM}, args: --max_model_len=8", "set `context`"),
         (f"{VLLM}, args: -tp 2", "set `workers`"),
         (f"{VLLM}, args: --api-key k", "set `api_key`"),
         (f"{VLLM}, env: {{VLLM_API_KEY: {{env: K}}}}", "set `api_key`"),
+        (f"{VLLM}, args: --api-k k", "set `api_key`"),
+        (f"{VLLM}, api_key: {{env: K}}, args: --grpc", "the key does not guard"),
+        (f"{VLLM}, api_key: {{env: K}}, env: {{VLLM_USE_RUST_FRONTEND: 1}}", "every route"),
+        (f"{VLLM}, context: 8k, args: --max-model-len auto", "set `context`"),
         (f"{VLLM}, draft: {GEMMA}", "nothing tells the engine"),
+        (f"{VLLM}, draft: acme/owl-EAGLE3", '"method": "eagle3", "model": "{draft}"'),
         (f"{VLLM}, args: ['{{draft}}']", "stands for no model"),
         (f"{VLLM}, parallel: tensor", "add `workers`"),
         (f"{VLLM}, {COMMAND}", "does not apply"),
@@ -87,7 +90,7 @@ def test_a_unit_runs_its_own_image_offline_and_leaves_nothing(folder):
         "--env VLLM_NO_USAGE_STATS=1",
         "--rank 0-chat --gpu-for-container --drop-cache",
         "read -r VLLM_API_KEY </sparkform/secrets/api-key",
-        "--gpu-memory-utilization 0.4 --max-num-seqs 4 --host 127.0.0.1 --port 30000\n",
+        "--gpu-memory-utilization 0.4 --max-num-seqs 4 --host 127.0.0.1 --port 30000 ",
         "ExecStopPost=+/usr/bin/python3 -I /opt/sparkform/onhost.pyz container clear",
         "StartLimitIntervalSec=0",
     ):
@@ -133,25 +136,15 @@ def test_ranks_share_one_link(folder):
     assert "one switch" in str(group(folder, "[a, c]", links).problem())
 
 
-def test_mods_run_in_order_and_a_failure_stops_the_start(folder, tmp_path):
-    for name, script in (
-        ("z 'z", 'echo one >"$WORKSPACE_DIR/log"'),
-        ("a", 'cat "$WORKSPACE_DIR/log"'),
-    ):
-        (folder.path / "mods" / name).mkdir(parents=True)
-        (folder.path / "mods" / name / "run.sh").write_text(f"#!/bin/sh\n{script}\n")
-    chat = member(folder, f"""{OTHER}, command: [echo, '{{host}}'], mods: ["mods/z 'z", mods/a]""")
-    argv = with_setup(chat.service, command_of(chat), ())
-    argv[2] = (
-        argv[2].replace("/sparkform/", f"{folder.path}/").replace("/workspace/", f"{tmp_path}/")
-    )
+def test_a_group_keeps_the_statistics_that_its_watch_reads(folder):
+    group(folder, "[a], args: --disable-log-stats", "[{hosts: [a, b]}]")
+    assert "a hung group is found by those statistics" in str(folder.problem())
+    assert not folder.service(f"{VLLM}, args: --disable-log-stats", model=GEMMA).problems()
 
-    def start():
-        return subprocess.run(argv, cwd=tmp_path, capture_output=True, text=True).stdout
 
-    assert start() == "one\n127.0.0.1\n"
-    (folder.path / "mods/a/run.sh").write_text("#!/bin/sh\nexit 3\n")
-    assert start() == "sparkform: the mod a failed\n"
+def test_only_llama_cpp_limits_its_slots(folder):
+    assert "at most 256" in str(folder.service("slots: 257").problem())
+    assert "--max-num-seqs 512" in flat(member(folder, f"{VLLM}, slots: 512"))
 
 
 @pytest.mark.parametrize(
@@ -201,6 +194,11 @@ def test_a_local_image_is_the_same_in_either_of_dockers_stores():
         ("backend is not valid. Reason: ['head_size not supported']", "TRITON_ATTN"),
         ("ValueError: Head size 512 is not supported by FlashInfer", "TRITON_ATTN"),
         ("ValueError: compatible weights cannot be found for 'q4_k'", "--quantization-encoding"),
+        ("HarmonyError: error downloading or loading vocab file: failed", "ENCODINGS_BASE"),
+        ("max_tokens_per_mm_item (2496) is larger than max_num_batched_tokens (2048)", "4096"),
+        ("Failed to capture graph: preBackForCapture vmmCreate failed", "--no-device-graph"),
+        ("curl: (6) Could not resolve host: a\nsparkform: the mod x failed", "set `proxy`"),
+        ("patch: hunk 1 FAILED\nsparkform: the mod x failed", "does not suit this image"),
     ],
 )
 def test_a_known_failure_has_a_next_step(log, words):

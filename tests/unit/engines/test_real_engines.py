@@ -9,7 +9,10 @@ from pathlib import Path
 
 import pytest
 
+from sparkform.agent.bundle import agent_zip
 from sparkform.agent.network import request
+from sparkform.engines.containers.flags import flags_in
+from sparkform.engines.vllm import KNOWN_FLAGS
 from sparkform.resources.services.host.health_request import is_answer, question
 from support.fleets import command_of
 from support.rig import until
@@ -17,7 +20,7 @@ from support.rig import until
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 VLLM = "engine: vllm, image: vllm-node, model: google/gemma-4-E4B-it, port: 8000, memory: 0.4"
 # Stops short of the engine, which needs a GPU.
-PARSE = """
+PARSER = """
 import json, sys
 import vllm.platforms
 from vllm.platforms.cpu import CpuPlatform
@@ -28,6 +31,8 @@ from vllm.utils.argparse_utils import FlexibleArgumentParser
 
 parser, serve = FlexibleArgumentParser(), ServeSubcommand()
 serve.subparser_init(parser.add_subparsers(dest="subparser"))
+"""
+PARSE = """
 results = []
 for argv, variables in json.load(sys.stdin):
     options = parser.parse_args(argv[1:])
@@ -36,6 +41,31 @@ for argv, variables in json.load(sys.stdin):
     results.append(vars(options) | {"unknown": unknown})
 print(json.dumps(results, default=str))
 """
+# Builds vLLM's own application, and asks each of its routes with no key.
+OPEN_ROUTES = """
+from fastapi.testclient import TestClient
+from vllm.entrypoints.launchers.app import build_app
+
+def open_routes(argv):
+    app = build_app(parser.parse_args(argv[1:]), ("generate",))
+    client = TestClient(app, raise_server_exceptions=False)
+    paths = {*app.openapi()["paths"], "/health", "/metrics"}
+    asked = [(method, path) for path in sorted(paths) for method in ("GET", "POST")]
+    return [" ".join(one) for one in asked if client.request(*one, json={}).status_code != 401]
+
+print(json.dumps(list(map(open_routes, json.load(sys.stdin)))))
+"""
+FLAGS = """
+print(json.dumps(list(parser._subparsers._group_actions[0].choices["serve"]._option_string_actions)))
+"""
+
+
+def ask_vllm(script, cases=None, **env):
+    argv = [Path(os.environ["VLLM_VENV"], "bin/python"), "-c", PARSER + script]
+    options = {"input": json.dumps(cases), "env": os.environ | env}
+    done = subprocess.run(argv, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout.splitlines()[-1])
 
 
 def commands(folder, keys):
@@ -55,11 +85,8 @@ def test_vllm_parses_what_is_rendered(folder):
         "workers: [b], parallel: pipeline",
     ]
     rendered = [command for keys in variants for command in commands(folder, f"{VLLM}, {keys}")]
-    cases = json.dumps([(c.argv, [*c.env, c.key_variable]) for c in rendered])
-    python = Path(os.environ["VLLM_VENV"], "bin/python")
-    done = subprocess.run([python, "-c", PARSE], input=cases, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    parsed = chat, embed, head, worker, _, stage = json.loads(done.stdout.splitlines()[-1])
+    cases = [(c.argv, [*c.env, c.key_variable]) for c in rendered]
+    parsed = chat, embed, head, worker, _, stage = ask_vllm(PARSE, cases)
     for options in parsed:
         assert (options["model_tag"], options["served_model_name"]) == (
             "/sparkform/model",
@@ -74,6 +101,23 @@ def test_vllm_parses_what_is_rendered(folder):
         assert (options["nnodes"], options["tensor_parallel_size"]) == (2, 2)
         assert (options["master_addr"], options["master_port"]) == ("192.168.100.10", 50052)
     assert (stage["tensor_parallel_size"], stage["pipeline_parallel_size"]) == (1, 2)
+
+
+@pytest.mark.needs_venv("VLLM_VENV")
+def test_the_guard_closes_the_routes_that_vllm_leaves_open(folder, tmp_path):
+    (agent := tmp_path / "onhost.pyz").write_bytes(agent_zip())
+    (command,) = commands(folder, f"{VLLM}, api_key: {{env: KEY}}")
+    cases = command.argv[:-2], command.argv
+    alone, guarded = ask_vllm(OPEN_ROUTES, cases, PYTHONPATH=str(agent), VLLM_API_KEY="key")
+    assert "POST /invocations" in alone
+    assert guarded == ["GET /health", "GET /metrics"]
+
+
+@pytest.mark.needs_venv("VLLM_VENV")
+def test_no_flag_of_vllm_is_taken_for_the_start_of_another():
+    flags = ask_vllm(FLAGS)
+    assert len(flags) > 200
+    assert [flag.name for flag in flags_in(flags, KNOWN_FLAGS)] == flags
 
 
 @pytest.fixture(scope="module")

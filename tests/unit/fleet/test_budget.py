@@ -57,7 +57,7 @@ def test_a_host_is_judged_by_its_real_memory_and_its_strangers(folder):
         ("memory: 0.85", "raising `memory.max_fraction`"),
         ("memory: 100 GiB", "a share of 0.84 is above 0.8"),
         ("memory: 0.1", "12.0 GiB cannot hold 14.9 GiB of weights"),
-        ("memory: 0.4, args: --gpu_memory_utilization=0.9", "bypass the budget"),
+        ("memory: 0.4, args: --gpu_memory_utilization=0.9", "set `memory`"),
     ],
 )
 def test_a_bad_share(folder, keys, words):

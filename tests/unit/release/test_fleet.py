@@ -1,11 +1,22 @@
 """A fleet folder that the release locked means the same to this code."""
 
 import json
+from dataclasses import replace
 
+import pytest
 import yaml
 
 from sparkform.agent.unit_text import visible_lines
+from sparkform.resources.units.plan import UnitPlan
+from support.facts import running
+from support.fleets import FleetFolder, stock_version
 from support.release import lost, stored
+
+# The hosts whose services are restarted, and for what.
+FIXED = {
+    "vllm": "a fix: its key guards every route, a fix: it starts with no network",
+    "vllm-head": "a fix: its key guards every route",
+}
 
 
 def hosts_in(sparkform, verb):
@@ -19,11 +30,26 @@ def test_every_unit_shows_its_program_the_same(released_fleet, sparkform):
     now = hosts_in(sparkform, "render")
     for host, files in stored("render.json")["hosts"].items():
         for path, lines in files.items():
-            assert visible_lines(now[host][path]) == visible_lines("\n".join(lines)), path
+            is_same = visible_lines(now[host][path]) == visible_lines("\n".join(lines))
+            assert is_same != (host in FIXED and "/sparkform-" in path), path
+
+
+@pytest.mark.parametrize("host", FIXED)
+def test_a_restart_for_a_fix_is_named(released_fleet, host):
+    (member,) = FleetFolder(released_fleet).nodes()[host].members
+    now = stock_version(member)
+    lines = stored("render.json")["hosts"][host][f"/etc/systemd/system/{now.unit}"]
+    released = replace(now, text="\n".join(lines), settings={}, worded_by=0)
+    (made := UnitPlan(running(released), 0)).want(now, member.label)
+    assert made.start[now.unit].startswith(FIXED[host])
 
 
 def test_check_reports_every_field_with_the_same_value(released_fleet, sparkform):
-    assert list(lost(stored("check.json")["hosts"], hosts_in(sparkform, "check"))) == []
+    released = json.dumps(stored("check.json")["hosts"]).replace(
+        "vLLM's key guards /v1, but other routes, such as /metrics, stay open",
+        "its key guards every route but /health and /metrics",
+    )
+    assert list(lost(json.loads(released), hosts_in(sparkform, "check"))) == []
 
 
 def test_lock_leaves_the_lock_alone(released_fleet, sparkform):

@@ -1,7 +1,9 @@
 """An engine that runs in a container, and takes a declared share of the memory."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from sparkform.agent.system import format_size
 from sparkform.agent.unit_text import Parts
@@ -9,14 +11,20 @@ from sparkform.engines.base import Engine
 from sparkform.engines.claim import Claim, declared_bytes
 from sparkform.engines.containers.failures import FAILURES
 from sparkform.engines.containers.launch import Command, Launch
-from sparkform.engines.containers.unit import container_parts, launch_of, slice_of
-from sparkform.engines.placement import Placement
+from sparkform.engines.containers.unit import container_parts, launch_of, preparation_of, slice_of
+from sparkform.engines.placement import Placement, Preparation
 from sparkform.lock.pins import Lock, ModelPin, Part
 from sparkform.spec import Host, Service
 from sparkform.spec.problems import Invalid
 from sparkform.spec.scalars import GIB
 
-_SHARE_FLAGS = "--gpu-memory-utilization", "--device-memory-utilization", "--kv-cache-memory"
+# Why a flag is refused, and fixes that engines share.
+KEYED = "cannot be set in `args`"
+UNCOUNTED = "takes memory that the budget cannot count"
+ONE_POOL = "remove it: a Spark's CPU and GPU share one pool, so offloading gains nothing"
+HIDDEN = "write the file's settings in `args`"
+# An estimate of activations and graphs, which an engine does not measure if its cache is fixed.
+_WORKING_MEMORY = 4 * GIB
 
 
 class ContainerEngine(Engine):
@@ -24,28 +32,33 @@ class ContainerEngine(Engine):
     # At a share of 0.7, vLLM has been measured 29 and 32 GiB above it while loading:
     # https://github.com/vllm-project/vllm/issues/46307 and /56824
     start_up_allowance = 32 * GIB
+    most_slots = math.inf
     worker_kind, workers_hold_model = "rank", True
 
     @abstractmethod
     def command(self, service: Service, given: Launch) -> Command:
         """Give what runs in its container."""
 
-    def check(self, service: Service) -> Iterator[Invalid]:
-        for index, word in enumerate(service.args):
-            if word.replace("_", "-").startswith(_SHARE_FLAGS):
-                cause = f"`{word}` would bypass the budget"
-                yield Invalid(cause, "remove it, and set `memory`", at=("args", index))
+    def beside_share(self, service: Service) -> dict[str, int]:
+        """Give the bytes that each flag in `args` takes on top of the share."""
+        return {}
+
+    def fixed_cache(self, service: Service) -> int:
+        """Give the bytes of a KV cache that `args` size, whatever the share."""
+        return 0
 
     def check_models(
         self, service: Service, host: Host, lock: Lock, total: int
     ) -> Iterator[Invalid]:
         share, weights = declared_bytes(service.memory, total), _weights(service, lock)
-        if share > host.memory.max_fraction * total:
-            limit = host.memory.max_fraction
-            cause = (
-                f"a share of {share / total:.2f} is above {limit}, and large shares freeze hosts"
-            )
+        claim, limit = self.claims(service, host, lock, total)[-1], host.memory.max_fraction
+        if (taken := share + claim.total - max(share, weights)) > limit * total:
+            size = f"a share of {share / total:.2f}"
+            if taken > share:
+                size += f" comes to {taken / total:.2f} with what its flags take, which"
+            cause = f"{size} is above {limit}, and large shares freeze hosts"
             fix = "lower it, or accept the risk by raising `memory.max_fraction` on this host"
+            fix = f"drop those flags, {fix}" if taken > share else fix
             yield Invalid(cause, fix, at=("memory",))
         if share < weights:
             cause = f"a share of {format_size(share)} cannot hold {format_size(weights)} of weights"
@@ -54,16 +67,17 @@ class ContainerEngine(Engine):
     def claims(
         self, service: Service, host: Host, lock: Lock, total: int, layers: Sequence[int] = ()
     ) -> list[Claim]:
-        claim = Claim(weights=_weights(service, lock)).at_least(
-            declared_bytes(service.memory, total)
-        )
+        cache, beside = self.fixed_cache(service), sum(self.beside_share(service).values())
+        claim = Claim(_weights(service, lock), cache, compute=_WORKING_MEMORY if cache else 0)
+        claim = replace(claim.at_least(declared_bytes(service.memory, total)), overhead=beside)
         return [claim] * (len(service.workers) + 1)
 
     def notes(self, service: Service, lock: Lock) -> list[str]:
-        pin = lock.images.get(str(service.image))
+        beside, pin = self.beside_share(service), lock.images.get(str(service.image))
+        found = [f"`{flag}` adds {format_size(size)} to its share" for flag, size in beside.items()]
         if pin and "arm64" not in pin.builds:
-            return [f"warning: {service.image} has no arm64 build, so a Spark will be refused"]
-        return []
+            found.append(f"warning: {service.image} has no arm64 build, so a Spark will be refused")
+        return found
 
     def check_in_fleet(self, service: Service, links: int) -> Iterator[Invalid]:
         if service.memory is None:
@@ -76,13 +90,22 @@ class ContainerEngine(Engine):
             )
         if links > 1:
             cause = "ranks all talk to each other, and these hosts are on separate links"
-            yield Invalid(cause, "join them through one switch", at=("workers",))
+            fix = "join them through one switch; a ring or mesh of cables serves llama.cpp only"
+            yield Invalid(cause, fix, at=("workers",))
 
     def part(self, key: str) -> Part:
         return "snapshot"
 
     def unit_parts(self, placed: Placement) -> Parts:
         return container_parts(placed, self.command(placed.service, launch_of(placed)))
+
+    def preparation(self, placed: Placement) -> Preparation | None:
+        return preparation_of(placed, self.command(placed.service, launch_of(placed)))
+
+    def fixes(self, placed: Placement) -> list[str]:
+        command = self.command(placed.service, launch_of(placed))
+        found = ["its key guards every route"] if command.loads_key_guard else []
+        return found + (["it starts with no network"] if self.preparation(placed) else [])
 
     def longest_request(self, service: Service, host: Host, lock: Lock) -> int | None:
         return service.context

@@ -28,6 +28,16 @@ FAILURES = {
         "this attention backend cannot do the model's head sizes, which in Gemma 4 reach 512; "
         "put `--attention-backend TRITON_ATTN` in `args`"
     ),
+    r"max_tokens_per_mm_item .* is larger than max_num_batched_tokens": (
+        "an image must fit in one batch; put `--max-num-batched-tokens` in `args`, with more than "
+        "the log's first figure, such as 4096 for Gemma 4"
+    ),
+    r"(?s)topk\w*.{0,400}CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES": (
+        "this MAX cannot sample on a GB10, except at temperature 0; try a newer MAX, or vLLM"
+    ),
+    r"preBackForCapture vmmCreate failed": (
+        "this MAX cannot capture graphs on a GB10; put `--no-device-graph-capture` in `args`"
+    ),
     r"Transformers does not recognize this architecture|architectures .* are not supported": (
         "this image is older than the model; name a newer `image`, or upgrade its pin"
     ),
@@ -48,7 +58,19 @@ FAILURES = {
         "the image lacks this program; check `image`, `engine` and `command`"
     ),
     r"No such image": "the image was removed from the host; `sparkform apply` brings it back",
-    r"sparkform: the mod .* failed": "a mod does not suit this image; update it, or remove it",
+    r"error downloading or loading vocab file|invalid tiktoken vocab file": (
+        "gpt-oss's vocabulary is not at hand; put o200k_base.tiktoken in `files`, with "
+        "TIKTOKEN_ENCODINGS_BASE: /sparkform/files under `env`"
+    ),
+    r"(?is)(could not resolve|unable to resolve|name resolution|network is unreachable|connection "
+    r"refused|failed to connect).*sparkform: the mod .* failed": (
+        "a mod could not reach a server; set `proxy`, or put what it downloads in its folder"
+    ),
+    r"sparkform: the mod .* failed": "if the mod does not suit this image, update it or remove it",
+    r"asks for no API key on": (
+        "this server leaves routes open; use `engine: vllm` for vLLM, or else keep it on "
+        "localhost behind a proxy that checks the key"
+    ),
     r"x509: certificate": "Docker does not trust the registry; add its CA to /etc/docker/certs.d",
     r"daemon: .*(dial tcp|Client\.Timeout exceeded)": (
         "the host cannot reach the registry; set `proxy`, or `download: controller`"

@@ -35,6 +35,10 @@ class Command:
     env: dict[str, str] = field(default_factory=dict)
     # The variable that takes the API key, which is set only inside the container.
     key_variable: str | None = None
+    # Whether it imports the agent's middleware, which asks for that key on every route.
+    loads_key_guard: bool = False
+    # Whether it would download gpt-oss's vocabulary at each start.
+    needs_vocabulary: bool = False
 
 
 def filled(words: Iterable[str], values: Mapping[str, object]) -> list[str]:
@@ -45,11 +49,10 @@ def filled(words: Iterable[str], values: Mapping[str, object]) -> list[str]:
     ]
 
 
-def keyed_flags(service: Service, keys: Mapping[str, str]) -> Iterator[Invalid]:
-    """Refuse each flag in `args` that has a key. `keys` gives the fix, by flag."""
-    for index, word in enumerate(service.args):
-        if (flag := word.partition("=")[0].replace("_", "-")) in keys:
-            yield Invalid(f"`{flag}` cannot be set in `args`", keys[flag], at=("args", index))
+def is_gpt_oss(service: Service) -> bool:
+    """Tell by its name, or by the parser that it is given."""
+    words = str(service.model), *service.command, *service.args
+    return any(re.search(r"gpt[-_]?oss", word, re.IGNORECASE) for word in words)
 
 
 def keyed_variables(service: Service, keys: Mapping[str, str]) -> Iterator[Invalid]:

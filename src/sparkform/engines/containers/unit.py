@@ -1,15 +1,35 @@
 """What goes into the unit of an engine that runs in a container."""
 
+import json
+from hashlib import sha256
 from pathlib import PurePosixPath
 
-from sparkform.agent.paths import API_KEY, COMMAND, COMPILED, CONTAINER_LABEL, DOCKER, LINK_SETTINGS
+from sparkform.agent.paths import (
+    AGENT,
+    ALL_GPUS,
+    API_KEY,
+    COMMAND,
+    COMPILED,
+    CONTAINER_LABEL,
+    DOCKER,
+    LINK_SETTINGS,
+    WITH_GPU,
+)
 from sparkform.agent.unit_text import Parts
 from sparkform.engines.containers.launch import CACHE, Command, Launch
-from sparkform.engines.containers.start_script import INSIDE, with_setup
-from sparkform.engines.placement import Placement
+from sparkform.engines.containers.start_script import (
+    AGENT_INSIDE,
+    INSIDE,
+    preparing_steps,
+    with_setup,
+)
+from sparkform.engines.placement import Placement, Preparation
+from sparkform.spec import Service
 
 # vLLM and MAX compile and capture graphs for minutes on a first start.
 _COMPILE_SECONDS = 1800
+# Mods patch the engine, and only root may read the secrets.
+_AS_ROOT = "--user", "0:0", "--security-opt", "no-new-privileges"
 
 
 def slice_of(port: int) -> str:
@@ -38,21 +58,39 @@ def launch_of(placed: Placement) -> Launch:
     )
 
 
+def preparation_of(placed: Placement, command: Command) -> Preparation | None:
+    service = placed.service
+    if not (steps := preparing_steps(service, command)):
+        return None
+    contents = [f"the mod {name}" for name in service.mod_folders]
+    contents += ["gpt-oss's vocabulary"] if command.needs_vocabulary else []
+    mounts, name = _mounts(placed), placed.program.rpartition(":")[0]
+    # All that a mod can read, but for secrets and the engine's defaults.
+    inputs = json.dumps([placed.program, contents, mounts, sorted(_plain_env(service).items())])
+    options = ["--pull", "never", "--init", "--log-driver", "none", "--no-healthcheck"]
+    options += ["--oom-score-adj", "1000", "--network", "host", *_AS_ROOT, *mounts]
+    return Preparation(
+        base=placed.program,
+        tag=f"{name}-prepared:{sha256(inputs.encode()).hexdigest()[:16]}",
+        contents=" and ".join(contents),
+        script="; ".join(steps),
+        options=options + (ALL_GPUS if placed.gpu else []),
+        variables=_variables(service, command),
+        cache=_cache(placed),
+    )
+
+
 def container_parts(placed: Placement, command: Command) -> Parts:
-    service, image = placed.service, placed.program
-    cache = placed.store / "cache" / f"{placed.name}-{image.rpartition(':')[2]}"
-    folders = {key: found.folder for key, found in placed.stored.items()}
-    foreign = {f"{key}/{f.name}": f for key, files in placed.foreign.items() for f in files}
-    secrets = {f"secrets/{slot}": PurePosixPath(path) for slot, path in placed.secrets.items()}
-    variables = {name: value for name, value in command.env.items() if name not in service.env}
-    variables |= {name: value for name, value in service.env.items() if isinstance(value, str)}
-    argv = [DOCKER, "run", *_options(placed), "--mount", _mount(cache / COMPILED, CACHE)]
-    for inside, source in (folders | foreign | secrets).items():
-        argv += ["--mount", _mount(source, f"{INSIDE}/{inside}", "readonly")]
-    for name, value in sorted(variables.items()):
+    service, cache, prepared = placed.service, _cache(placed), preparation_of(placed, command)
+    argv = [DOCKER, "run", *_options(placed), *_mounts(placed)]
+    for slot, path in placed.secrets.items():
+        argv += _mount(path, f"{INSIDE}/secrets/{slot}", "readonly")
+    argv += _mount(AGENT, AGENT_INSIDE, "readonly") if command.loads_key_guard else []
+    for name, value in sorted(_variables(service, command).items()):
         argv += ["--env", f"{name}={value}"]
     program, *arguments = with_setup(service, command, placed.secrets)
-    argv += ["--entrypoint", program, image, *arguments]
+    argv += ["--entrypoint", program, prepared.tag if prepared else placed.program, *arguments]
+    argv = [*WITH_GPU, *argv] if placed.gpu else argv
     prepare: list[object] = [*COMMAND, "container", "prepare", placed.unit, "--cache", cache]
     prepare += ["--gpu"] if placed.gpu else []
     gate: list[object] = ["--gpu-for-container"] if placed.gpu else []
@@ -67,8 +105,8 @@ def container_parts(placed: Placement, command: Command) -> Parts:
         probe=[*placed.probe, *_probe(placed)],
         settings=[("NoNewPrivileges", "yes")],
         gate=gate,
-        folders=[*folders.values(), cache],
-        mounts=list(foreign.values()),
+        folders=[*(found.folder for found in placed.stored.values()), cache],
+        mounts=[file for files in placed.foreign.values() for file in files],
         needs=["docker.service"],
         before_gate=[clear],
         after_gate=[prepare],
@@ -86,10 +124,9 @@ def _options(placed: Placement) -> list[str]:
     options += ["--init", "--log-driver", "none", "--no-healthcheck", "--oom-score-adj", "1000"]
     # Shared memory of its own is freed with the container, however that ends.
     options += ["--network", "host", "--shm-size", "16g", "--ulimit", "core=0"]
-    # Mods patch the engine, and only root may read the secrets.
-    options += ["--user", "0:0", "--security-opt", "no-new-privileges"]
+    options += _AS_ROOT
     if placed.gpu:
-        options += ["--gpus", "all", "--ulimit", "memlock=-1", "--ulimit", "stack=67108864"]
+        options += [*ALL_GPUS, "--ulimit", "memlock=-1", "--ulimit", "stack=67108864"]
         options += ["--ulimit", "nofile=65535"]
     if placed.group:
         options += ["--env-file", f"{LINK_SETTINGS}/{placed.unit}.env"]
@@ -97,10 +134,32 @@ def _options(placed: Placement) -> list[str]:
     return options
 
 
-def _mount(source: PurePosixPath, target: str, *flags: str) -> str:
+def _cache(placed: Placement) -> PurePosixPath:
+    return placed.store / "cache" / f"{placed.name}-{placed.program.rpartition(':')[2]}"
+
+
+def _plain_env(service: Service) -> dict[str, str]:
+    return {name: value for name, value in service.env.items() if isinstance(value, str)}
+
+
+def _variables(service: Service, command: Command) -> dict[str, str]:
+    defaults = {name: value for name, value in command.env.items() if name not in service.env}
+    return defaults | _plain_env(service)
+
+
+def _mounts(placed: Placement) -> list[str]:
+    folders = {key: found.folder for key, found in placed.stored.items()}
+    foreign = {f"{key}/{f.name}": f for key, files in placed.foreign.items() for f in files}
+    mounts = _mount(_cache(placed) / COMPILED, CACHE)
+    for inside, source in (folders | foreign).items():
+        mounts += _mount(source, f"{INSIDE}/{inside}", "readonly")
+    return mounts
+
+
+def _mount(source: object, target: str, *flags: str) -> list[str]:
     """Docker reads it as a line of CSV."""
     fields = "type=bind", f"source={source}", f"target={target}", *flags
-    return ",".join(f'"{field}"' if "," in field else field for field in fields)
+    return ["--mount", ",".join(f'"{field}"' if "," in field else field for field in fields)]
 
 
 def _supervisor(placed: Placement) -> list[str]:

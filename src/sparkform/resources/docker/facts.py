@@ -1,10 +1,12 @@
-"""Read the CDI spec. It names the driver's files, so it goes stale."""
+"""Read the CDI spec, which goes stale with the driver, and try the GPU from a container."""
 
 import re
 import shutil
 from pathlib import Path
 
+from sparkform.agent.paths import DOCKER
 from sparkform.agent.protocol import Data, Query
+from sparkform.agent.system import run
 from sparkform.resources.platform.facts import gpu_report, parse_gpu
 
 # The first overrides the second, and is the one that NVIDIA's own refresh writes.
@@ -22,6 +24,21 @@ class ReadCdi(Query[CdiFacts]):
         gpu, devices = parse_gpu(gpu_report()[1]), Path("/proc/devices").read_text()
         found = cdi_fault(spec, gpu.driver, devices) if gpu else None
         return CdiFacts(bool(shutil.which("nvidia-ctk")), found)
+
+
+class CanAskDocker(Query[bool]):
+    def run(self) -> bool:
+        return not run(DOCKER, "version", check=False).returncode
+
+
+class OpenGpu(Query[str | None]):
+    """Give what a new process in the container says, if it cannot open the GPU."""
+
+    container: str
+
+    def run(self) -> str | None:
+        done = run(DOCKER, "exec", self.container, "nvidia-smi", "-L", check=False, timeout=30)
+        return (done.stdout.strip() or "no reason given") if done.returncode else None
 
 
 def cdi_fault(spec: str, driver: str, devices: str) -> str | None:

@@ -14,7 +14,7 @@ from pathlib import Path
 from sparkform.agent.docker import image_id
 from sparkform.agent.download import Source
 from sparkform.agent.jobs import Job, Progress
-from sparkform.agent.paths import DOCKER, IMAGES, RUNTIME, SCRATCH
+from sparkform.agent.paths import DOCKER, IMAGES, PREPARING, RUNTIME, SCRATCH
 from sparkform.agent.protocol import Data
 from sparkform.agent.records import change_host_record, host_record, remember_store
 from sparkform.agent.registry import Repository
@@ -74,6 +74,8 @@ def remove(tag: str) -> None:
     aliases = host_record().aliases
     own = [alias for alias in aliases if aliases[alias] == tag]
     if content := image_id(tag):
+        # After a power cut it would still hold its image. One that runs is not removed.
+        run(DOCKER, "rm", "--volumes", PREPARING, check=False)
         run(DOCKER, "image", "rm", *(a for a in own if image_id(a) == content), tag)
     with change_host_record() as record:
         record.images.discard(tag)

@@ -12,6 +12,7 @@ from sparkform.resources.builds.desired import builds_of
 from sparkform.resources.guards.desired import GUARD_UNITS
 from sparkform.resources.images.desired import images_of
 from sparkform.resources.models.desired import store_of, wanted_sets, worker_cache
+from sparkform.resources.mods.plan import preparations
 from sparkform.resources.platform.facts import Profile
 from sparkform.resources.removal.facts import DiskUsage, ReadDiskUsage, paths_among, paths_in
 from sparkform.resources.removal.host.delete import Delete
@@ -79,6 +80,7 @@ def _declared(node: Node, profile: Profile) -> set[str]:
     paths += [f"{folder}.work" for folder in paths]
     paths += [worker_cache(member, store) for member in node.members if not member.holds_model]
     paths += [image.tag() for image in images_of(node)]
+    paths += [wanted.tag for _, wanted in preparations(node, profile)]
     for files in wanted_sets(node):
         paths += [files.folder(store), *(partial_path(Path(store), f.digest) for f in files.files)]
     for service in node.spec.services.values():

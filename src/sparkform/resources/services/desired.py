@@ -78,6 +78,7 @@ def version_of(member: Member, placed: Placement) -> Version:
     stored = (found.folder / file.name for found in placed.stored.values() for file in found.files)
     foreign = (file for files in placed.foreign.values() for file in files)
     settings, watched = settings_of(member, placed), _watched(member, placed)
+    prepared = member.engine.preparation(placed)
     return Version(
         unit=member.unit,
         text=unit_text(member.unit, member.label, placed.claim, rank, parts),
@@ -85,7 +86,7 @@ def version_of(member: Member, placed: Placement) -> Version:
         claim=placed.claim,
         port=member.port,
         rank=rank,
-        uses=[placed.program, *map(str, parts.folders)],
+        uses=[placed.program, *map(str, parts.folders), *([prepared.tag] if prepared else [])],
         secrets=dict(placed.secrets),
         cache=str(placed.worker_cache) if placed.worker_cache else None,
         group=[host.name for host in placed.group],

@@ -5,6 +5,7 @@ import shlex
 from sparkform.agent.system import format_size
 from sparkform.engines.placement import Placement
 from sparkform.fleet.node import Member
+from sparkform.resources.units.differences import FIX
 from sparkform.spec import Secret, Service
 
 # Secrets are compared by their files, and the others below by what they came to.
@@ -42,7 +43,7 @@ def settings_of(member: Member, placed: Placement) -> dict[str, str]:
         settings["expect"] = "; ".join(f"{e.contains!r} to {e.ask!r}" for e in service.expect)
     if service.listen == "lan" and not service.key and not member.is_worker:
         settings["open to the LAN"] = ""
-    return settings
+    return settings | {f"{FIX}{fix}": "" for fix in member.engine.fixes(placed)}
 
 
 def _shown(key: str, value: object) -> str:

@@ -10,10 +10,12 @@ from sparkform.resources.images.desired import images_of
 from sparkform.resources.images.plan import query as images_query
 from sparkform.resources.links import plan as links
 from sparkform.resources.managed_units.plan import plan_as_recorded
+from sparkform.resources.mods.plan import preparations
 from sparkform.resources.ownership.facts import ReadOwnership
 from sparkform.resources.ownership.operations import plan_ownership
 from sparkform.resources.ownership.plan import departed
 from sparkform.resources.packages.plan import query as packages_query
+from sparkform.resources.platform.facts import Profile
 from sparkform.resources.preflight import plan as preflight
 from sparkform.resources.preflight.operations import (
     expect_every_role,
@@ -72,7 +74,7 @@ def report_status(node: Node) -> Changes[None]:
         *diagnosis.of_system(node, platform, boot, vitals),
         *diagnosis.of_memory(node, platform, vitals),
         *diagnosis.of_files(node, found),
-        *_docker_faults(node, remote, platform.profile.machine),
+        *_docker_faults(node, remote, platform.profile),
         *(fault for of_link in link_faults.values() for fault in of_link),
         *(state.fault for *_, state in rows if state.fault),
         *_boot_faults(node, remote, vitals),
@@ -130,12 +132,12 @@ def _placed(fault: Fault) -> str:
     return fault.cause
 
 
-def _docker_faults(node: Node, remote: Remote, machine: str) -> Iterator[Fault]:
+def _docker_faults(node: Node, remote: Remote, profile: Profile) -> Iterator[Fault]:
     if not (images := images_of(node)):
         return
     found = remote.read(images_query(node))
     cdi = remote.read(ReadCdi()) if docker.needs_gpu(node) else None
-    yield from docker.plan(node, machine, {node.name: found}, cdi).problems
+    yield from docker.plan(node, profile.machine, {node.name: found}, cdi).problems
     if not found.answers:
         yield Invalid("its Docker does not answer", APPLY)
         return
@@ -144,6 +146,9 @@ def _docker_faults(node: Node, remote: Remote, machine: str) -> Iterator[Fault]:
     for image in images:
         if image.pin and image.tag() not in found.images:
             yield Invalid(f"the image {image.name} is not there", APPLY)
+    for member, wanted in preparations(node, profile, found.fingerprints):
+        if wanted.tag not in found.images:
+            yield Invalid(f"the image of {member.label} lacks {wanted.contents}", APPLY)
 
 
 def _drift(node: Node, remote: Remote, found: preflight.HostFacts) -> Iterator[Fault]:

@@ -6,13 +6,19 @@ from sparkform.agent.unit_text import visible_lines
 from sparkform.resources.units.records import Version
 
 _MOST = 6
+# Starts a setting that names a fix, for which a unit of an earlier sparkform is restarted.
+FIX = "a fix: "
 
 
 def differences(old: Version, new: Version) -> str:
     """Give each key's old and new value. A secret's is never shown."""
     found = _of_secrets(old.secrets, new.secrets)
+    fixes = [key for key in new.settings if key.startswith(FIX) and key not in old.settings]
+    found += fixes if old.worded_by < new.worded_by else []
     if old.settings:
         found += _of_settings(old.settings, new.settings)
+    elif fixes:
+        found.append("with the changes that --diff shows")
     else:
         # The first release recorded no keys.
         found += _of_settings(_from_text(old), _from_text(new))
@@ -37,7 +43,8 @@ def _of_settings(old: dict[str, str], new: dict[str, str]) -> list[str]:
             return key if key in new else f"no longer {key}"
         return f"{key} {old.get(key, 'unset')} -> {new.get(key, 'unset')}"
 
-    return [change(key) for key in old | new if old.get(key) != new.get(key)]
+    keys = (key for key in old | new if not key.startswith(FIX))
+    return [change(key) for key in keys if old.get(key) != new.get(key)]
 
 
 def _from_text(version: Version) -> dict[str, str]:

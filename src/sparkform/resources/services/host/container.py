@@ -5,8 +5,8 @@ import json
 import time
 from pathlib import Path
 
-from sparkform.agent.manifests import mark_cache
-from sparkform.agent.paths import COMPILED, CONTAINER_LABEL, DOCKER, LINK_SETTINGS
+from sparkform.agent.manifests import make_container_cache
+from sparkform.agent.paths import CONTAINER_LABEL, DOCKER, LINK_SETTINGS
 from sparkform.agent.system import Failure, run, write_file
 from sparkform.resources.docker.host import RefreshCdi
 
@@ -24,8 +24,7 @@ def main(arguments: list[str]) -> None:
     if options.action == "clear":
         clear(options.unit)
         return
-    mark_cache(options.cache, f"what {options.cache.name.rpartition('-')[0]} compiled")
-    (options.cache / COMPILED).mkdir(mode=0o700, exist_ok=True)
+    make_container_cache(options.cache)
     if options.gpu:
         # A boot empties /run, and may be the first with a new driver.
         RefreshCdi().run()

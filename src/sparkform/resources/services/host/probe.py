@@ -9,9 +9,12 @@ from pathlib import Path
 
 from sparkform.agent.network import request
 from sparkform.agent.system import Failure, processes_in
+from sparkform.agent.unit_text import revision
 from sparkform.resources.services.host.health_request import is_answer, question
+from sparkform.resources.services.host.open_routes import FindOpenRoutes
 from sparkform.resources.units.host.probe import Deadline, listening_address
 from sparkform.resources.units.host.starts import read_start, write_start
+from sparkform.resources.units.records import record_of
 
 WORKER, RANK = "worker", "rank"
 
@@ -46,8 +49,16 @@ def main(arguments: list[str]) -> None:
         key = Path(options.key_file).read_text().strip() if options.key_file else None
         seconds = max(deadline.at - time.monotonic(), 60)
         _check_answer(options.port, options.task, options.model, key, seconds)
+        if key and _is_new(options.unit) and (routes := FindOpenRoutes(options.port).run()):
+            raise Failure(f"it asks for no API key on {', '.join(routes)}")
     watch = vars(options) if options.patience else None
     write_start(options.unit, replace(read_start(options.unit), stage="ready", watch=watch))
+
+
+def _is_new(unit: str) -> bool:
+    """A version that has answered must go on starting, at boot and after a rollback."""
+    current = record_of(unit).current
+    return not current or revision(current.text) != read_start(unit).revision
 
 
 def _check_answer(port: int, task: str, model: str | None, key: str | None, timeout: float) -> None:

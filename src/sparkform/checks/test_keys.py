@@ -1,0 +1,26 @@
+"""A key guards every route that runs the model, also for a caller on the LAN."""
+
+import pytest
+
+from sparkform.agent.network import request
+from sparkform.checks.fixtures import Reader
+from sparkform.fleet.node import Member, Node
+from sparkform.resources.services.host.health_request import question
+from sparkform.resources.services.host.open_routes import FindOpenRoutes
+from sparkform.spec.host import LOCAL
+from sparkform.ssh.route import Route
+
+
+def test_key_guards_every_route(agent: Reader, node: Node, keyed_server: Member) -> None:
+    name, port, service = keyed_server.name, keyed_server.port, keyed_server.service
+    routes = agent(node, FindOpenRoutes(port))
+    assert not routes, f"{name} asks for no key on {', '.join(routes)}"
+    if service.listen != "lan" or node.spec.address == LOCAL:
+        return
+    address = Route(node.spec.address, node.spec.ssh).setting("hostname")
+    status, text = request(port, *question(service.task, keyed_server.alias), address=address)
+    if not status:
+        pytest.skip(f"{name} was asked only on its host: {address}:{port} from here gives {text}")
+    assert status == 401, f"{name} gave {status} at {address}:{port} to a caller with no key"
+    routes = FindOpenRoutes(port, address).run()
+    assert not routes, f"{name} asks the LAN for no key on {', '.join(routes)}"
