@@ -1,5 +1,7 @@
 """Who may reach the service: its address, its port and its key."""
 
+import re
+
 from sparkform.recipes.conversion import Conversion
 
 EVERYONE, LOOPBACK = "0.0.0.0", "127.0.0.1"
@@ -13,11 +15,13 @@ _KEY_VARIABLES = "VLLM_API_KEY", "LLAMA_API_KEY", "SGLANG_API_KEY"
 def carry_access(job: Conversion, host: str, port: str, *, enforces_key: bool) -> None:
     """`host` and `port` are the server's own defaults."""
     host = job.take("--host") or host
-    job.keys["port"] = job.take("--port") or port
+    job.keys["port"] = asked = job.take("--port") or port
+    if re.fullmatch(r"[0-9]{1,4}", asked) and int(asked) < 1024:
+        job.keys["port"] = port
+        job.note(f"A service's port is 1024 or above, so {port} takes the place of {asked}.")
+    job.keys["listen"] = listen = _LISTEN.get(host, "lan" if enforces_key else "localhost")
     if host not in _LISTEN:
-        cause = "`--host` names one address, and a service listens on all or on loopback"
-        job.refuse(cause, f"make it {EVERYONE} or {LOOPBACK}")
-    job.keys["listen"] = listen = _LISTEN.get(host, "localhost")
+        job.note(f"`--host` names one address, which a service cannot, so `listen` is {listen}.")
     has_key = _take_key(job)
     if has_key and not enforces_key:
         cause = f"the recipe has an API key, which `engine: {job.keys['engine']}` cannot enforce"

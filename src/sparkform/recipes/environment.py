@@ -19,7 +19,7 @@ def carry_environment(job: Conversion) -> None:
             variable = reference[1] if reference else name
             env[name] = {"env": variable}
             job.note(f"{name} is a secret, so it is read from ${variable} on the controller.")
-        elif _REFERENCE.search(value) and job.recipe.fields.recipe_version == "1":
+        elif _REFERENCE.search(value) and job.recipe.fields.is_eugrs:
             cause = "expands a variable inside the container, where sparkform runs no shell for it"
             job.refuse(cause, "write the value out", "env", name)
         else:

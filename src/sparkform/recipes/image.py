@@ -6,9 +6,14 @@ from pathlib import Path
 from sparkform.engines import ENGINES
 from sparkform.recipes.conversion import Conversion
 
-# The unit has its own way with these, and the server's behaviour does not depend on them.
-_REPLACED = {"auto_remove", "restart_policy", "labels", "gpus", "ipc", "shm_size"}
-_ALREADY_SO = {"entrypoint": "", "network": "host", "privileged": "false", "user": "root"}
+# The unit has its own way with these.
+_REPLACED = {"auto_remove", "restart_policy", "labels", "gpus", "ipc", "shm_size", "network"}
+_REPLACED |= {"ulimit", "memory_limit", "user", "privileged", "cap_add", "security_opt"}
+_ALREADY_SO: dict[str, tuple[object, ...]] = {
+    "entrypoint": ("",),
+    "devices": ([], ["/dev/infiniband"]),
+    "volumes": ([], {}),
+}
 
 
 def carry_image(job: Conversion, default: str, mods: Path | None) -> None:
@@ -40,7 +45,7 @@ def _check_executor(job: Conversion) -> None:
     for key, value in job.recipe.fields.executor_config.items():
         if key in _REPLACED:
             job.note(f"`executor_config.{key}` is left out: sparkform's unit decides that.")
-        elif str(value).lower() != _ALREADY_SO.get(key):
+        elif value not in _ALREADY_SO.get(key, ()):
             cause = "a service has no such container option"
             job.refuse(cause, "remove it if the server can do without", "executor_config", key)
 

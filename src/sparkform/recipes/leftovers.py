@@ -1,17 +1,13 @@
 """Account for whatever in a recipe no key of the service has taken."""
 
 import re
+from difflib import SequenceMatcher
 
 from sparkform.recipes.command import flag_of, values_of
 from sparkform.recipes.conversion import REPOSITORY, Conversion
 from sparkform.recipes.recipe import Fields
 from sparkform.recipes.secrets import holds_secret, names_secret
-from sparkform.spec.problems import suggest
 
-# These describe a recipe or steer its launcher, and never reach the server.
-_INERT = {"name", "description", "metadata", "benchmark", "runtime_version", "builder"}
-_INERT |= {"sparkrun_version", "min_sparkrun_version", "readiness", "runtime_cache"}
-_INERT |= {"capabilities", "unsupported_capabilities", "scheduler"}
 _AFTERWARDS = "sparkform runs nothing once a server is up", "remove it, and run it after `apply`"
 _UNCARRIED = {
     "pre_exec": ("sparkform runs mods, and no other hook", "move it into a mod's run.sh"),
@@ -27,14 +23,20 @@ _FILE = re.compile(r"/[^\s]+|[^\s{]+\.(jinja2?|py|json|ya?ml|txt|gguf)")
 
 
 def account_for_keys(job: Conversion) -> None:
-    entries = job.recipe.document.entries
-    for key, node in entries.items():
-        is_idle = node.plain() in ([], {}, "false") or (key, node.value) == ("executor", "docker")
-        if key not in Fields.model_fields and key not in _INERT and not is_idle:
-            fix = suggest(key, Fields.model_fields, "remove it if the server can do without")
-            job.refuse(*_UNCARRIED.get(key, ("has no equivalent in a service", fix)), key)
+    """The launchers ignore a key that they do not know, so owners use such keys as labels."""
+    entries, labels = job.recipe.document.entries, []
+    absent = [field for field in Fields.model_fields if field not in entries]
+    for key in (key for key in entries if key not in Fields.model_fields):
+        if entries[key].plain() in ([], {}, "false"):
+            continue
+        if key in _UNCARRIED:
+            job.refuse(*_UNCARRIED[key], key)
+        elif meant := next((field for field in absent if _is_slip(key, field)), None):
+            job.refuse("is no key of a recipe", f"did you mean `{meant}`? If not, remove it", key)
+        else:
+            labels.append(key)
     unused = [key for key in job.recipe.fields.defaults if key not in job.template.filled]
-    left_out = [key for key in entries if key in _INERT] + [f"defaults.{key}" for key in unused]
+    left_out = labels + [f"defaults.{key}" for key in unused]
     if left_out:
         job.note(f"Left out, since the server never sees them: {', '.join(left_out)}.")
 
@@ -58,6 +60,14 @@ def account_for_words(job: Conversion) -> None:
         elif flag and not job.keys.get("mods"):
             for file in filter(_FILE.fullmatch, values):
                 job.note(f"The recipe does not supply {file}. If the server lacks it, use `files`.")
+
+
+def _is_slip(key: str, field: str) -> bool:
+    """Whether one letter is wrong, missing, extra or out of place."""
+    if abs(len(key) - len(field)) > 1:
+        return False
+    blocks = SequenceMatcher(None, key.lower().replace("-", "_"), field).get_matching_blocks()
+    return sum(block.size for block in blocks) >= max(len(key), len(field)) - 1
 
 
 def _is_remote(value: str) -> bool:

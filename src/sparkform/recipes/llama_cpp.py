@@ -6,8 +6,10 @@ from sparkform.recipes.access import LOOPBACK, carry_access
 from sparkform.recipes.command import flag_of, values_of
 from sparkform.recipes.conversion import REPOSITORY, Conversion
 from sparkform.recipes.hosts import carry_workers, fewest_hosts, refuse_replicas, spread_of
+from sparkform.spec.service import CACHE_TYPES
 
 _GPU_LAYERS = "--n-gpu-layers -ngl --gpu-layers"
+_DRAFT = "--hf-repo-draft -hfd -hfrd --spec-draft-hf --model-draft -md --spec-draft-model"
 _EVERY_LAYER = re.compile(r"all|-1|99|[1-9][0-9]{2,}")
 
 
@@ -18,6 +20,10 @@ def convert(job: Conversion) -> None:
     job.move("--ctx-size -c", "context")
     job.move("--parallel -np", "slots")
     job.move("--ubatch-size -ub", "ubatch")
+    for key, automatic in ("context", "0"), ("slots", "-1"):
+        if job.keys.get(key) == automatic:
+            del job.keys[key]
+            job.note(f"The recipe leaves `{key}` to llama.cpp. Here it has sparkform's default.")
     if "slots" in job.keys and job.command.peek("--kv-unified -kvu") is None:
         job.note("The slots share one pool of `context` tokens, and do not get a fixed part each.")
     for flags, task in ("--embedding --embeddings", "embed"), ("--rerank --reranking", "rerank"):
@@ -35,11 +41,13 @@ def _carry_models(job: Conversion) -> None:
         revision = job.default("model_revision") or "main"
         job.keys["model"] = {"repo": model.partition(":")[0], "revision": revision, "files": [file]}
     job.keys["alias"] = job.take("--alias -a") or job.default("served_model_name") or model
-    if draft := job.take("--hf-repo-draft -hfd -hfrd --spec-draft-hf --model-draft -md"):
+    if draft := job.take(_DRAFT):
         if REPOSITORY.fullmatch(draft.partition(":")[0]) and not draft.endswith(".gguf"):
             job.keys["draft"] = draft
         else:
             job.refuse("the draft is a file in the recipe's container", "write -hfd org/repo:QUANT")
+    elif "draft-" in (job.peek("--spec-type") or ""):
+        job.note(f"If the drafter is a file of its own beside the model, add `draft: {model}`.")
     if job.command.take("--no-mmproj") is None:
         job.note("If the model takes images, add `mmproj: true`; no projector loads unasked.")
 
@@ -49,11 +57,12 @@ def _carry_cache_type(job: Conversion) -> None:
         job.take("--cache-type-k -ctk") or "f16",
         job.take("--cache-type-v -ctv") or "f16",
     )
+    # One that is not known comes first, and is refused with the service.
+    finer = min(keys, values, key=lambda kind: kind in CACHE_TYPES and CACHE_TYPES.index(kind) + 1)
     if keys != values:
-        cause = "the cache's keys and values differ in type, and `kv_cache_type` sets both"
-        job.refuse(cause, "give `-ctk` and `-ctv` the same type")
-    elif keys != "f16":
-        job.keys["kv_cache_type"] = keys
+        job.note(f"`kv_cache_type` sets the cache's keys and values alike, so both are {finer}.")
+    if finer != "f16":
+        job.keys["kv_cache_type"] = finer
 
 
 def _carry_hosts(job: Conversion) -> None:

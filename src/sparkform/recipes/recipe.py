@@ -41,7 +41,8 @@ Default = Annotated[str, PlainValidator(_default_text)]
 class Fields(BaseModel):
     model_config = ConfigDict(frozen=True, hide_input_in_errors=True)
 
-    recipe_version: Annotated[str, choice("1", "2", **{"1.0": "1", "2.0": "2"})] = "2"
+    # Owners also number their own revisions with it.
+    recipe_version: Text = "2"
     model: Text = ""
     model_revision: Text = ""
     runtime: Text = ""
@@ -57,6 +58,10 @@ class Fields(BaseModel):
     mode: Annotated[str, choice("auto", "solo", "cluster")] = "auto"
     solo_only: bool = False
     cluster_only: bool = False
+
+    @property
+    def is_eugrs(self) -> bool:
+        return self.recipe_version.partition(".")[0] == "1"
 
 
 @dataclass(frozen=True)

@@ -89,7 +89,7 @@ def invocation_of(recipe: Recipe, template: Template) -> Invocation:
     declared = _RUNTIMES.get(recipe.fields.runtime.lower() or "vllm", _OTHER)
     if not recipe.fields.command.strip():
         return Invocation(declared, _generated(declared, template), {})
-    words, env = split_command(template.fill(recipe.fields.command)), {}
+    words, env = split_command(_exports_joined(template.fill(recipe.fields.command))), {}
     while words and re.fullmatch(r"exec|env|[A-Za-z_]\w*=.*", words[0], re.DOTALL):
         name, equals, value = words.pop(0).partition("=")
         if equals:
@@ -106,6 +106,19 @@ def invocation_of(recipe: Recipe, template: Template) -> Invocation:
         cause = f"does not start with `{declared.programs[0]}`, so its flags cannot be read"
         raise Invalid(cause, "call the server directly; move preparation into a mod")
     return Invocation(_OTHER, words, env)
+
+
+def _exports_joined(command: str) -> str:
+    """Lines that export variables before the server mean the same as assignments before it."""
+    lines = command.splitlines(keepends=True)
+    for index, line in enumerate(lines):
+        if found := re.fullmatch(r"\s*export +(\w+=[^#\\\n]*)\n", line):
+            lines[index] = f"{found[1]} "
+        elif line.strip()[:1] in ("", "#"):
+            lines[index] = ""
+        else:
+            break
+    return "".join(lines)
 
 
 def _generated(runtime: Runtime, template: Template) -> list[str]:

@@ -2,13 +2,15 @@
 
 import json
 import re
+from functools import partial
 
+from sparkform.engines.vllm import method_of
 from sparkform.recipes.access import EVERYONE, carry_access
 from sparkform.recipes.conversion import REPOSITORY, Conversion, source
 from sparkform.recipes.hosts import carry_workers, refuse_replicas, spread_of
 from sparkform.recipes.share import carry_share
 
-MOST_SLOTS = 256
+_USUAL_SLOTS = 256
 _RANK_FLAGS = "--nnodes -n --node-rank -r --master-addr --master-port --headless"
 _TASKS = {"embed": "embed", "embedding": "embed", "score": "rerank", "classify": "rerank"}
 
@@ -19,7 +21,10 @@ def convert(job: Conversion) -> None:
     if len(named) > 1:
         job.refuse("more than one word stands where the model belongs", "keep the model alone")
     model = job.set_model(job.take("--model") or "".join(named[:1]), job.take("--revision"))
-    job.keys["alias"] = job.take("--served-model-name") or job.default("served_model_name") or model
+    names = job.command.take("--served-model-name") or [job.default("served_model_name") or model]
+    job.keys["alias"] = names[0]
+    if len(names) > 1:
+        job.command.add("--served-model-name", *names)
     if job.command.peek("--tokenizer") == [model]:
         job.take("--tokenizer")
         job.note("`--tokenizer` is left out: the model's own is the default.")
@@ -33,18 +38,18 @@ def convert(job: Conversion) -> None:
 
 
 def _carry_limits(job: Conversion) -> None:
-    if length := job.take("--max-model-len"):
+    length = job.take("--max-model-len") or ""
+    if length.lower() in ("auto", "-1"):
+        job.command.add("--max-model-len", length)
+    elif length:
         # To vLLM a small k is 1000, and a capital one 1024.
         short = re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]{1,6})?)([km])", length)
         scale = {"k": 10**3, "m": 10**6}
         job.keys["context"] = round(float(short[1]) * scale[short[2]]) if short else length
     job.move("--max-num-seqs", "slots")
     if "slots" not in job.keys:
-        job.keys["slots"] = MOST_SLOTS
-        job.note(
-            "The recipe leaves concurrency to vLLM, which admits 256 requests or more. "
-            f"`slots` is {MOST_SLOTS}, the most that sparkform allows."
-        )
+        job.keys["slots"] = _USUAL_SLOTS
+        job.note(f"The recipe leaves concurrency to vLLM, so `slots` is its usual {_USUAL_SLOTS}.")
 
 
 def _carry_parallelism(job: Conversion) -> None:
@@ -62,6 +67,13 @@ def _carry_parallelism(job: Conversion) -> None:
         carry_workers(job, spread.hosts)
     if "workers" in job.keys:
         job.keys["parallel"] = "pipeline" if spread.pipeline > 1 else "tensor"
+        if job.command.take("--disable-log-stats") is not None:
+            job.note("`--disable-log-stats` is left out: a hung group is found by its statistics.")
+    if spread.hosts > 2:
+        job.note(
+            "These hosts must all be on one link, through a switch. sparkform cannot run vLLM "
+            "over a ring or mesh of cables, even if the recipe was written for one."
+        )
     backend = job.take("--distributed-executor-backend")
     if (backend := job.default("distributed_executor_backend") or backend) not in (None, "mp"):
         job.note(f"vLLM's own multi-node mode takes the place of the `{backend}` backend.")
@@ -94,11 +106,16 @@ def _carry_draft(job: Conversion) -> None:
             job.refuse("`--speculative-config` is not a JSON object", "put JSON in single quotes")
         elif REPOSITORY.fullmatch(model := str(config.get("model"))):
             config["model"] = named(model, config.pop("revision", None))
+            if not config.get("method") and (method := method_of(model)):
+                config["method"] = method
             return json.dumps(config)
         return text
 
     job.command.rewrite("--speculative-config -sc", configured)
-    job.command.rewrite(
-        "--speculative-config.model -sc.model --speculative-model",
-        lambda model: named(model, job.take("--speculative-config.revision -sc.revision")),
-    )
+    for prefix in "--speculative-config.", "-sc.", "--spec-":
+        if model := job.peek(f"{prefix}model"):
+            revision = job.take(f"{prefix}revision")
+            job.command.rewrite(f"{prefix}model", partial(named, revision=revision))
+            if (method := method_of(model)) and job.command.peek(f"{prefix}method") is None:
+                job.command.add(f"{prefix}method", method)
+    job.command.rewrite("--speculative-model", named)

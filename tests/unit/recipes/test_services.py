@@ -99,6 +99,14 @@ def test_gigabytes_are_never_a_fraction(imported, flags, memory, note):
         ("--runner pooling --convert classify", "task", "rerank"),
         ("--tokenizer {model}", "args", ()),
         ("", "slots", 256),
+        ("--max-num-seqs 512", "slots", 512),
+        ("--max-model-len auto", "args", ("--max-model-len", "auto")),
+        ("--max-model-len -1", "args", ("--max-model-len", "-1")),
+        ("--served-model-name a b", "alias", "a"),
+        ("--served-model-name a b", "args", ("--served-model-name", "a", "b")),
+        ("--kv-cache-memory-bytes 9G", "args", ("--kv-cache-memory-bytes", "9G")),
+        ("--port 80", "port", 8000),
+        ("--host 192.0.2.7", "listen", "lan"),
     ],
 )
 def test_a_flag_keeps_the_meaning_that_vllm_gives_it(imported, flags, key, value):
@@ -122,6 +130,67 @@ def test_models_keep_their_revisions_and_the_draft_is_fetched(imported):
     )
     assert (str(service.model), str(service.draft)) == ("acme/owl-8b@0123456", "acme/chick@v2")
     assert json.loads(service.args[1]) == {"method": "eagle", "model": "{draft}", "depth": 3}
+
+
+@pytest.mark.parametrize(
+    ("flags", "args"),
+    [
+        ("""-sc '{"model": "a/owl-EAGLE3"}'""", '-sc {"model": "{draft}", "method": "eagle3"}'),
+        ("""-sc '{"model": "a/eagle-owl"}'""", '-sc {"model": "{draft}", "method": "eagle"}'),
+        ("""-sc '{"model": "a/chick"}'""", '-sc {"model": "{draft}"}'),
+        ("-sc.model a/owl-DFlash", "-sc.model {draft} -sc.method dflash"),
+        ("-sc.model a/owl-DFlash -sc.method mtp", "-sc.model {draft} -sc.method mtp"),
+    ],
+)
+def test_a_method_that_vllm_reads_from_the_drafts_name_is_written_out(imported, flags, args):
+    assert " ".join(imported(f"vllm serve {{model}} {flags}")[0].args) == args
+
+
+def test_labels_are_left_out(imported):
+    labels = {"maintainer": "Ada", "tags": ["fast"], "tested_on": {"driver": 580}}
+    service, notes = imported("vllm serve {model}", recipe_version="3.1", **labels)
+    assert service == imported("vllm serve {model}")[0]
+    assert "never sees them: maintainer, tags, tested_on." in notes
+
+
+def test_container_options_that_the_unit_decides_are_left_out(imported):
+    options = {"privileged": True, "memory_limit": "110g", "devices": ["/dev/infiniband"]}
+    _, notes = imported("vllm serve {model}", executor_config=options)
+    assert "`executor_config.privileged` is left out" in notes
+
+
+def test_exports_before_the_server_become_variables(imported):
+    command = "# Faster.\nexport A=1\nexport B='x y'\nvllm serve {model}"
+    service, _ = imported(yaml.safe_dump(BASE | {"command": command}))
+    assert service.env == {"A": "1", "B": "x y"}
+
+
+@pytest.mark.parametrize("workers", [["b"], ["b", "c"]])
+def test_three_hosts_are_told_that_a_ring_will_not_do(imported, workers):
+    command = f"vllm serve {{model}} -pp {len(workers) + 1} --disable-log-stats"
+    service, notes = imported(command, workers=workers)
+    assert ("over a ring or mesh" in notes, service.args) == (len(workers) > 1, ())
+
+
+@pytest.mark.parametrize(
+    ("flags", "key", "value"),
+    [
+        ("-c 0", "context", None),
+        ("-np -1", "slots", 4),
+        ("-ctk q8_0 -ctv q4_0", "kv_cache_type", "q8_0"),
+        ("-ctk q8_0", "kv_cache_type", "f16"),
+    ],
+)
+def test_what_llama_server_takes_is_imported_with_a_note(imported, flags, key, value):
+    service, notes = imported(f"llama-server -hf {{model}} {flags}")
+    assert getattr(service, key) == value and f"`{key}`" in notes
+
+
+def test_a_drafter_beside_its_model_keeps_the_type_that_picks_its_file(imported):
+    command, model = "llama-server -hf {model} --spec-type draft-mtp", "acme/owl-GGUF:Q8_0"
+    service, _ = imported(f"{command} -hfd {model}", model=model)
+    assert (str(service.draft), service.args) == (model, ("--spec-type", "draft-mtp"))
+    assert f"add `draft: {model}`" in imported(command, model=model)[1]
 
 
 def test_an_eugr_recipe(imported):
