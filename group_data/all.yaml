@@ -9,6 +9,6 @@ models:
   gemma-26b-a4b: ggml-org/gemma-4-26B-A4B-it-GGUF:Q4_0
   gemma-e4b: ggml-org/gemma-4-E4B-it-GGUF:Q4_0
   gemma-e2b: ggml-org/gemma-4-E2B-it-GGUF:Q4_0
-  nemotron-3-nano: ggml-org/Nemotron-Nano-3-30B-A3B-GGUF:Q8_0
+  nemotron-3-nano: ggml-org/NVIDIA-Nemotron-3-Nano-30B-A3B-GGUF:Q8_0
   gpt-oss-120b: ggml-org/gpt-oss-120b-GGUF:MXFP4
   qwen3-235b: Qwen/Qwen3-235B-A22B-GGUF:Q4_K_M

@@ -12,3 +12,5 @@ hosts:
         memory: 0.65
         port: 8000
         context: 8192
+        # MAX 26.6 is reported to crash on a GB10 while it captures graphs.
+        args: [--no-device-graph-capture]

@@ -16,8 +16,8 @@ hosts:
         context: 32k
         listen: lan
         api_key: {env: CHAT_KEY}
-        # Not every backend can do Gemma 4's head sizes.
-        args: [--attention-backend, TRITON_ATTN]
+        # Not every backend can do Gemma 4's head sizes, and an image must fit in one batch.
+        args: [--attention-backend, TRITON_ATTN, --max-num-batched-tokens, 8192]
   spark-b:
     address: spark-b.local
     ssh: {user: nvidia}
