@@ -11,7 +11,8 @@ from support.rig import CHAT, MODEL, PORT, answers, show, until
 KEY = "planted-1"
 VLLM = {"engine": "vllm", "image": "mine", "model": MODEL, "memory": "300 MiB"}
 FETCH = """#!/bin/python3
-import os, urllib.request
+import os, sys, urllib.request
+sys.tracebacklimit = 0
 open(os.environ["WORKSPACE_DIR"] + "/patch", "wb").write(urllib.request.urlopen({!r}).read())
 """
 

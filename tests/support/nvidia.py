@@ -68,6 +68,11 @@ _CONTAINED_SMI = """#!/bin/sh
 true </dev/nvidiactl || { echo "Failed to initialize NVML: Unknown Error"; exit 255; }
 echo "GPU 0: NVIDIA GB10 (UUID: GPU-0)"
 """
+# A lab host may have no right to raise its limits as far as a GPU unit asks.
+_DOCKER = """#!/bin/bash
+words=("${@/#memlock=-1/memlock=0}")
+exec /usr/bin/docker.real "${words[@]/#nofile=*/nofile=1024}"
+"""
 _RELEASE = """DGX_NAME="DGX Spark"
 DGX_SWBUILD_VERSION="7.2.3"
 DGX_PLATFORM="GX10"
@@ -95,7 +100,8 @@ def enable_cdi(host):
     host.put("/usr/local/share/nvidia-smi", _CONTAINED_SMI, 0o755)
     settings = json.loads(host.run("cat /etc/docker/daemon.json || echo {}").stdout)
     host.put("/etc/docker/daemon.json", json.dumps(settings | {"features": {"cdi": True}}))
-    host.run("systemctl restart docker")
+    host.run("systemctl restart docker; mv /usr/bin/docker /usr/bin/docker.real")
+    host.put("/usr/bin/docker", _DOCKER, 0o755)
 
 
 def cuda_build(build, folder):
