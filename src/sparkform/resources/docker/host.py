@@ -35,7 +35,7 @@ def with_gpu(argv: list[str]) -> list[str]:
     if (at := next((i for i, p in enumerate(pairwise(argv)) if [*p] == ALL_GPUS), None)) is None:
         return argv
     specs = [spec for spec in SPECS if spec.exists()]
-    nodes = sorted(node for node in Path("/dev").glob("nvidia*") if not node.is_dir())
+    nodes = sorted(node for node in Path("/dev").glob("nvidia*") if node.is_char_device())
     return [*argv[:at], *gpu_options(ask_docker("/info"), specs, nodes), *argv[at + 2 :]]
 
 
