@@ -111,4 +111,4 @@ def test_a_login_outwaits_the_penalty_for_those_that_failed(rig, logins):
     refused = "ssh", "-F", config, "-oBatchMode=yes", "spark", "true"
     until(lambda: b"denied" not in subprocess.run(refused, capture_output=True).stderr, 20, 0)
     logins.write(f'IdentityFile "{logins.folder}/own key"')
-    assert "takes no login just now" in rig.sparkform("plan")
+    assert "takes no login just now" in rig.apply()

@@ -51,7 +51,10 @@ _CATALOGUE = {
 _SNAPSHOTS = {
     "google/gemma-4-E4B-it": 16,
     "google/gemma-4-26B-A4B-it": 52,
+    "google/gemma-4-26B-A4B-it-assistant": 1,
     "google/gemma-4-31B-it": 63,
+    "nvidia/Qwen3-8B-FP8": 9,
+    "openai/gpt-oss-20b": 14,
     "Qwen/Qwen3-235B-A22B-GPTQ-Int4": 125,
 }
 

@@ -6,7 +6,7 @@ from dataclasses import field
 from hashlib import sha256
 from pathlib import PurePosixPath
 
-from sparkform.agent.paths import AGENT, CUDA_CACHES
+from sparkform.agent.paths import AGENT, CUDA_CACHES, DOCKER, WITH_GPU
 from sparkform.agent.protocol import Data
 
 HEADING = "# Managed by sparkform, which undoes edits. Change the inventory instead."
@@ -19,6 +19,8 @@ _SUPERVISION = re.compile(
 _CUDA_CACHE = re.compile(rf"(Environment=CUDA_CACHE_PATH=|ReadWritePaths=-){CUDA_CACHES}/")
 # The agent stays as the parent of a rank's container, and is told the claim.
 _AGENTS_CLAIM = re.compile(rf"^(ExecStart=\S+ -I {AGENT} \w+ \S+) --claim \d+")
+# A program sees the same GPU however Docker hands it over, so that can change at its next start.
+_GPU_HANDOVER = " ".join((*WITH_GPU, DOCKER))
 
 
 class Parts(Data):
@@ -94,7 +96,7 @@ def visible_lines(text: str) -> list[str]:
         if line.startswith("["):
             section = line
         elif section == "[Service]" and not (_SUPERVISION.match(line) or _CUDA_CACHE.match(line)):
-            visible.append(_AGENTS_CLAIM.sub(r"\1", line))
+            visible.append(_AGENTS_CLAIM.sub(r"\1", line).replace(_GPU_HANDOVER, DOCKER, 1))
     return visible
 
 

@@ -36,6 +36,7 @@ _MEMBERS: dict[str, Callable[[Member], object]] = {
     "group_member": lambda member: member.service.workers and member.holds_model,
     "native": lambda member: member.build_source,
     "container": lambda member: member.in_container,
+    "gpu_container": lambda member: member.in_container and member.node.spec.uses_gpu,
     "gpu_member": lambda member: member.node.spec.uses_gpu,
 }
 

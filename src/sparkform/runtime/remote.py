@@ -93,7 +93,9 @@ class Remote:
                 self._answers, self._answered_in = {}, period
                 queries += tuple(self.expected) if is_unchanged else ()
             if new := {key: q for q in queries if (key := _key(q)) not in self._answers}:
-                outcomes = self._exchange(Inspect(list(new.values())), sudo=sudo)
+                # Once the run holds the host, its agent is there and need not be sent along.
+                asked, is_held = Inspect(list(new.values())), self._heartbeat is not None
+                outcomes = self._exchange(asked, is_installed=is_held, sudo=sudo)
                 self._answers |= zip(new, outcomes, strict=True)
 
     def call(self, request: Request[R]) -> R:
