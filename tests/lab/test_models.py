@@ -4,7 +4,7 @@ from hashlib import sha256
 from sparkform.lab import chat_model
 from support.gguf_models import TINY, write_shards
 from support.hub import Proxy
-from support.rig import MODEL, MODEL_FILE, REPO, answers, is_untouched, service, until
+from support.rig import BABBLE, MODEL, MODEL_FILE, REPO, answers, is_untouched, service, until
 
 STORE = "/var/lib/sparkform"
 
@@ -106,7 +106,7 @@ def test_prune_keeps_two_versions_and_the_owners_files(rig):
         rig.hub.publish(
             f"lab/{name}", {f"{name}.gguf": write_shards(rig.folder / "t.gguf", TINY, 1)[0]}
         )
-        rig.serve(chat=service(model=f"lab/{name}"))
+        rig.serve(chat=service(model=f"lab/{name}", **BABBLE))
         rig.apply()
     host.put(f"{STORE}/models/mine/notes.txt", "not sparkform's")
 
