@@ -19,16 +19,17 @@ bench: install lab-packages
 	$(AS_ROOT) $(BIN)/python -B benchmarks/run.py $(BENCH_OPTIONS)
 
 faults: install lab-packages
-	$(AS_ROOT) env SPARKFORM_FAULTS=all SPARKFORM_WALK=200 SPARKFORM_GATE=all \
+	$(AS_ROOT) env SPARKFORM_FAULTS=all SPARKFORM_WALK=200 SPARKFORM_GATE=all SPARKFORM_SWAPS=500 \
 		$(BIN)/python -B -m pytest -p no:cacheprovider $(LAB_OPTIONS) \
-		tests/lab/test_walk.py tests/lab/test_gate.py tests/lab/test_faults.py
+		tests/lab/test_walk.py tests/lab/test_gate.py tests/lab/test_on_demand.py \
+		tests/lab/test_faults.py
 
 lint: install
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
-unit: install
+unit: lab-packages
 	$(BIN)/pytest -q --numprocesses=2 tests/unit
 
 install: .venv/installed
@@ -41,9 +42,9 @@ install: .venv/installed
 	touch $@
 
 lab-packages: install
-	@# The tests start a registry of their own. Masked, the package's never listens on port 5000.
-	@command -v docker-registry >/dev/null || \
+	@# The tests start their own. Masked, the packages' services never run.
+	@for name in docker-registry haproxy; do dpkg -s $$name >/dev/null 2>&1 || \
 		{ $(AS_ROOT) mkdir -p /etc/systemd/system && \
-		$(AS_ROOT) ln -sf /dev/null /etc/systemd/system/docker-registry.service; }
-	@AS_ROOT="$(AS_ROOT)" .ci/apt-install git docker-registry openssl rsync \
+		$(AS_ROOT) ln -sf /dev/null /etc/systemd/system/$$name.service; }; done
+	@AS_ROOT="$(AS_ROOT)" .ci/apt-install git docker-registry haproxy openssl rsync \
 		$$($(BIN)/python -c 'import sparkform.lab as lab; print(*lab.REQUIRED_PACKAGES)')

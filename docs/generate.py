@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from sparkform import spec
+from sparkform.spec.gateway import Tls
 from sparkform.spec.host import Registry
 from sparkform.spec.schema import SCHEMA_FILE, schema_text
 
@@ -17,6 +18,7 @@ _TABLE = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL
 _INLINE = {
     spec.Ssh: ("", spec.Ssh),
     spec.Hub: ("", spec.Hub),
+    Tls | None: ("", Tls),
     spec.Memory: ("", spec.Memory),
     dict[str, Registry]: (".NAME", Registry),
 }

@@ -1,6 +1,7 @@
 """sparkform's roles. Call `converge` for all of them, or any one from a deploy of your own."""
 
 from sparkform.roles.converge import converge
+from sparkform.roles.day_to_day import pause, restart, resume
 from sparkform.roles.docker import docker
 from sparkform.roles.images import images
 from sparkform.roles.inspection import rehash, status
@@ -30,9 +31,12 @@ __all__ = [
     "models",
     "mods",
     "ota",
+    "pause",
     "platform",
     "prune",
     "rehash",
+    "restart",
+    "resume",
     "serving",
     "status",
     "toolchain",

@@ -12,6 +12,7 @@ from sparkform.fleet.node import Node
 from sparkform.fleet.prepare import is_locked, is_set, load, nodes_of, prepare
 from sparkform.fleet.secrets import check_secrets
 from sparkform.lock.pins import Lock
+from sparkform.resources.gateway.operations import one_url
 from sparkform.resources.services.operations import endpoints
 from sparkform.roles.managed_unit import finish_deploy
 from sparkform.runtime import pyinfra_internals as internals
@@ -74,6 +75,8 @@ def _tidy_bare_pyinfra(run: Run) -> None:
         for name, lines in endpoints(run).items():
             if lines:
                 show(f"{name}:", *(f"  {line}" for line in lines), file=sys.stderr)
+        for line in one_url(run):
+            show(line, file=sys.stderr)
 
     if not internals.cli_option("verbosity"):
         log_no_idle_steps()

@@ -1,5 +1,4 @@
 from sparkform.fleet.node import Node
-from sparkform.resources.images.desired import uses_docker
 from sparkform.resources.mods.operations import prepare_images
 from sparkform.runtime.operation import role
 
@@ -7,5 +6,5 @@ from sparkform.runtime.operation import role
 @role("Mods")
 def mods(node: Node) -> None:
     """Put each service's mods and vocabulary into its image, so that a start needs no network."""
-    if uses_docker(node.fleet):
+    if node.fleet.has_containers:
         prepare_images("Apply mods, and fetch vocabularies", node)

@@ -8,4 +8,5 @@ from sparkform.runtime.remote import here
 def platform(node: Node) -> None:
     """Refuse a host that is another fleet's, or that cannot carry its services."""
     expect_every_role(node, here())
+    here().look_early()
     check_host("Check the owner, GPU, memory, disk and ports", node)

@@ -1,22 +1,44 @@
 from sparkform.fleet.node import Node
 from sparkform.resources.firewall.operations import try_new_workers, try_urls
+from sparkform.resources.gateway.operations import make_identity, set_gateway, trim_gateway
 from sparkform.resources.services.operations import switch_services
-from sparkform.resources.units.operations import finish_switch, group_stage
+from sparkform.resources.units.operations import (
+    Switching,
+    finish_switch,
+    group_stage,
+    take_turn,
+    turns_in,
+)
 from sparkform.roles.mods import mods
-from sparkform.runtime.operation import role
+from sparkform.runtime.operation import Result, role
+from sparkform.runtime.pyinfra_internals import current_host
 
 
 @role("Serving")
 def serving(node: Node) -> None:
     """Make the host's units match its services, and roll back any that does not answer."""
     mods(node)
+    if node.fleet.gateways:
+        make_identity("Give each gateway a certificate", node)
+        set_gateway("Set the gateway's routes and keys, and start it", node)
     switch = switch_services("Switch services, and roll back any that does not answer", node)
-    if node.lock.groups:
-        # Each operation is a barrier across the fleet.
-        group_stage("Start workers", node, switch, "workers")
-        try_new_workers("Try the connections to them", node, switch)
-        group_stage("Start their heads", node, switch, "heads")
-        group_stage("Roll back the workers of each group that failed", node, switch, "retreat")
-        group_stage("Keep or roll back each group", node, switch, "finish")
+    replica_by_replica(node, switch)
     finish_switch("Remove what moved away, and record the host as healthy", node, switch)
-    try_urls("Try each URL on the LAN from here", node)
+    if node.fleet.gateways:
+        trim_gateway("Drop the routes to what has gone", node)
+    if node.fleet.serves_the_lan:
+        try_urls("Try each URL on the LAN from here", node)
+
+
+def replica_by_replica(node: Node, switch: Result[Switching], tries_links: bool = True) -> None:
+    """Each operation is a barrier across the fleet."""
+    for turn in current_host().loop(turns_in(node)):
+        if turn:
+            take_turn("Switch the next replicas, unless one has failed", node, switch, turn)
+        if node.fleet.has_groups:
+            group_stage("Start workers", node, switch, "workers")
+            if tries_links:
+                try_new_workers("Try the connections to them", node, switch)
+            group_stage("Start their heads", node, switch, "heads")
+            group_stage("Roll back the workers of each group that failed", node, switch, "retreat")
+            group_stage("Keep or roll back each group", node, switch, "finish")

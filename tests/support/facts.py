@@ -60,6 +60,8 @@ def running(*versions, **state):
         hung=set(),
         lacks={},
         now=0,
+        pauses=[],
+        failed_to_wake=set(),
     )
 
 

@@ -120,6 +120,8 @@ class Systemd:
             return subprocess.CompletedProcess(argv, 1, "Connection timed out")
         if program == "journalctl":
             return subprocess.CompletedProcess(argv, 0, "the unit's log")
+        if program == "ss":
+            return subprocess.CompletedProcess(argv, 0, "")
         assert program == "systemctl"
         verb, *units = (word for word in words if not word.startswith("--"))
         if verb == "show":

@@ -20,3 +20,9 @@ def test_windows_is_refused_in_one_line():
     code = "import sys; sys.modules['fcntl'] = None; import sparkform.roles"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.returncode == 1 and done.stderr.count("\n") == 1 and "macOS or WSL" in done.stderr
+
+
+def test_the_repository_ships_no_fleet_id():
+    """Every clone would share it, and so could change the others' hosts."""
+    listed = subprocess.run(["git", "ls-files"], cwd=ROOT, capture_output=True, text=True).stdout
+    assert "README.md" in listed.split() and "fleet.id" not in listed

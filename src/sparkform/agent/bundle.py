@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import zipfile
 from functools import cache
 from pathlib import Path
@@ -16,6 +17,8 @@ from sparkform.agent.system import tail
 _PACKAGE = Path(__file__).parents[1]
 # These may import only the standard library and each other.
 _SHIPPED = "agent/*.py", *(f"resources/*/{n}.py" for n in ("facts", "records", "host", "host/*"))
+_IMPORT = re.compile(r"from (sparkform[\w.]+) import (\([^)]*|.*)")
+_MESSAGE = re.compile(r'"type": "(sparkform[\w.]+):')
 _NO_PYTHON = f"it lacks Python 3.11 or later at {PYTHON}, which DGX OS has"
 # Imports the agent from standard input, so that reading a host writes nothing to it.
 _LOADER = f"""
@@ -71,7 +74,20 @@ def invocation(
     if is_installed:
         return [*COMMAND, "call", name], f"{message}\n"
     argv = [PYTHON, "-ISXutf8", "-c", "exec(input())", name]
-    return argv, f"exec({_LOADER!r})\n{json.dumps(sources())}\n{message}\n"
+    needed = _with_imports(frozenset(["sparkform.agent.serve", *_MESSAGE.findall(message)]))
+    return argv, f"exec({_LOADER!r})\n{needed}\n{message}\n"
+
+
+@cache
+def _with_imports(modules: frozenset[str]) -> str:
+    """Give their sources as JSON, with those of all that they may import."""
+    found, waiting = {}, sorted(modules)
+    for name in waiting:
+        if name not in found and name in sources():
+            found[name] = sources()[name]
+            for module, names in _IMPORT.findall(found[name]):
+                waiting += [module, *(f"{module}.{own}" for own in re.findall(r"\w+", names))]
+    return json.dumps(found)
 
 
 def read_reply(output: str) -> Outcome:

@@ -64,5 +64,6 @@ def accepts_a_client(endpoint: str) -> bool:
         return False
 
 
-def sockets(*selection: str) -> str:
-    return run("ss", "--no-header", "--numeric", "--tcp", "--processes", *selection).stdout
+def sockets(*selection: str, with_processes: bool = True) -> str:
+    processes = ["--processes"] if with_processes else []
+    return run("ss", "--no-header", "--numeric", "--tcp", *processes, *selection).stdout

@@ -46,6 +46,10 @@ STARTS = RUNTIME / "starts"
 WATCH_NOTES = RUNTIME / "watch"
 LINK_SETTINGS = RUNTIME / "links"
 
+GATEWAY_UNIT = "sparkform.gateway.service"
+# Its configuration in effect, and its sockets.
+GATEWAY = RUNTIME / "gateway"
+
 COMMAND = (PYTHON, "-I", str(AGENT))
 # Runs the `docker run` after it, with `ALL_GPUS` worded as this host's Docker needs it.
 WITH_GPU = (*COMMAND, "gpu")

@@ -12,6 +12,8 @@ PROGRAMS = {
     "ready": "resources.units.host.probe",
     "ask": "resources.services.host.health_request",
     "container": "resources.services.host.container",
+    "door": "resources.gateway.host.door",
+    "gateway": "resources.gateway.host.process",
     "gpu": "resources.docker.host",
     "probe": "resources.services.host.probe",
     "ranks": "resources.services.host.ranks",

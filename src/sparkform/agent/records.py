@@ -38,6 +38,13 @@ class Enablement(Data):
     is_active: bool
 
 
+class Pause(Data):
+    # The host that was paused, which may be another of a group; None if a service was.
+    host: str | None
+    # None for all of this host's.
+    service: str | None
+
+
 class HostRecord(Data):
     # What sparkform made, and `destroy` takes away.
     stores: set[str] = field(default_factory=set)
@@ -56,6 +63,7 @@ class HostRecord(Data):
     apt_lists: str = ""
     update: UpdateProgress | None = None
     owner: Owner | None = None
+    pauses: list[Pause] = field(default_factory=list)
     # By inventory, the address of each host that served in it at this host's last converge.
     rosters: dict[str, dict[str, str]] = field(default_factory=dict)
 

@@ -114,6 +114,20 @@ def exclusively(path: Path) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def if_free(path: Path) -> Iterator[bool]:
+    """As `exclusively`, but it never waits, and tells whether it has the lock."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with os.fdopen(os.open(path, os.O_CREAT | os.O_RDWR, 0o600)) as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            is_held = False
+        else:
+            is_held = True
+        yield is_held
+
+
 def process_stat(pid: int | str) -> list[str]:
     """The name, then the fields of /proc/PID/stat from the state on; empty once it has died."""
     try:
@@ -127,6 +141,10 @@ def processes_in(cgroup: str) -> set[int]:
     """Find the processes whose control group matches a pattern."""
     pids = (int(path.name) for path in Path("/proc").iterdir() if path.name.isdecimal())
     return {pid for pid in pids if re.search(cgroup, read_text(Path(f"/proc/{pid}/cgroup")))}
+
+
+def boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 
 
 def format_size(size: float) -> str:

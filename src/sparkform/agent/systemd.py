@@ -13,7 +13,12 @@ _FILE_PROPERTIES = "UnitFileState,NeedDaemonReload,DropInPaths"
 
 
 def unit_state(unit: str) -> UnitState:
-    return next(iter(unit_states(unit, properties=_PROPERTIES).values()))
+    return next(iter(process_states(unit).values()))
+
+
+def process_states(*units: str) -> dict[str, UnitState]:
+    """Leave out the state of their files, which is slow to find."""
+    return unit_states(*units, properties=_PROPERTIES)
 
 
 def unit_states(
@@ -41,5 +46,8 @@ def running_jobs() -> list[str]:
 
 
 def is_up(unit: str) -> bool:
-    state = unit_state(unit)
+    return shows_up(unit_state(unit))
+
+
+def shows_up(state: UnitState) -> bool:
     return state["ActiveState"] not in ("inactive", "failed") or bool(state.get("Job"))

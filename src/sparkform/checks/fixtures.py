@@ -13,9 +13,10 @@ from testinfra.host import Host
 
 from sparkform.agent.protocol import Query, R
 from sparkform.fleet.node import Member, Node
-from sparkform.fleet.prepare import load, prepare
-from sparkform.fleet.run_checks import LIMIT_VARIABLE, handed_passwords
+from sparkform.fleet.prepare import is_set, load, prepare
+from sparkform.fleet.run_checks import LIMIT_VARIABLE, WAKE_VARIABLE, handed_passwords
 from sparkform.resources.builds.facts import ReadBuilds
+from sparkform.resources.gateway.host.door import Wake
 from sparkform.resources.images.plan import query as images_query
 from sparkform.resources.links.facts import ReadWiring, Wiring
 from sparkform.resources.models.facts import ModelFacts, ReadStore
@@ -53,6 +54,9 @@ def _cases(arguments: list[str]) -> tuple[list[str], dict[str, tuple[object, ...
         if argument in arguments:
             members = (m for node in _nodes() for m in node.members if applies(m))
             return ["node", argument], {f"{m.node.name}:{m.label}": (m.node, m) for m in members}
+    if "gateway" in arguments:
+        having = (node for node in _nodes() if node.spec.gateway)
+        return ["node", "gateway"], {node.name: (node, node.spec.gateway) for node in having}
     if "link" in arguments:
         pairs = ((node, link) for node in _nodes() for link in node.fleet.links_of(node.name))
         return ["node", "link"], {f"{n.name}:{n.fleet.links[i]}": (n, i) for n, i in pairs}
@@ -60,7 +64,7 @@ def _cases(arguments: list[str]) -> tuple[list[str], dict[str, tuple[object, ...
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    if not {"node", "link", *_MEMBERS}.isdisjoint(metafunc.fixturenames):
+    if not {"node", "link", "gateway", *_MEMBERS}.isdisjoint(metafunc.fixturenames):
         names, cases = _cases(metafunc.fixturenames)
         metafunc.fixturenames += [] if "node" in metafunc.fixturenames else ["node"]
         metafunc.parametrize(names, list(cases.values()), ids=list(cases))
@@ -74,6 +78,16 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
         if "node" not in getattr(item, "fixturenames", ())
         or not any("empty parameter set" in m.kwargs.get("reason", "") for m in item.own_markers)
     ]
+    if is_set(WAKE_VARIABLE):
+        # So each is loaded once.
+        sleepers = ((item, _member_of(item)) for item in items)
+        order = {id(i): m.group_key for i, m in sleepers if m and m.service.is_on_demand}
+        items.sort(key=lambda item: order.get(id(item), ""))
+
+
+def _member_of(item: pytest.Item) -> Member | None:
+    given = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    return next((value for value in given if isinstance(value, Member)), None)
 
 
 @pytest.fixture(scope="session")
@@ -128,6 +142,26 @@ class Store(NamedTuple):
 def agent() -> Iterator[Reader]:
     with ExitStack() as shells:
         yield Reader(shells)
+
+
+@pytest.fixture(autouse=True)
+def _only_if_awake(request: pytest.FixtureRequest) -> None:
+    """Skip each check of a service that is paused or asleep, unless sleepers are to be woken."""
+    if not (member := _member_of(request.node)):
+        return
+    # Under an owner's own pytest, a test of the files alone needs no host.
+    needs_host = LIMIT_VARIABLE in os.environ or "agent" in request.fixturenames
+    if not (needs_host or member.service.is_on_demand):
+        return
+    agent, node = request.getfixturevalue("agent"), member.node
+    found = agent.serving(node)
+    if found.is_paused(member.name):
+        pytest.skip(f"{member.label} is paused on {node.name}")
+    if member.service.is_on_demand and found.is_asleep(member.unit):
+        if not is_set(WAKE_VARIABLE):
+            pytest.skip(f"{member.name} is asleep on {node.name}; --deep wakes it")
+        agent(node, Wake(member.alias), as_root=True)
+        agent.serving.cache_clear()
 
 
 @pytest.fixture

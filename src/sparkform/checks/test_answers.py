@@ -40,5 +40,7 @@ def test_key_is_enforced(agent: Reader, node: Node, keyed_server: Member) -> Non
 
 def test_managed_units_answer(agent: Reader, serving: ServiceFacts, node: Node) -> None:
     for one in (r.latest for r in serving.records.values() if r.latest and r.latest.declared_in):
+        if one.is_paused(serving.pauses):
+            continue
         lack = agent(node, Probe(one.unit, one.port, one.health))
         assert not lack, f"{one.service} has not {lack}"

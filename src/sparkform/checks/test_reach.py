@@ -10,6 +10,7 @@ from sparkform.resources.firewall.desired import needs_of, query
 from sparkform.resources.firewall.facts import SILENT, ReadFirewall, knock
 from sparkform.resources.firewall.plan import of_url, own_address
 from sparkform.resources.links.facts import Wiring
+from sparkform.spec import Gateway
 from sparkform.spec.host import LOCAL
 from sparkform.ssh.route import Route
 
@@ -17,13 +18,24 @@ _RULE = "`sparkform status` gives the firewall's rule"
 
 
 def test_url_is_reached_from_here(agent: Reader, wiring: Wiring, lan_server: Member) -> None:
-    node = lan_server.node
+    _reach(agent, wiring, lan_server.node, lan_server.name, lan_server.port)
+
+
+def test_gateway_is_reached_from_here(
+    agent: Reader, wiring: Wiring, node: Node, gateway: Gateway
+) -> None:
+    if gateway.listen != "lan":
+        pytest.skip(f"the gateway of {node.name} is not on the LAN")
+    _reach(agent, wiring, node, "gateway", gateway.port)
+
+
+def _reach(agent: Reader, wiring: Wiring, node: Node, name: str, port: int) -> None:
     route = Route(node.spec.address, node.spec.ssh)
     is_direct = node.spec.address != LOCAL and route.is_direct
     if not (is_direct and (address := own_address(route.setting("hostname"), wiring))):
         pytest.skip(f"SSH does not reach {node.name} over the network at its own address")
-    outcome = knock(address, lan_server.port)
-    fault = of_url(lan_server, address, outcome, partial(agent, node, ReadFirewall()))
+    outcome = knock(address, port)
+    fault = of_url(node.name, name, port, address, outcome, partial(agent, node, ReadFirewall()))
     assert not fault, f"{fault.cause}; {_RULE}"
 
 

@@ -6,7 +6,7 @@ from testinfra.host import Host
 
 from sparkform.agent.bundle import agent_zip
 from sparkform.agent.memory_usage import ListGpuProcesses
-from sparkform.agent.paths import AGENT, USER
+from sparkform.agent.paths import AGENT, GATEWAY_UNIT, USER
 from sparkform.agent.unit_text import revision
 from sparkform.checks.fixtures import Reader
 from sparkform.fleet.node import Member, Node
@@ -37,7 +37,8 @@ def test_managed_units_run_as_recorded(serving: ServiceFacts, node: Node) -> Non
 
 
 def test_unit_starts_at_boot(host: Host, member: Member) -> None:
-    assert host.run("systemctl is-enabled %s", member.unit).stdout.strip() == "enabled"
+    wanted = "disabled" if member.service.is_on_demand else "enabled"
+    assert host.run("systemctl is-enabled %s", member.unit).stdout.strip() == wanted
 
 
 def test_units_can_start_again(agent: Reader, serving: ServiceFacts, node: Node) -> None:
@@ -75,7 +76,10 @@ def test_nothing_undeclared_runs(serving: ServiceFacts, node: Node) -> None:
         unit for unit, state in serving.states.items() if state["ActiveState"].startswith("activ")
     }
     managed = OwnersUnits.of(serving, {}, ()).recorded.keys()
-    assert up & serving.records.keys() <= {member.unit for member in node.members} | managed
+    declared = {member.unit for member in node.members} | managed
+    assert up & serving.records.keys() <= declared | (
+        {GATEWAY_UNIT} if node.spec.gateway else set()
+    )
 
 
 def test_guards_are_running(host: Host, member: Member) -> None:

@@ -23,7 +23,7 @@ def apply(options: Namespace) -> int:
         if not host.errors:
             verdict = f"{name}: {'converged' if host.changes else 'no changes'}"
             show(verdict, *(f"  {line}" for line in report.endpoints.get(name, ())))
-    for line in failures(report.hosts):
+    for line in (*report.gateway, *failures(report.hosts)):
         show(line)
     return status
 

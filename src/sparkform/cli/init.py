@@ -1,10 +1,13 @@
 """Read some hosts, and write a fleet folder for them."""
 
+import os
 import re
+import secrets
 import shlex
 import sys
 from argparse import Namespace
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +57,8 @@ def init(options: Namespace) -> int:
     if has_own_names:
         del files[root / folder.ALL]
     _write(files | {inventory: folder.inventory_text(entries, links)})
+    _write({root / folder.KEY_FILE: f"sk-{secrets.token_urlsafe(32)}\n"}, mode=0o600)
+    show(f"The gateway will serve the LAN. Its key is {folder.KEY_FILE}, which git ignores.")
     if ensure_identity(root):
         show(f"wrote {root / ID_FILE}")
     _show_next_steps(root, inventory)
@@ -150,11 +155,11 @@ def _links(shells: dict[str, Shell], entries: list[Entry]) -> list[dict[str, int
     return links
 
 
-def _write(files: dict[Path, str]) -> None:
+def _write(files: dict[Path, str], mode: int = 0o666) -> None:
     for path, text in files.items():
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with path.open("x", encoding="utf-8") as file:
+            with open(path, "x", encoding="utf-8", opener=partial(os.open, mode=mode)) as file:
                 file.write(text)
             show(f"wrote {path}")
         except FileExistsError:

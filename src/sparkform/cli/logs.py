@@ -11,10 +11,12 @@ from queue import Empty, SimpleQueue
 from threading import Thread
 from typing import NamedTuple
 
+from sparkform.agent.paths import GATEWAY_UNIT
 from sparkform.agent.system import Json
 from sparkform.cli.exits import FAILED
-from sparkform.cli.select_service import selected_nodes, services_named
+from sparkform.cli.select_service import gateways_named, selected_nodes, services_named
 from sparkform.fleet.node import Member, Node, service_unit
+from sparkform.resources.gateway.facts import DOOR_SERVICE
 from sparkform.resources.units.plan import query
 from sparkform.spec import BadInput
 from sparkform.ssh.shell import Shell
@@ -49,8 +51,11 @@ class Journal:
 
 def logs(options: Namespace) -> int:
     fleet = (nodes := selected_nodes(options))[0].fleet
+    units = {
+        node.name: [GATEWAY_UNIT, DOOR_SERVICE] for node in gateways_named(options.service, nodes)
+    }
     try:
-        units = _of_service(services_named(options.service, nodes))
+        units = units or _of_service(services_named(options.service, nodes))
     except BadInput:
         if not (units := _of_managed_unit(options.service, nodes)):
             raise

@@ -35,7 +35,7 @@ _FLAGS: dict[str, tuple[tuple[str, ...], dict[str, Any]]] = {
         ("--accept-hazards",),
         {"action": "store_true", "help": "do not halt for one"},
     ),
-    "deep": (("--deep",), {"action": "store_true", "help": "hash every build and model again"}),
+    "deep": (("--deep",), {"action": "store_true", "help": "hash every file, and wake sleepers"}),
     "junit": (("--junit",), {"metavar": "FILE", "help": "also write JUnit XML"}),
     "hosts": (("--hosts",), {"type": int, "default": 2, "help": "how many (default 2)"}),
     "name": (("--name",), {"default": "default", "help": "the lab's name"}),
@@ -43,6 +43,9 @@ _FLAGS: dict[str, tuple[tuple[str, ...], dict[str, Any]]] = {
     "workers": (("--workers",), {"action": "append", "metavar": "HOST,...", "help": "more hosts"}),
     "mods": (("--mods",), {"metavar": "DIR", "help": "the folder that holds the recipe's mods"}),
     "service": (("service",), {"metavar": "SERVICE", "help": "its name, or HOST/SERVICE"}),
+    "target": (("target",), {"metavar": "NAME", "help": "a host, a service, or HOST/SERVICE"}),
+    # These verbs never ask, but a script may say so to every verb alike.
+    "unasked": (("-y", "--yes"), {"action": "store_true", "help": argparse.SUPPRESS}),
     "follow": (("-f", "--follow"), {"action": "store_true", "help": "go on until Ctrl-C"}),
     "lines": (("-n", "--lines"), {"type": _whole, "default": 100, "help": "of each host (100)"}),
     "port": (("--port",), {"type": _whole, "help": "here; by default the service's, 0 for any"}),
@@ -86,6 +89,17 @@ _VERBS = {
     ),
     "logs": ("logs", "show a service's journal, with its workers'", "service follow lines limit"),
     "tunnel": ("tunnel", "reach a service from this machine's loopback", "service port limit"),
+    "restart": (
+        "day_to_day",
+        "restart a service, one replica at a time",
+        "service unasked limit verbose",
+    ),
+    "pause": (
+        "day_to_day",
+        "free the memory of a host or a service",
+        "target unasked limit verbose",
+    ),
+    "resume": ("day_to_day", "end a pause, and converge", "target unasked locked limit verbose"),
     "ota": (
         "ota",
         "update the system, a serving group at a time",

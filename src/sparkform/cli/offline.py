@@ -4,17 +4,19 @@ import json
 from argparse import Namespace
 from collections.abc import Iterator
 
-from sparkform.agent.paths import UNITS
+from sparkform.agent.paths import GATEWAY_UNIT, UNITS
 from sparkform.agent.system import format_size
 from sparkform.cli.select_service import selected
 from sparkform.fleet.advice import notes
-from sparkform.fleet.budget import Budget, budget_of
+from sparkform.fleet.budget import GATEWAY, Budget, budget_of
 from sparkform.fleet.identity import ID_FILE, ensure_identity, read_identity
 from sparkform.fleet.node import Node
 from sparkform.fleet.prepare import budget_problems, load, nodes_of, pin, prepare
 from sparkform.lock.entries import lock_of
 from sparkform.lock.file import lock_path, read_entries, write_lock
 from sparkform.lock.pins import Lock
+from sparkform.resources.gateway.desired import door_units
+from sparkform.resources.gateway.desired import version_of as gateway_version
 from sparkform.resources.guards.desired import guard_files
 from sparkform.resources.platform.desired import STOCK_SPARK
 from sparkform.resources.services.desired import place, version_of
@@ -68,6 +70,9 @@ def render(options: Namespace) -> int:
     for node in selected(nodes, options.limit):
         versions = (version_of(member, place(member, STOCK_SPARK)) for member in node.members)
         rendered[node.name] = {str(UNITS / v.unit): v.text for v in versions} | guard_files(node)
+        if gateway := node.spec.gateway:
+            units = {GATEWAY_UNIT: gateway_version(gateway).text} | door_units()
+            rendered[node.name] |= {str(UNITS / name): text for name, text in units.items()}
     if options.json:
         print(json.dumps({"hosts": rendered}, indent=2))
         return 0
@@ -100,6 +105,7 @@ def _as_json(node: Node, budget: Budget) -> dict[str, object]:
         name = member.group_key if member.name in services else member.name
         services[name] = claim.parts | {"total": claim.total}
     memory = {"total": budget.total, "reserve": budget.reserve, "services": services}
+    memory |= {"gateway": budget.claims[GATEWAY].total} if node.spec.gateway else {}
     memory |= {"spare": budget.spare, "allowance": budget.allowance}
     return {"memory": memory, "notes": _notes(node, budget)}
 
@@ -120,4 +126,4 @@ def _pins(lock: Lock) -> dict[str, str]:
         layers = [f"{count} layers on {host}" for host, count in group.layers.items()]
         ports = [f"port {port} on {host}" for host, port in group.ports.items()]
         pins[key] = ", ".join(layers + ports)
-    return pins
+    return pins | {f"{key}'s port": str(pin.port) for key, pin in lock.ports.items()}

@@ -39,6 +39,14 @@ def services_named(word: str, nodes: list[Node]) -> list[Member]:
     raise BadInput.at(Place(), f"no service is named `{word}`", fix)
 
 
+def gateways_named(word: str, nodes: list[Node]) -> list[Node]:
+    """Find the hosts that `gateway` or HOST/gateway names, unless a service has that name."""
+    host, _, name = word.rpartition("/")
+    named = [node for node in nodes if name == "gateway" and host in ("", node.name)]
+    is_taken = any(name in node.spec.services for node in named)
+    return [node for node in named if node.spec.gateway and not is_taken]
+
+
 def service_named(word: str, options: Namespace) -> Member:
     first, *others = found = services_named(word, selected_nodes(options))
     if others:

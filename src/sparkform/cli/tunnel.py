@@ -6,12 +6,13 @@ import sys
 from argparse import Namespace
 from contextlib import suppress
 from threading import Event, Thread
+from typing import NamedTuple
 
 from fabric.tunnels import Tunnel
 
 from sparkform.cli.exits import FAILED
-from sparkform.cli.select_service import service_named
-from sparkform.fleet.node import Member
+from sparkform.cli.select_service import gateways_named, selected_nodes, service_named
+from sparkform.fleet.node import Node
 from sparkform.spec import BadInput
 from sparkform.spec.host import LOCAL
 from sparkform.spec.problems import Place
@@ -21,25 +22,43 @@ from sparkform.ssh.shell import Shell
 _LOOPBACK = "127.0.0.1"
 
 
+class _End(NamedTuple):
+    name: str
+    node: Node
+    port: int
+    scheme: str = "http"
+
+
 def tunnel(options: Namespace) -> int:
-    head = service_named(options.service, options)
-    if head.node.spec.address == LOCAL:
-        print(f"{head.name} runs on this machine, at http://{_LOOPBACK}:{head.port}/v1")
+    end = _far_end(options)
+    if end.node.spec.address == LOCAL:
+        print(f"{end.name} runs on this machine, at {end.scheme}://{_LOOPBACK}:{end.port}/v1")
         return 0
-    port = head.port if options.port is None else options.port
-    with _listen(port) as listener, Shell(head.head, head.node.spec) as shell:
+    port = end.port if options.port is None else options.port
+    with _listen(port) as listener, Shell(end.node.name, end.node.spec) as shell:
         assert shell.connection
-        url = f"http://{_LOOPBACK}:{listener.getsockname()[1]}/v1"
-        print(f"{head.name} on {head.head} is at {url} until Ctrl-C", flush=True)
+        url = f"{end.scheme}://{_LOOPBACK}:{listener.getsockname()[1]}/v1"
+        print(f"{end.name} on {end.node.name} is at {url} until Ctrl-C", flush=True)
         finished = Event()
         try:
-            _forward(listener, shell.connection, head, finished)
+            _forward(listener, shell.connection, end, finished)
         except KeyboardInterrupt:
             return 0
         finally:
             finished.set()
-    print(f"{head.head}: {shell.connection.loss}", file=sys.stderr)
+    print(f"{end.node.name}: {shell.connection.loss}", file=sys.stderr)
     return FAILED
+
+
+def _far_end(options: Namespace) -> _End:
+    """Only a request through the gateway can load an on-demand service."""
+    if not (nodes := gateways_named(options.service, selected_nodes(options))):
+        head = service_named(options.service, options)
+        if not head.service.is_on_demand:
+            return _End(head.name, head.node, head.port)
+        nodes = [head.node]
+    gateway = nodes[0].fleet.gateways[nodes[0].name]
+    return _End("the gateway", nodes[0], gateway.port, "https" if gateway.tls else "http")
 
 
 def _listen(port: int) -> socket.socket:
@@ -51,10 +70,10 @@ def _listen(port: int) -> socket.socket:
         raise BadInput.at(Place(), cause, fix) from None
 
 
-def _forward(listener: socket.socket, connection: Connection, head: Member, ended: Event) -> None:
+def _forward(listener: socket.socket, connection: Connection, end: _End, ended: Event) -> None:
     """Fabric's `forward_local` would log in by itself, and stop for good at the first refusal."""
     listener.settimeout(0.5)
-    words = "-W", f"{_LOOPBACK}:{head.port}", "--", connection.route.address
+    words = "-W", f"{_LOOPBACK}:{end.port}", "--", connection.route.address
     while connection.is_open:
         with suppress(TimeoutError, ConnectionError):
             client, _ = listener.accept()
@@ -64,9 +83,9 @@ def _forward(listener: socket.socket, connection: Connection, head: Member, ende
             with far:
                 child = connection.start(*words, stdin=far, stdout=far, stderr=subprocess.PIPE)
             Tunnel(near, client, ended).start()
-            Thread(target=_report_refusal, args=(child, head), daemon=True).start()
+            Thread(target=_report_refusal, args=(child, end), daemon=True).start()
 
 
-def _report_refusal(child: "subprocess.Popen[bytes]", head: Member) -> None:
+def _report_refusal(child: "subprocess.Popen[bytes]", end: _End) -> None:
     if b"refused" in child.communicate()[1]:
-        print(f"{head.name} did not take a connection", file=sys.stderr)
+        print(f"{end.name} did not take a connection", file=sys.stderr)

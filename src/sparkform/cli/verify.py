@@ -24,7 +24,8 @@ def verify(options: Namespace) -> int:
         report = Path(options.junit or Path(scratch, "report.xml"))
         flags = [f"--junitxml={report}", *(["-vv", "--tb=short"] if options.verbose else [])]
         output = sys.stderr if options.json else None
-        done = run_checks(inventory, [node.name for node in nodes], *flags, output=output)
+        hosts = [node.name for node in nodes]
+        done = run_checks(inventory, hosts, *flags, output=output, wakes=options.deep)
         if options.json and report.exists():
             print(json.dumps({"checks": _outcomes(report)}, indent=2))
     return FAILED if done.returncode or rehash_failed else 0
@@ -38,5 +39,7 @@ def _outcomes(report: Path) -> list[dict[str, object]]:
     outcomes: list[dict[str, object]] = []
     for case in ElementTree.parse(report).iter("testcase"):
         faults = [child.get("message") for child in case if child.tag in ("failure", "error")]
-        outcomes.append({"name": case.get("name"), "passed": not faults, "errors": faults})
+        skipped = next((child.get("message") for child in case if child.tag == "skipped"), None)
+        outcome = {"name": case.get("name"), "passed": not faults, "errors": faults}
+        outcomes.append(outcome | {"skipped": skipped})
     return outcomes

@@ -1,14 +1,16 @@
 """Judge a budget: refuse it with what would fit, or note what its owner should know."""
 
 from collections.abc import Iterator
+from itertools import accumulate, combinations
 
 from sparkform.agent.system import format_size
-from sparkform.fleet.budget import Budget
+from sparkform.fleet.budget import GATEWAY, Budget
 from sparkform.fleet.node import Member, Node
 from sparkform.fleet.remedies import remedies
 from sparkform.spec import Problem
 from sparkform.spec.problems import Invalid
 
+_MOST_COMPARED = 10
 _NO_ONE_CHANGE = "no one change is enough: serve fewer or smaller models here, or add Sparks"
 
 
@@ -26,7 +28,7 @@ def overfilled(node: Node, budget: Budget) -> Iterator[Problem]:
     if any(member.service.memory for member in node.members):
         cause += "\n  No limit can make this safe: cgroups do not see CUDA memory."
     fixes = list(remedies(node, budget))
-    labels = {member.label for member in node.members}
+    labels = {GATEWAY, *(member.label for member in node.members)}
     if managed := [name for name in budget.claims if name not in labels]:
         fixes.append(f"lower the `memory` of {' or '.join(managed)} in its deploy, or remove it")
     largest = max(node.members, key=lambda m: budget.claims[m.label].total, default=None)
@@ -42,6 +44,10 @@ def notes(node: Node, budget: Budget) -> Iterator[str]:
             yield f"{member.name}: {note}"
         if member.layers:
             yield from _fits_alone(member, budget)
+    yield from _loaded_together(budget)
+    own = node.spec.enabled_services
+    if own and node.fleet.gateways and not node.spec.gateway:
+        yield f"no gateway routes to {', '.join(own)}, since {node.name} has no `gateway`"
     if budget.allowance > (spare := max(budget.spare, 0)):
         yield (
             f"warning: a share is not a ceiling. The start-up allowance of "
@@ -50,10 +56,34 @@ def notes(node: Node, budget: Budget) -> Iterator[str]:
         )
 
 
+def _loaded_together(budget: Budget) -> Iterator[str]:
+    sizes = {label: c.total for label, c in budget.claims.items() if label in budget.sleepers}
+    if not sizes or not budget.fits:
+        return
+    room = budget.room_for_sleepers
+    least = sum(total <= room for total in accumulate(sorted(sizes.values(), reverse=True)))
+    most = sum(total <= room for total in accumulate(sorted(sizes.values())))
+    heading = f"on demand, in {format_size(room)}: {', '.join(sizes)}"
+    if least == len(sizes):
+        yield f"{heading}; all fit together" if least > 1 else heading
+        return
+    yield f"{heading}; " + (f"any {least} fit together" if least > 1 else "each fits by itself")
+    if most > least and len(sizes) <= _MOST_COMPARED:
+        larger = (c for n in range(most, least, -1) for c in combinations(sizes, n))
+        found: list[tuple[str, ...]] = []
+        for names in (names for names in larger if sum(map(sizes.__getitem__, names)) <= room):
+            found += [] if any(set(names) < set(other) for other in found) else [names]
+        shown = [" + ".join(names) for names in found[:_MOST_COMPARED]]
+        more = f"; and {len(found) - len(shown)} more" if found[len(shown) :] else ""
+        yield f"these also fit together: {'; '.join(shown)}{more}"
+    elif most > least:
+        yield f"up to {most} of the smaller ones fit together"
+
+
 def _fits_alone(head: Member, budget: Budget) -> Iterator[str]:
     node = head.node
     alone = head.engine.claims(head.service, node.spec, node.lock, budget.total)[-1].total
-    if alone <= budget.spare + budget.claims[head.label].total:
+    if alone <= budget.room_for(head.label):
         yield f"{head.name} would fit on one Spark, where it is faster: remove its `workers`"
     elif alone <= budget.total - budget.reserve:
         yield f"{head.name} would fit on one Spark of its own, where it is faster"

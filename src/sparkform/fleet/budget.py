@@ -1,12 +1,17 @@
-"""Whether every service's worst case fits a host at once."""
+"""Whether the services' worst cases fit a host: all that boot, and any one that is on demand."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from textwrap import indent
 
+from sparkform.agent.haproxy import CLAIM
 from sparkform.agent.system import format_size
 from sparkform.engines.claim import Claim
-from sparkform.fleet.node import Node
+from sparkform.fleet.node import Member, Node
 
+# No service can have this name.
+GATEWAY = "the gateway"
 _BAR_WIDTH = 60
 _MARKS = "#=+*%o"
 
@@ -21,13 +26,36 @@ class Budget:
     # GPU memory of processes that sparkform did not start, and what the kernel keeps from the GPU.
     strangers: dict[str, int] = field(default_factory=dict)
 
+    # Of the claims: those that are loaded on demand, and those that are paused.
+    sleepers: frozenset[str] = frozenset()
+    paused: frozenset[str] = frozenset()
+
+    @cached_property
+    def counted(self) -> dict[str, int]:
+        sizes = {label: c.total for label, c in self.claims.items() if label not in self.paused}
+        asleep = [label for label in sizes if label in self.sleepers]
+        largest = max(asleep, key=sizes.__getitem__, default=None)
+        return {k: size for k, size in sizes.items() if k not in self.sleepers or k == largest}
+
     @property
     def capacity(self) -> int:
         return self.total - self.reserve - sum(self.strangers.values())
 
     @property
     def spare(self) -> int:
-        return self.capacity - sum(claim.total for claim in self.claims.values())
+        return self.capacity - sum(self.counted.values())
+
+    @property
+    def room_for_sleepers(self) -> int:
+        return self.without(*self.sleepers).spare
+
+    def without(self, *labels: str) -> "Budget":
+        return replace(self, paused=self.paused.union(labels))
+
+    def room_for(self, label: str) -> int:
+        """Give the largest claim that it could have in a budget that fits."""
+        spare = self.without(label).spare
+        return self.room_for_sleepers if label in self.sleepers and spare >= 0 else spare
 
     @property
     def fits(self) -> bool:
@@ -35,8 +63,7 @@ class Budget:
 
     @property
     def terms(self) -> dict[str, int]:
-        claims = {label: claim.total for label, claim in self.claims.items()}
-        return claims | self.strangers | {"the reserve": self.reserve}
+        return self.counted | self.strangers | {"the reserve": self.reserve}
 
     def sum(self) -> str:
         terms = " + ".join(f"{format_size(size)} for {label}" for label, size in self.terms.items())
@@ -76,10 +103,13 @@ def budget_of(
     measured: int | None = None,
     strangers: dict[str, int] | None = None,
     managed: dict[str, int] | None = None,
+    members: Sequence[Member] | None = None,
 ) -> Budget:
     """Sum a host's claims, with those of the owner's `managed` units, by their names."""
-    total = node.total_memory(measured)
-    claims = {member.label: member.claim(total) for member in node.members}
+    total, members = node.total_memory(measured), node.members if members is None else members
+    claims = {member.label: member.claim(total) for member in members}
     claims |= {name: Claim(declared=size) for name, size in (managed or {}).items()}
-    allowance = max((member.engine.start_up_allowance for member in node.members), default=0)
-    return Budget(total, node.spec.memory.reserve, claims, allowance, strangers or {})
+    claims |= {GATEWAY: Claim(declared=CLAIM)} if node.spec.gateway else {}
+    allowance = max((member.engine.start_up_allowance for member in members), default=0)
+    sleepers = frozenset(member.label for member in members if member.service.is_on_demand)
+    return Budget(total, node.spec.memory.reserve, claims, allowance, strangers or {}, sleepers)

@@ -31,9 +31,16 @@ class Node:
         """How pyinfra's debug-inventory shows it."""
         return repr(self)
 
-    @property
+    @cached_property
     def spec(self) -> Host:
-        return self.fleet.hosts[self.name]
+        """With the ports that were chosen for its services."""
+        host, ports = self.fleet.hosts[self.name], self.lock.ports
+        chosen = {
+            name: service.model_copy(update={"port": pin.port})
+            for name, service in (host.services.items() if ports else ())
+            if not service.has_own_port and (pin := ports.get(f"{self.name}/{name}"))
+        }
+        return host.model_copy(update={"services": host.services | chosen}) if chosen else host
 
     def peer(self, name: str) -> "Node":
         return Node(self.fleet, self.lock, name)
@@ -68,9 +75,9 @@ class Member:
     head: str
     name: str
 
-    @property
+    @cached_property
     def head_spec(self) -> Host:
-        return self.node.fleet.hosts[self.head]
+        return (self.node.peer(self.head) if self.is_worker else self.node).spec
 
     @property
     def service(self) -> Service:

@@ -10,6 +10,7 @@ from sparkform.fleet.addresses import pin_links
 from sparkform.fleet.advice import model_problems, overfilled
 from sparkform.fleet.budget import budget_of
 from sparkform.fleet.node import Node
+from sparkform.fleet.ports import pin_ports
 from sparkform.fleet.split import pin_groups
 from sparkform.lock.file import read_lock
 from sparkform.lock.local import pin_file
@@ -53,7 +54,7 @@ def pin(
         lock = resolve(fleet, stored, ENGINES, locked=locked, upgrade=upgrade)
     except BadInput as error:
         raise BadInput([*findings.problems, *error.problems]) from None
-    nodes = nodes_of(fleet, lock)
+    nodes = nodes_of(fleet, lock := pin_ports(fleet, lock, stored))
     findings.refuse(p for node in nodes for p in model_problems(node, node.total_memory()))
     lock = pin_groups(fleet, pin_links(fleet, lock))
     if locked:
@@ -110,3 +111,7 @@ def _not_in_lock(fleet: Fleet, stored: Lock, lock: Lock) -> Iterator[Problem]:
         if stored.groups.get(key) != group:
             head, name = key.split("/")
             yield fleet.problem(MISSING, "hosts", head, "services", name, "workers")
+    for key, port in lock.ports.items():
+        if stored.ports.get(key) != port:
+            host, name = key.split("/")
+            yield fleet.problem(MISSING, "hosts", host, "services", name)

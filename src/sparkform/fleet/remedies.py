@@ -1,9 +1,10 @@
 """Changes that would make an overfilled host fit. Each is tried before it is offered."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
+from sparkform.agent.haproxy import CLAIM
 from sparkform.fleet.apportion import apportion
 from sparkform.fleet.budget import Budget, budget_of
 from sparkform.fleet.node import SPARK_MEMORY, Member, Node
@@ -12,6 +13,7 @@ from sparkform.lock.pins import Lock
 from sparkform.spec import Memory, Service
 from sparkform.spec.scalars import GIB
 
+_MOST_NAMED = 8
 _EMPTY_SPARK = SPARK_MEMORY - Memory().reserve
 
 
@@ -24,13 +26,26 @@ def remedies(node: Node, budget: Budget) -> Iterator[str]:
     trials = [_Trial(m, budget) for m in largest if m.engine.can_shrink(m.service, node.lock)]
     for trial in trials:
         yield from trial.lower_memory() if trial.member.service.memory else trial.other_settings()
-    names = {_name(member): size for member, size in sizes.items()}
-    parked = _fewest(names, -budget.spare)
-    if 0 < len(parked) < len(names):
-        them = "it" if len(parked) == 1 else "them"
-        yield f"park {' and '.join(parked)} with `enabled: false`, or move {them} to another Spark"
+    yield from _on_demand(node, budget)
+    names = {member.label: _name(member) for member in node.members}
+    parked = _fewest({k: size for k, size in budget.counted.items() if k in names}, -budget.spare)
+    if 0 < len(parked) < len(names) and budget.without(*parked).fits:
+        which, them = " and ".join(map(names.__getitem__, parked)), "them" if parked[1:] else "it"
+        yield f"park {which} with `enabled: false`, or move {them} to another Spark"
     for trial in trials:
         yield from trial.more_workers()
+
+
+def _on_demand(node: Node, budget: Budget) -> Iterator[str]:
+    """Offer to let the fewest services take turns."""
+    able = (m for m in node.members if not m.service.workers and m.service.listen != "lan")
+    awake = [member.label for member in able if member.label not in budget.sleepers]
+    awake.sort(key=lambda label: -budget.claims[label].total)
+    gateway, more = ("", 0) if node.spec.gateway else (", and the host `gateway: {}`", CLAIM)
+    for count in range(1, min(len(awake), _MOST_NAMED) + 1):
+        if replace(budget, sleepers=budget.sleepers.union(awake[:count])).spare >= more:
+            yield f"give {' and '.join(awake[:count])} `start: on-demand`{gateway}"
+            return
 
 
 def _name(member: Member) -> str:
@@ -83,11 +98,15 @@ class _Trial:
     def declared_rooms(self) -> dict[str, int]:
         """What each of its hosts could give it, by the fleet's files."""
         members = (self.member.on(host) for host in self.member.devices)
-        return {member.node.name: _room(member, budget_of(member.node)) for member in members}
+        return {
+            member.node.name: budget_of(member.node).room_for(member.label) for member in members
+        }
 
     @cached_property
     def rooms(self) -> dict[str, int]:
-        return self.declared_rooms | {self.member.node.name: _room(self.member, self.budget)}
+        return self.declared_rooms | {
+            self.member.node.name: self.budget.room_for(self.member.label)
+        }
 
     def fits(self, lock: Lock | None = None, **changes: object) -> bool:
         """On every one of its hosts, with the split that the change would bring."""
@@ -114,7 +133,3 @@ class _Trial:
         member, lock = self.member, lock or self.member.node.lock
         claims = member.engine.claims(service, member.head_spec, lock, self.budget.total, layers)
         return [claim.total for claim in claims]
-
-
-def _room(member: Member, budget: Budget) -> int:
-    return budget.spare + budget.claims[member.label].total

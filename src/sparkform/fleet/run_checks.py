@@ -12,6 +12,8 @@ from sparkform.spec.load import fleet_folder
 
 # A comma-separated list of the hosts to test; by default, all.
 LIMIT_VARIABLE = "SPARKFORM_LIMIT"
+# If set, each service that is asleep is loaded in turn, and not skipped.
+WAKE_VARIABLE = "SPARKFORM_WAKE"
 # The number of a pipe that holds sudo passwords, by host.
 _PIPE_VARIABLE = "SPARKFORM_SUDO_PIPE"
 
@@ -22,9 +24,11 @@ def run_checks(
     *options: str,
     output: IO[str] | int | None = None,
     sudo_passwords: Mapping[str, str] = {},
+    wakes: bool = False,
 ) -> "subprocess.CompletedProcess[str]":
     """Run sparkform's checks, and those in the fleet folder's `checks/`."""
     environment = {"SPARKFORM_INVENTORY": str(inventory), LIMIT_VARIABLE: ",".join(hosts)}
+    environment |= {WAKE_VARIABLE: "1"} if wakes else {}
     folders = Path(__file__).parents[1] / "checks", fleet_folder(inventory) / "checks"
     # The settings of whatever project this is run from must not apply.
     argv = [sys.executable, "-m", "pytest", "-c", os.devnull, f"--rootdir={folders[0]}"]

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain
 
+from sparkform.fleet.certificates import certificate_and_key
 from sparkform.lock.local import pin_file
 from sparkform.spec import BadInput, Fleet, Host, Secret
 from sparkform.spec.problems import Invalid, KeyPath
@@ -38,6 +39,10 @@ def _to_converge(host: Host) -> Attempts:
     yield ("proxy",), host.proxy_url
     for registry, account in host.registries.items():
         yield ("registries", registry, "password"), account.password.reveal
+    for name, key in host.gateway.named_keys.items() if host.gateway else ():
+        yield ("gateway", "keys", name), key.reveal_token
+    if host.gateway and host.gateway.tls:
+        yield ("gateway", "tls"), partial(certificate_and_key, host.gateway.tls)
     for name, service in host.enabled_services.items():
         if service.key:
             yield ("services", name, "api_key"), service.key.reveal_token

@@ -5,9 +5,10 @@ from functools import partial
 from itertools import count, permutations
 
 from sparkform.fleet.apportion import apportion
+from sparkform.fleet.budget import budget_of
 from sparkform.fleet.node import Member, Node
 from sparkform.lock.pins import GroupPin, Lock
-from sparkform.spec import Fleet
+from sparkform.spec import Fleet, Host
 
 FIRST_PORT = 50052
 
@@ -53,11 +54,10 @@ def pin_groups(fleet: Fleet, lock: Lock) -> Lock:
 
 
 def _room(node: Node) -> int:
-    total = node.total_memory()
-    fixed = [
-        m for m in node.members if not m.service.workers or m.service.split or not m.layer_count
-    ]
-    return total - node.spec.memory.reserve - sum(member.claim(total).total for member in fixed)
+    """Give what is left for the groups whose layers may move."""
+    members = node.members
+    fixed = [m for m in members if not m.service.workers or m.service.split or not m.layer_count]
+    return budget_of(node, members=fixed).spare
 
 
 def _sizes(head: Member, counts: Sequence[int]) -> list[int]:
@@ -95,7 +95,7 @@ def _ports(
     wanted = [(head.group_key, worker) for head in heads for worker in head.service.workers]
     wanted += [(head.group_key, head.head) for head in heads if head.needs_second_port]
     workers = {host for _, host in wanted}
-    taken = {w: {service.port for service in fleet.hosts[w].services.values()} for w in workers}
+    taken = {host: _named_ports(Node(fleet, lock, host).spec) for host in workers}
     ports: dict[str, dict[str, int]] = {head.group_key: {} for head in heads}
 
     # Otherwise a parked service, once it is back, would push a running one off its port.
@@ -114,3 +114,8 @@ def _ports(
         taken[worker].add(port)
         ports[key][worker] = port
     return ports
+
+
+def _named_ports(host: Host) -> set[int]:
+    gateway = {host.gateway.port, host.gateway.hop_port} if host.gateway else set()
+    return gateway | {service.port for service in host.services.values()}

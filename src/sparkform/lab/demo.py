@@ -1,4 +1,4 @@
-"""Two bare hosts to one model served across both, by the commands that a Spark's owner runs."""
+"""From two bare hosts to three models at one URL, by the commands that a Spark's owner runs."""
 
 import json
 import os
@@ -18,29 +18,42 @@ from sparkform.lab.model import chat_model
 from sparkform.starter.scripts import SCRIPTS
 
 QUESTION = "What is the capital of France?"
-PORT = 30000
+PORT = 4000
 
 
 def run_demo() -> None:
     started, key = time.monotonic(), secrets.token_urlsafe()
     build = {"archive": str(llama_cpp_archive(_say)), "cmake": CMAKE_OPTIONS}
-    service = {"model": {"file": str(chat_model(_say))}, "port": PORT, "context": "2k"}
-    service |= {"listen": "lan", "api_key": {"env": "DEMO_KEY"}, "workers": ["spark-b"]}
+    service = {"model": {"file": str(chat_model(_say))}, "context": "2k"}
+    sleeper = service | {"start": "on-demand", "memory": "2 GiB"}
+    shared = {"gateway": {"listen": "lan", "keys": {"demo": {"env": "DEMO_KEY"}}}}
     with Lab.up("demo", hosts=2, report=_say) as lab:
         lab.cable(("spark-a", 0), ("spark-b", 1))
-        hosts = {name: lab.host_entry(name) for name in lab.hosts}
-        hosts["spark-a"] |= {"llama_cpp": build, "services": {"chat": service}}
+        hosts = {name: lab.host_entry(name) | shared | {"llama_cpp": build} for name in lab.hosts}
+        hosts["spark-a"]["services"] = {"chat": service | {"workers": ["spark-b"]}}
+        # It has room for only one of these.
+        hosts["spark-b"]["services"] = {"coder": sleeper, "writer": sleeper}
+        hosts["spark-b"]["memory"] = {"total": "7 GiB", "reserve": "1 GiB"}
         lab.inventory.write_text(
             yaml.safe_dump({"hosts": hosts, "links": [{"hosts": list(hosts)}]})
         )
         environment = os.environ | {"SPARKFORM_INVENTORY": str(lab.inventory), "DEMO_KEY": key}
         folder = _with_scripts(lab.folder)
-        for command in ("sparkform check", "pyinfra -y inventory.py deploy.py", "sparkform verify"):
+
+        def run(command: str) -> None:
             _say(f"\n$ {command}")
             argv = sys.executable, "-m", *command.split()
             if subprocess.run(argv, cwd=folder, env=environment).returncode:
                 raise LabError(f"`{command}` failed; its output is above.")
-        _say(f"\nQ: {QUESTION}\nA: {_ask(lab.hosts['spark-a'].address, key)}")
+
+        for command in ("sparkform check", "pyinfra -y inventory.py deploy.py", "sparkform verify"):
+            run(command)
+        _say(f"\nQ: {QUESTION}")
+        for model in ("chat", "coder", "writer"):
+            asked, answer = time.monotonic(), _ask(lab.hosts["spark-a"].address, key, model)
+            _say(f"{model}, after {time.monotonic() - asked:.1f} s: {answer}")
+        _say("\nOnly one of coder and writer fits, so each request swapped them:")
+        run("sparkform logs spark-b/gateway --lines=6")
     _say(f"\nDone in {time.monotonic() - started:.0f} s, and the lab is gone.")
 
 
@@ -57,8 +70,9 @@ def _say(text: str) -> None:
     print(text, flush=True)
 
 
-def _ask(address: str, key: str) -> str:
+def _ask(address: str, key: str, model: str) -> str:
     body = {"messages": [{"role": "user", "content": QUESTION}], "max_tokens": 24, "temperature": 0}
+    body["model"] = model
     headers = {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}
     url = f"http://{address}:{PORT}/v1/chat/completions"
     request = urllib.request.Request(url, json.dumps(body).encode(), headers)

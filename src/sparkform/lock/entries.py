@@ -7,7 +7,17 @@ from pydantic import ValidationError
 
 from sparkform.lock.conflict import RESTORE, Side
 from sparkform.lock.consistency import inconsistency
-from sparkform.lock.pins import FORMAT, GroupPin, ImagePin, LinkPin, Lock, ModelPin, Pin, SourcePin
+from sparkform.lock.pins import (
+    FORMAT,
+    GroupPin,
+    ImagePin,
+    LinkPin,
+    Lock,
+    ModelPin,
+    Pin,
+    PortPin,
+    SourcePin,
+)
 from sparkform.lock.text import Item, parse
 from sparkform.spec.limits import MAX_LINKS
 from sparkform.spec.problems import BadInput, KeyPath, Place
@@ -19,6 +29,7 @@ _KINDS: dict[str | int, type[Pin]] = {
     "images": ImagePin,
     "links": LinkPin,
     "groups": GroupPin,
+    "ports": PortPin,
 }
 _PIN_AGAIN = (
     "restore the file from version control; or remove only the entry that starts on line {}, and "

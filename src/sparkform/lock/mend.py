@@ -59,7 +59,10 @@ def _keyed(
     yield from (_Rivals(found[key], called) for key, called in names.items() if key in found)
     for head, host in fleet.hosts.items():
         for name, service in host.services.items():
-            if rivals := found.get(("groups", key := f"{head}/{name}")):
+            if rivals := found.get(("ports", key := f"{head}/{name}")):
+                # A clash with another service's is mended when ports are given out.
+                yield _Rivals([entry for entry in rivals if not entry.is_old][:1] or rivals, [key])
+            if rivals := found.get(("groups", key)):
                 # One side may be from before its `workers` changed.
                 current = [e for e in rivals if e.pin.ports.keys() - {head} == {*service.workers}]
                 yield _Rivals(current or rivals[:1], [key])

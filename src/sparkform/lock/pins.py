@@ -123,6 +123,10 @@ class GroupPin(Pin):
     layers: dict[str, NonNegativeInt] = {}
 
 
+class PortPin(Pin):
+    port: Port
+
+
 class Lock(Pin):
     llama_cpp: dict[str, SourcePin] = {}
     models: dict[str, ModelPin] = {}
@@ -130,6 +134,7 @@ class Lock(Pin):
     links: tuple[LinkPin, ...] = ()
     # By "HEAD/SERVICE".
     groups: dict[str, GroupPin] = {}
+    ports: dict[str, PortPin] = {}
 
     def model(self, model: Model, part: Part = "gguf") -> ModelPin | None:
         """None for a model that only its host can read."""

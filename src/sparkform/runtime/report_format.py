@@ -32,3 +32,5 @@ class Report(Data):
     is_declined: bool = False
     # By host, the lines that say where its services answer.
     endpoints: dict[str, list[str]] = field(default_factory=dict)
+    # The lines that say where the fleet's gateway is.
+    gateway: list[str] = field(default_factory=list)

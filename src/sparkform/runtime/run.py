@@ -64,6 +64,8 @@ class Run:
     claim: Claim = field(default_factory=Claim)
     # By host, the name or address that its SSH alias stands for.
     hostnames: dict[str, str] = field(default_factory=dict)
+    # By host, the address of the interface that its gateway listens on.
+    gateway_addresses: dict[str, str] = field(default_factory=dict)
     # By host, the one that sudo has taken.
     sudo_passwords: dict[str, str] = field(default_factory=dict, repr=False)
     # The hosts that SSH reaches with no jump host or proxy between.

@@ -1,6 +1,7 @@
 """YAML in, frozen and validated models out."""
 
 from sparkform.spec.fleet import Fleet, Link
+from sparkform.spec.gateway import Gateway
 from sparkform.spec.host import Host, Hub, Memory, Ssh
 from sparkform.spec.load import find_inventory, load_fleet
 from sparkform.spec.problems import BadInput, Problem
@@ -11,6 +12,7 @@ from sparkform.spec.sources import LlamaCpp, Model
 __all__ = [
     "BadInput",
     "Fleet",
+    "Gateway",
     "Host",
     "Hub",
     "Link",

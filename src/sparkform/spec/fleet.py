@@ -9,9 +9,11 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field, field_validator
 
 from sparkform.spec.document import Node
+from sparkform.spec.gateway import Gateway
 from sparkform.spec.host import Host
 from sparkform.spec.problems import Invalid, Place, Problem
 from sparkform.spec.scalars import Names, Section, listed
+from sparkform.spec.service import Service
 
 
 class Link(Section):
@@ -68,6 +70,27 @@ class Fleet:
     def works_for(self, host: str) -> list[tuple[str, str]]:
         """The head and name of each enabled service that has this host as a worker."""
         return self._services_by_worker.get(host, [])
+
+    @property
+    def has_groups(self) -> bool:
+        return bool(self._services_by_worker)
+
+    @cached_property
+    def has_containers(self) -> bool:
+        return any(service.image for service in self._services)
+
+    @cached_property
+    def serves_the_lan(self) -> bool:
+        listeners: list[Service | Gateway] = [*self._services, *self.gateways.values()]
+        return any(listener.listen == "lan" for listener in listeners)
+
+    @property
+    def _services(self) -> list[Service]:
+        return [s for host in self.hosts.values() for s in host.enabled_services.values()]
+
+    @cached_property
+    def gateways(self) -> dict[str, Gateway]:
+        return {name: host.gateway for name, host in self.hosts.items() if host.gateway}
 
     @cached_property
     def _links_by_host(self) -> dict[str, list[int]]:

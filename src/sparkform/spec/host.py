@@ -14,6 +14,7 @@ from pydantic import (
     model_validator,
 )
 
+from sparkform.spec.gateway import Gateway
 from sparkform.spec.image import ImageName
 from sparkform.spec.problems import MAX_PROBLEMS, Invalid, suggest
 from sparkform.spec.scalars import (
@@ -164,6 +165,11 @@ class Host(Section):
     memory: Memory = Field(default=Memory(), description="The [budget](memory.md)")
     services: dict[Name, Service] = Field(
         default_factory=dict, description="[Services](#service-keys) by name"
+    )
+    gateway: Gateway | None = Field(
+        default=None,
+        description="[One URL](gateway.md) for the models of all hosts that have this key. `{}` "
+        "takes [the defaults](#gateway-keys)",
     )
     vars: dict[VarName, Any] = Field(
         default_factory=dict,

@@ -26,7 +26,7 @@ _SUFFIXES = (".yaml", ".yml")
 _HOST_NAME = re.compile(rf"{LOCAL}|\w[\w.-]*", re.ASCII)
 # Without one of these, rules would find faults in a service that its writer did not make.
 _VITAL_KEYS = {"[key]", "model", "engine", "image", "command", "api_key", "memory", "port"}
-_VITAL_KEYS |= {"workers", "enabled"}
+_VITAL_KEYS |= {"workers", "enabled", "start", "alias"}
 
 
 def find_inventory(name: str | Path | None = None, folder: Path = Path()) -> Path:
@@ -191,7 +191,10 @@ class _Loader:
 
 def _discard(entry: dict[str, Any], path: tuple[str | int, ...]) -> None:
     section = str(path[0])
-    if len(path) == 1 or section not in ("services", "models", "ssh"):
+    if section == "gateway":
+        # With none at all, its on-demand services would be refused too.
+        entry[section] = {}
+    elif len(path) == 1 or section not in ("services", "models", "ssh"):
         entry.pop(section, None)
     elif section == "models" and "[key]" not in path:
         entry[section][path[1]] = STAND_IN

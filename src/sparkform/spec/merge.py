@@ -14,6 +14,8 @@ _REPLACED_WHOLE = (
     ("services", "*", "draft"),
     ("services", "*", "api_key"),
     ("services", "*", "env", "*"),
+    ("gateway", "keys", "*"),
+    ("gateway", "tls", "key"),
     ("ssh", "sudo_password"),
     ("hub", "token"),
     ("registries", "*", "password"),

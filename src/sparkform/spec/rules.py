@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from ipaddress import IPv4Network
 
 from sparkform.spec.fleet import Fleet, Link
+from sparkform.spec.gateway_rules import broken_gateway_rules
 from sparkform.spec.host import Host
 from sparkform.spec.limits import MAX_HOST_SERVICES, MAX_SERVICES, too_many
 from sparkform.spec.problems import Invalid, Problem, suggest
@@ -21,6 +22,7 @@ def broken_rules(fleet: Fleet) -> Iterator[Problem]:
             yield fleet.problem(error, "links", index)
     yield from overlapping_subnets(fleet, (link.subnets for link in fleet.links))
     yield from _too_many_workers(fleet)
+    yield from broken_gateway_rules(fleet)
     machines: dict[tuple[str, int | None], str] = {}
     for name, host in fleet.hosts.items():
         if (twin := machines.setdefault((host.address, host.ssh.port), name)) != name:
@@ -67,9 +69,9 @@ def _host_rules(host: Host) -> Iterator[Invalid]:
     yield from _build_rules(host, host.llama_cpp)
     ports: dict[int, str] = {}
     for name, service in host.enabled_services.items():
-        if (other := ports.setdefault(service.port, name)) != name:
+        if service.has_own_port and (other := ports.setdefault(service.port, name)) != name:
             cause = f"`{other}` also listens on port {service.port}"
-            yield Invalid(cause, "give each service its own `port`", at=("services", name, "port"))
+            yield Invalid(cause, "give each its own `port`, or none", at=("services", name, "port"))
     for index, model in enumerate(host.prefetch):
         if model.path:
             yield Invalid("a `path` is already on the host", "remove it", at=("prefetch", index))

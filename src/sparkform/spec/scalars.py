@@ -31,6 +31,8 @@ _UNITS = {"b": 1} | {
     for power, prefix in enumerate("kmgt", start=1)
     for suffix, base in (("b", 1000), ("ib", 1024), ("i", 1024), ("", 1024))
 }
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_SPAN = rf"{_NUMBER} ?(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|d(?:ays?)?) ?"
 # What no argv can hold, and what systemd would silently drop as invalid UTF-8.
 _UNPASSABLE = re.compile(
     "[\0\ud800-\udfff\ufdd0-\ufdef"
@@ -123,6 +125,17 @@ def _parse_share(value: object) -> int | float:
     return size
 
 
+def parse_duration(value: object) -> int:
+    """In seconds; 0 for `never`."""
+    if (text := str(value).strip().lower()) == "never":
+        return 0
+    parts = re.findall(_SPAN, text) if re.fullmatch(f"(?:{_SPAN}){{1,4}}", text) else []
+    seconds = sum(Decimal(number) * _SECONDS[unit[0]] for number, unit in parts)
+    if seconds < 1:
+        raise Invalid(f"`{value}` is not a length of time", "write it like 90s, 30m, 2h or never")
+    return int(seconds)
+
+
 def check_text(text: str) -> str:
     if found := _UNPASSABLE.search(text):
         raise Invalid(f"the character {found[0]!a} cannot be passed to a program", "remove it")
@@ -177,6 +190,7 @@ def check_open_url(text: str) -> str:
 
 
 _AMOUNT = WithJsonSchema({"type": ["number", "string"], "pattern": r"^\s*[0-9.]"})
+NONE = Annotated[str, WithJsonSchema({"type": "string", "pattern": "^[nN][oO][nN][eE]$"})]
 Text = Annotated[str, AfterValidator(check_text)]
 Name = Annotated[
     str,
@@ -191,6 +205,7 @@ Count = Annotated[int, BeforeValidator(parse_count), Field(ge=1, le=2**30), _AMO
 Port = Annotated[int, Field(ge=1, le=65535)]
 Size = Annotated[int, BeforeValidator(parse_size), Field(ge=0), _AMOUNT]
 Fraction = Annotated[float, BeforeValidator(parse_fraction), _AMOUNT]
+Duration = Annotated[int, PlainValidator(parse_duration, json_schema_input_type=str)]
 # Bytes if an int; a fraction of the host's memory if a float.
 Share = Annotated[int | float, PlainValidator(_parse_share), _AMOUNT]
 Words = Annotated[tuple[Text, ...], BeforeValidator(parse_words)]

@@ -9,15 +9,16 @@ from pydantic import (
     Field,
     PlainValidator,
     ValidationInfo,
-    WithJsonSchema,
     field_validator,
 )
 
 from sparkform.spec.image import ImageName
 from sparkform.spec.problems import Invalid
 from sparkform.spec.scalars import (
+    NONE,
     ControllerPath,
     Count,
+    Duration,
     Name,
     Names,
     Section,
@@ -33,6 +34,7 @@ from sparkform.spec.sources import LlamaCpp, Model
 
 # Each is a module of sparkform.engines. The first is the default.
 ENGINE_NAMES = "llama.cpp", "vllm", "max", "container"
+FIRST_PORT = 30000
 CACHE_TYPES = ("f16", "bf16", "f32", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl")
 
 
@@ -61,9 +63,8 @@ Listen = Annotated[str, choice("localhost", "lan", **{"127.0.0.1": "localhost", 
 Setting = Annotated[
     Secret | str, PlainValidator(_parse_variable, json_schema_input_type=Secret | str)
 ]
-_NONE = Annotated[str, WithJsonSchema({"type": "string", "pattern": "^[nN][oO][nN][eE]$"})]
 Key = Annotated[
-    Secret | Literal["none"], PlainValidator(_parse_key, json_schema_input_type=Secret | _NONE)
+    Secret | Literal["none"], PlainValidator(_parse_key, json_schema_input_type=Secret | NONE)
 ]
 
 
@@ -85,7 +86,12 @@ class Service(Section):
         default="chat", description="Or `embed`, `rerank`. Sets the flags and the readiness request"
     )
     # Engines run unprivileged.
-    port: int = Field(default=30000, ge=1024, le=65535, description="1024 or above")
+    port: int = Field(
+        default=FIRST_PORT,
+        ge=1024,
+        le=65535,
+        description="1024 or above. Default: 30000, or else [a free one](#ports)",
+    )
     listen: Listen = Field(default="localhost", description="`lan` (0.0.0.0) needs `api_key`")
     api_key: Key | None = Field(
         default=None,
@@ -126,6 +132,15 @@ class Service(Section):
     enabled: bool = Field(
         default=True,
         description="`false` stops it and frees its memory and port, but keeps its files",
+    )
+    start: Annotated[str, choice("boot", "on-demand")] = Field(
+        default="boot",
+        description="Or `on-demand`: [its first request](gateway.md#models-on-demand) loads it",
+    )
+    idle: Duration = Field(
+        default=1800,
+        description="How long an on-demand service stays loaded with no request, or `never`. "
+        "Default: 30m",
     )
     expect: Annotated[tuple[Expectation, ...], BeforeValidator(_one_or_many)] = Field(
         default=(),
@@ -207,6 +222,15 @@ class Service(Section):
         if value and info.data.get("task", "chat") != "chat":
             raise Invalid("only a chat service answers questions", "remove `expect`")
         return value
+
+    @property
+    def is_on_demand(self) -> bool:
+        return self.start == "on-demand"
+
+    @property
+    def has_own_port(self) -> bool:
+        """Otherwise one is chosen for it."""
+        return "port" in self.model_fields_set
 
     @property
     def key(self) -> Secret | None:

@@ -12,6 +12,8 @@ from sparkform.starter.hosts import Found
 from sparkform.starter.scripts import SCRIPTS
 
 ALL = "group_data/all.yaml"
+# Git ignores the folder by a file inside it, so no .gitignore of the owner's is edited.
+KEY_FILE, KEYS_IGNORED = "secrets/gateway-key", "secrets/.gitignore"
 MODELS = {
     "gemma-31b": {
         "repo": "ggml-org/gemma-4-31B-it-GGUF",
@@ -41,6 +43,7 @@ def shared_files() -> dict[str, str]:
     return SCRIPTS | {
         ALL: "\n".join([_MODELINE, heading, "models:", *models, ""]),
         SCHEMA_FILE: schema_text(),
+        KEYS_IGNORED: "# Nothing here may be committed.\n*\n",
     }
 
 
@@ -54,11 +57,12 @@ def inventory_text(entries: list[Entry], links: list[dict[str, int]]) -> str:
         keys = entry.keys | _hardware(entry.found)
         lines += [f"  # {' '.join(entry.found.description.split())}", f"  {_inline(entry.name)}:"]
         lines += [f"    {key}: {_inline(value)}" for key, value in keys.items()]
+        lines += ["    gateway:", "      listen: lan", "      keys:"]
+        lines += [f"        owner: {{file: {KEY_FILE}}}"]
         lines += ["    services:", "      chat:", f"        model: {_inline(entry.model)}"]
-        lines += ["        port: 30000", "        context: 8k"]
-        if entry is entries[0]:
-            lines += ["        # To serve the LAN:", "        # listen: lan"]
-            lines += ["        # api_key: {env: CHAT_KEY}"]
+        # Hosts that give one alias different models would be no replicas.
+        lines += [] if entry.model == entries[0].model else ["        alias: other-chat"]
+        lines += ["        context: 8k"]
     if links:
         lines += ["# A service's `workers` divide its model among linked hosts.", "links:"]
     spare_ports = {entry.name for entry in entries if len(entry.found.cabled) > 1}

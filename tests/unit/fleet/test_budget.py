@@ -97,6 +97,10 @@ def applied(fleet, remedy):
     if remedy.startswith("park"):
         for name in names:
             services[name]["enabled"] = False
+    elif "on-demand" in remedy:
+        fleet["hosts"]["a"]["gateway"] = {}
+        for name in names:
+            services[name]["start"] = "on-demand"
     elif remedy.startswith("remove `split`"):
         del service["split"]
     elif setting := re.search(r"`(context|memory|ubatch): (.+)`", remedy):
@@ -125,10 +129,10 @@ def applied(fleet, remedy):
         (f"big: {{model: '{QWEN}:Q4_K_M', workers: [b], split: {{a: 9, b: 1}}}}", "split"),
         (
             f"{BIG}, chat: {{model: '{GEMMA}:Q4_0', ubatch: 2k}}",
-            "context ubatch context ubatch park second second",
+            "context ubatch context ubatch on-demand park second second",
         ),
-        (f"{BIG}, chat: {{model: '{GEMMA}:BF16', slots: 1}}", "Q4_0 park second second"),
-        (f"v: {{{VLLM}, memory: 0.8}}, chat: {{model: '{GEMMA}:Q4_0'}}", "memory park"),
+        (f"{BIG}, chat: {{model: '{GEMMA}:BF16', slots: 1}}", "Q4_0 on-demand park second second"),
+        (f"v: {{{VLLM}, memory: 0.8}}, chat: {{model: '{GEMMA}:Q4_0'}}", "memory on-demand park"),
     ],
 )
 def test_every_remedy_fits_when_applied(folder, services, offered):

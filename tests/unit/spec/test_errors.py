@@ -116,7 +116,11 @@ def test_a_bad_service_key(folder, keys, key, words):
         ("hosts:\n  a: {port: 1}", 2, "belongs to a service"),
         ("hosts:\n  a: {proxy: 'name:3128'}", 2, "not an HTTP address"),
         ("hosts:\n  a:\n    services:\n      x: {port: 2000}", 4, "`model` is missing"),
-        ("hosts:\n  a: {services: {x: {model: o/m}, y: {model: o/m}}}", 2, "also listens"),
+        (
+            "hosts:\n  a: {services: {x: &x {model: o/m, port: 8080}, y: *x}}",
+            2,
+            "also listens",
+        ),
         ("hosts:\n  a: {services: {x: {model: o/m, engine: max, image: m}}}", 2, "add `memory:`"),
         ("hosts:\n\ta:", 2, "not tabs"),
         ("hosts:\n  @local:", 2, '"@local"'),

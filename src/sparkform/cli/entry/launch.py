@@ -15,6 +15,7 @@ from sparkform.cli.select_service import selected
 from sparkform.cli.summary import agreed, summary
 from sparkform.fleet.prepare import load, nodes_of
 from sparkform.lock.pins import Lock
+from sparkform.resources.gateway.operations import one_url
 from sparkform.resources.services.operations import endpoints
 from sparkform.runtime.log_filter import log_only_news
 from sparkform.runtime.pyinfra_internals import current_state, replace_prompts
@@ -58,6 +59,7 @@ def write_report(order: Order, path: Path) -> None:
     if (state := current_state()) and state.initialised:
         report = report_of(current_run(), order.is_plan)
         report.endpoints, report.is_declined = endpoints(current_run()), bool(declined)
+        report.gateway = one_url(current_run())
         path.write_text(json.dumps(encode(report)))
 
 

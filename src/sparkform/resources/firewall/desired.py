@@ -26,8 +26,11 @@ def query(node: Node) -> TryPassages:
     return TryPassages([need.passage for need in needs_of(node)])
 
 
-def open_to_the_lan(node: Node) -> list[Member]:
-    return [m for m in node.members if not m.is_worker and m.service.listen == "lan"]
+def open_to_the_lan(node: Node) -> dict[str, int]:
+    """Give each one's port, by its name."""
+    ports = {m.name: m.port for m in node.members if not m.is_worker and m.service.listen == "lan"}
+    gateway = node.spec.gateway
+    return ({"gateway": gateway.port} if gateway and gateway.listen == "lan" else {}) | ports
 
 
 def _needs(member: Member) -> Iterator[Need]:

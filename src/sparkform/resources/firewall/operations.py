@@ -38,9 +38,9 @@ def try_new_workers(node: Node, switches: Result[Switching]) -> Changes[None]:
 @operation
 def try_urls(node: Node) -> Changes[None]:
     """Only warn, since the firewall may be meant to admit other machines than this one."""
-    for server, fault in url_faults(node):
+    for name, fault in url_faults(node):
         here().warn(str(fault))
-        here().run.unreached.add((node.name, server.name))
+        here().run.unreached.add((node.name, name))
     yield from ()
 
 
@@ -52,16 +52,16 @@ def group_faults(node: Node) -> Faults:
     return iter(faults.values())
 
 
-def url_faults(node: Node) -> Faults:
+def url_faults(node: Node) -> Iterator[tuple[str, Invalid]]:
     """Nothing is tried on a host that SSH does not reach directly, at its own address."""
     remote, servers = here(), open_to_the_lan(node)
     if not servers or node.name not in remote.run.direct:
         return
     if address := own_address(remote.run.hostname(node), remote.read(wiring_query(node))):
         read = partial(_firewall, node, remote)
-        for server in servers:
-            if fault := of_url(server, address, knock(address, server.port), read):
-                yield server, fault
+        for name, port in servers.items():
+            if fault := of_url(node.name, name, port, address, knock(address, port), read):
+                yield name, fault
 
 
 def _firewall(node: Node, remote: Remote) -> Firewall:

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from shlex import quote
 
-from sparkform.fleet.node import Member
 from sparkform.resources.firewall.desired import Need
 from sparkform.resources.firewall.facts import (
     FIREWALLD,
@@ -29,17 +28,16 @@ def own_address(hostname: str, wiring: Wiring) -> str | None:
 
 
 def of_url(
-    server: Member, address: str, outcome: str, read: Callable[[], Firewall]
+    host: str, name: str, port: int, address: str, outcome: str, read: Callable[[], Firewall]
 ) -> Invalid | None:
     """Judge a connection from the controller. `read` is called only if that failed."""
-    host, port = server.node.name, server.port
     if not (firewall := _barrier(outcome, f"0.0.0.0:{port}", read)):
         return None
     fix = f"let TCP port {port} in, on the way to {host} or in its own firewall"
     return Invalid(
-        f"{server.name} cannot be reached from this machine, though SSH can: "
+        f"{name} cannot be reached from this machine, though SSH can: "
         f"{_what_happens(outcome, address, port)}",
-        _cure(host, firewall, [None], port) or f"{fix}, or use `sparkform tunnel {server.name}`",
+        _cure(host, firewall, [None], port) or f"{fix}, or use `sparkform tunnel {name}`",
     )
 
 

@@ -1,9 +1,10 @@
 """Work out which of the owner's units a host keeps, changes and loses."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from sparkform.agent.memory_usage import HANDOVER, held_back
+from sparkform.agent.records import Pause
 from sparkform.fleet.budget import Budget, budget_of
 from sparkform.fleet.node import Node, service_unit
 from sparkform.resources.managed_units.desired import ManagedUnit
@@ -21,6 +22,7 @@ class OwnersUnits:
 
     staying: dict[str, Version]
     recorded: dict[str, Version]
+    pauses: Sequence[Pause] = ()
 
     @classmethod
     def of(
@@ -30,7 +32,7 @@ class OwnersUnits:
         latest = {unit: record.latest for unit, record in found.records.items()}
         recorded = {unit: one for unit, one in latest.items() if one and one.declared_in}
         others = {unit: one for unit, one in recorded.items() if one.declared_in not in deploys}
-        return cls({**others, **declared}, recorded)
+        return cls({**others, **declared}, recorded, found.pauses)
 
     @property
     def leaving(self) -> list[str]:
@@ -46,12 +48,20 @@ class OwnersUnits:
         claims = {one.service: one.claim for one in self.staying.values()}
         held = held_back(platform.meminfo)
         strangers = platform.strangers | ({HANDOVER: held} if held else {})
-        return budget_of(node, platform.profile.memory, strangers, claims)
+        # What is paused has left its memory to others, such as a training job.
+        paused = {pause.service for pause in self.pauses}
+        budget = budget_of(
+            node, platform.profile.memory, {} if None in paused else strangers, claims
+        )
+        labels = {m.label: m.name for m in node.members} | {name: name for name in claims}
+        return budget.without(*(label for label, name in labels.items() if name in paused))
 
 
 def clashes(node: Node, units: OwnersUnits, platform: PlatformFacts) -> Iterator[Invalid]:
     """Find the names and ports that something else on the host has."""
     holders = {port: m.label for m in node.members for port in (m.port, m.second_port)}
+    if gateway := node.spec.gateway:
+        holders |= dict.fromkeys((gateway.port, gateway.hop_port), "the gateway")
     holders |= platform.listeners.items()
     for one in units.staying.values():
         whose = f"{one.service}, which {one.declared_in} declares,"

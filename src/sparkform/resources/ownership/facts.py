@@ -5,8 +5,8 @@ from pathlib import Path
 from sparkform.agent.paths import AGENT
 from sparkform.agent.protocol import Data, Query
 from sparkform.agent.records import HostRecord, host_record
+from sparkform.agent.system import boot_id
 from sparkform.resources.units.records import read_records
-from sparkform.resources.updates.facts import boot_id
 
 
 class Ownership(Data):

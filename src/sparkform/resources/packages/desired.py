@@ -22,6 +22,8 @@ def packages_of(node: Node) -> Packages:
         required += ["cmake", "g++", "make"]
         required += ["git"] if not is_offline and not all(s.archive for s in sources) else []
         optional.append("libibverbs-dev")
+    if node.spec.gateway:
+        required += ["haproxy", "openssl"]
     if node.members:
         (optional if is_offline else required).append("earlyoom")
     return Packages(sorted(set(required)), sorted(set(optional) - set(required)))

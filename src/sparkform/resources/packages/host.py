@@ -68,6 +68,8 @@ class InstallPackages(Job[list[str]]):
     optional: list[str]
     is_offline: bool
     proxy: str | None = field(compare=False, repr=False)
+    # Whether HAProxy is for the gateway alone, and not among the owner's packages.
+    has_gateway: bool = False
 
     def run(self, progress: Progress) -> list[str]:
         apt, wanted = Apt(progress, self.proxy), self.required + self.optional
@@ -75,12 +77,12 @@ class InstallPackages(Job[list[str]]):
         borrow(*(f"{name}.service" for name in wanted if name == "earlyoom"))
         # A source that is down need not matter: the install shows whether it does.
         has_whole_lists = not apt("updating the package lists", "update", WHOLE_LISTS)
-        if (log := _install(apt, wanted)) is None:
+        if (log := _install(apt, wanted, self.has_gateway)) is None:
             return []
         if "No space left" in log or "enough free space" in log:
             raise Failure("the disk is too full for apt", log)
         names = ", ".join(self.required)
-        if names and (log := _install(apt, self.required)):
+        if names and (log := _install(apt, self.required, self.has_gateway)):
             raise Failure(f"apt could not install {names}", log)
         logs = {name: _install(apt, [name]) for name in self.optional}
         failed = {name: log for name, log in logs.items() if log}
@@ -94,12 +96,16 @@ class InstallPackages(Job[list[str]]):
         return list(failed)
 
 
-def _install(apt: Apt, names: list[str]) -> str | None:
+def _install(apt: Apt, names: list[str], is_for_gateway: bool = False) -> str | None:
     """--no-upgrade spares only the packages that are named, and not those that they depend on."""
     trial = run("apt-get", "--simulate", *_INSTALL, *names, check=False)
     if moved := re.findall(rf"(?m)^Inst ({_PLATFORM}) \[", trial.stdout):
         return f"that would upgrade {', '.join(moved)}; run `sparkform ota` first"
-    return apt(f"installing {', '.join(names)}", *_INSTALL, *names)
+    log = apt(f"installing {', '.join(names)}", *_INSTALL, *names)
+    if is_for_gateway and re.search(r"(?m)^Inst haproxy ", trial.stdout):
+        # The package turns on a service of its own, which has nothing to do.
+        run("systemctl", "disable", "--now", "haproxy.service", check=False)
+    return log
 
 
 def _lock_holder() -> str | None:

@@ -20,6 +20,7 @@ def plan(node: Node, found: PackageFacts) -> Plan:
     if required or optional:
         is_offline = node.spec.download == "controller"
         job = InstallPackages(JOB, "apt", required, optional, is_offline, node.spec.proxy_url())
+        job.has_gateway = bool(node.spec.gateway) and "haproxy" not in node.spec.packages
         made.steps.append(Step(job, [f"install {', '.join(required + optional)}"]))
     return made
 

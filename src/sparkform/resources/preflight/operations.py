@@ -1,10 +1,14 @@
 from dataclasses import replace
 
 from sparkform.fleet.node import Node
+from sparkform.fleet.ports import adopt_first_port
+from sparkform.fleet.prepare import is_locked
+from sparkform.lock.file import write_lock
 from sparkform.resources.builds.facts import ReadBuilds
 from sparkform.resources.docker.facts import ReadCdi
 from sparkform.resources.docker.plan import needs_gpu
 from sparkform.resources.firewall.desired import query as passages_query
+from sparkform.resources.gateway.facts import ReadGateway
 from sparkform.resources.guards.plan import QUERY as GUARDS
 from sparkform.resources.images.plan import query as images_query
 from sparkform.resources.links.plan import query as wiring_query
@@ -16,9 +20,10 @@ from sparkform.resources.packages.plan import query as packages_query
 from sparkform.resources.platform.facts import ReadPlatform, ReadProfile
 from sparkform.resources.preflight.plan import HostFacts, describe, plan
 from sparkform.resources.units.plan import query as units_query
-from sparkform.runtime.operation import Changes, carry_out, converging
+from sparkform.runtime.operation import Change, Changes, carry_out, converging
 from sparkform.runtime.remote import Remote, here
 from sparkform.runtime.run import Refusal
+from sparkform.spec.service import FIRST_PORT
 
 
 def expect_every_role(node: Node, remote: Remote) -> None:
@@ -29,7 +34,8 @@ def expect_every_role(node: Node, remote: Remote) -> None:
     remote.expected += [
         ReadOwnership(),
         units_query(node),
-        passages_query(node),
+        *([passages_query(node)] if node.fleet.has_groups else []),
+        *([ReadGateway()] if node.spec.gateway else []),
         *([ReadCdi()] if needs_gpu(node) else []),
     ]
 
@@ -51,6 +57,7 @@ def read_host(node: Node, remote: Remote) -> HostFacts:
 def check_host(node: Node) -> Changes[None]:
     found = read_host(node, here())
     here().host.noop(describe(found.platform))
+    node, keeping = _with_ports_as_found(node, found)
     # Both refuse before either changes anything.
     owning, fitting = (
         plan_ownership(node, adopts=True, look=read_with_every_role),
@@ -58,6 +65,23 @@ def check_host(node: Node) -> Changes[None]:
     )
     yield from carry_out(replace(owning, problems=owning.problems or fitting.problems))
     yield from carry_out(fitting)
+    yield from keeping
+
+
+def _with_ports_as_found(node: Node, found: HostFacts) -> tuple[Node, list[Change]]:
+    """A lone service's port is not in the lock, so only its host knows that it had 30000."""
+    phase, kept = here().run.phase, (r.current for r in found.units.records.values())
+    in_use = {one.service: one.port for one in kept if one and one.takes_requests}
+    before = phase.adopted_lock or node.lock
+    if is_locked() or (after := adopt_first_port(node.fleet, before, node.name, in_use)) is before:
+        return node, []
+    phase.adopted_lock = after
+
+    def write() -> None:
+        write_lock(node.fleet.inventory, phase.adopted_lock or after)
+
+    line = f"leave port {FIRST_PORT} with the service that has it"
+    return replace(node, lock=after), [Change(write, line)]
 
 
 def read_with_every_role(node: Node, remote: Remote) -> Ownership:

@@ -80,7 +80,12 @@ def _consequence(node: Node, found: HostFacts) -> str:
 def _problems(node: Node, found: HostFacts) -> Iterator[Problem]:
     platform, foreign = found.platform, found.stored.foreign
     taken = clashes(node, found.owners, platform)
-    for error in (*_accelerator(node, platform), *_disks(node, found), *taken):
+    for error in (
+        *_accelerator(node, platform),
+        *_disks(node, found),
+        *taken,
+        *_gateway(node, platform),
+    ):
         yield node.fleet.problem(error, "hosts", node.name)
     budget = found.owners.budget(node, platform)
     yield from model_problems(node, budget.total)
@@ -113,6 +118,14 @@ def _problems(node: Node, found: HostFacts) -> Iterator[Problem]:
             cause = f"is less than the {format_size(size)} that its files alone take"
             errors.append(Invalid(cause, "raise it", at=("memory",)))
         yield from (node.fleet.problem(error, *member.at) for error in errors)
+
+
+def _gateway(node: Node, found: PlatformFacts) -> Iterator[Invalid]:
+    gateway = node.spec.gateway
+    ports = [gateway.port, gateway.hop_port][: len(node.fleet.gateways)] if gateway else []
+    for port in (port for port in ports if port in found.listeners):
+        cause = f"{found.listeners[port]} already listens on port {port} of {node.name}"
+        yield Invalid(cause, "stop it, or change the gateway's `port`", at=("gateway", "port"))
 
 
 def _accelerator(node: Node, found: PlatformFacts) -> Iterator[Invalid]:

@@ -97,6 +97,10 @@ def version_of(member: Member, placed: Placement) -> Version:
         worded_by=VERSION,
         questions=settings.get("expect", ""),
         watch=encode(watched),
+        allowance=member.engine.start_up_allowance,
+        alias=member.service.alias or "",
+        is_on_demand=member.service.is_on_demand,
+        idle_seconds=member.service.idle if member.service.is_on_demand else 0,
     )
 
 

@@ -6,6 +6,7 @@ from shlex import quote
 
 from sparkform.fleet.node import Member, Node
 from sparkform.resources.services.host.health_request import question
+from sparkform.spec import Secret
 from sparkform.spec.host import LOCAL
 
 
@@ -19,12 +20,15 @@ def endpoint_lines(
     """`hostname` is what the host's address stands for. Only what was asked is said to answer."""
     lines = []
     for member in (member for member in node.members if not member.is_worker):
+        if node.spec.gateway and member.service.listen != "lan":
+            lines += [f"{member.name} has answered"] if member.name in answered else []
+            continue
         url, verb = url_of(member, hostname), "answers" if member.name in answered else "runs"
         is_near = member.service.listen == "lan" or node.spec.address == LOCAL
         where = "" if is_near else f" on {node.name}, or here with `sparkform tunnel {member.name}`"
         if (node.name, member.name) in unreached:
             where = ", but a firewall keeps this machine from it"
-        command = ("\n    " if is_narrow else " ").join(curl_parts(member, url))
+        command = ("\n    " if is_narrow else " ").join(curl_parts(member, url, member.service.key))
         lines += [f"{member.name} {verb} at {url}{where}", f"  {command}"]
     return lines
 
@@ -35,14 +39,14 @@ def url_of(member: Member, hostname: str) -> str:
     return f"http://{f'[{address}]' if ':' in address else address}:{member.port}/v1"
 
 
-def curl_parts(member: Member, url: str) -> list[str]:
+def curl_parts(member: Member, url: str, key: Secret | None) -> list[str]:
     """Give a command in parts, between which a shell takes a space or a new line alike."""
     path, body = question(member.service.task, member.alias)
     body |= {"max_tokens": 32} if "max_tokens" in body else {}
     pairs = [quote(json.dumps({name: value}))[2:-2] for name, value in body.items()]
     curl = f"curl {quote(url.removesuffix('/v1') + path)}"
     fields = [f"{pair}," for pair in pairs[:-1]] + [f"{pairs[-1]}}}'"]
-    if not (key := member.service.key):
+    if not key:
         return [f"{curl} --json '{{", *fields]
     # The key goes through a pipe, since any user can read a command's arguments.
     value = f"$(cat {quote(str(key.file.path))})" if key.file else f"${key.env}"

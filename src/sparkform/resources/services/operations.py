@@ -4,13 +4,14 @@ from dataclasses import replace
 from sparkform.fleet.node import Node
 from sparkform.fleet.plan import Step
 from sparkform.resources.builds.facts import ReadBuilds
+from sparkform.resources.gateway.plan import plan_removal
 from sparkform.resources.images.plan import query as images_query
 from sparkform.resources.managed_units.operations import owners_units
 from sparkform.resources.platform.facts import ReadPlatform
 from sparkform.resources.platform.host import RecordHealthy
 from sparkform.resources.services.endpoints import endpoint_lines
 from sparkform.resources.services.plan import ServiceFacts, plan, starts_in_step
-from sparkform.resources.units.operations import Switching, begin_switch, read_units
+from sparkform.resources.units.operations import Switching, begin_switch, read_units, turn_of
 from sparkform.resources.units.plan import UnitPlan
 from sparkform.resources.units.plan import query as units_query
 from sparkform.runtime.fleet_facts import read_hosts
@@ -34,16 +35,17 @@ def read_services(node: Node, remote: Remote) -> ServiceFacts:
 
 @converging
 def switch_services(node: Node) -> Changes[Switching]:
-    plans = read_hosts(node, [host for member in node.members for host in member.devices], _plan)
-    start, problems = starts_in_step(own := plans[node.name], plans)
-    repair = {unit: reason for unit, reason in own.repair.items() if unit not in start}
-    switching = Switching(replace(own, start=start, repair=repair), problems)
+    switching = _switching(node)
     platform = here().read(ReadPlatform(node.spec.uses_gpu))
     if node.members and platform.versions != platform.last_healthy:
         line = "record that it is healthy on this platform"
         switching.afterwards.append(Step(RecordHealthy(platform.versions), [line]))
+    if not node.spec.gateway:
+        switching.afterwards += plan_removal(switching.plan.found).steps
     here().run.serving += [node] if here().run.state.is_executing else []
-    yield from begin_switch(switching)
+    switching.turn = turn_of(node, _plan)
+    if not switching.turn.number:
+        yield from begin_switch(switching)
     return switching
 
 
@@ -58,6 +60,13 @@ def endpoints(run: Run) -> dict[str, list[str]]:
         for node in run.serving
         if node.name not in failed and has_executed_all(run.state)
     }
+
+
+def _switching(node: Node) -> Switching:
+    plans = read_hosts(node, [host for member in node.members for host in member.devices], _plan)
+    start, problems = starts_in_step(own := plans[node.name], plans)
+    repair = {unit: reason for unit, reason in own.repair.items() if unit not in start}
+    return Switching(replace(own, start=start, repair=repair), problems)
 
 
 def _plan(node: Node, remote: Remote) -> UnitPlan:

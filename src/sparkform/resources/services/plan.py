@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from functools import partial
 
+from sparkform.agent.paths import GATEWAY_UNIT
 from sparkform.fleet.budget import budget_of
 from sparkform.fleet.node import Node, service_unit
 from sparkform.resources.builds.facts import InstalledBuild
@@ -41,7 +42,8 @@ def plan(node: Node, found: ServiceFacts, owners: OwnersUnits) -> UnitPlan:
             problems.append(node.fleet.problem(error, *member.at))
     if problems:
         raise BadInput(problems)
-    own = [unit for unit in found.records if unit not in {*owners.recorded, *owners.staying}]
+    others = {*owners.recorded, *owners.staying, GATEWAY_UNIT}
+    own = [unit for unit in found.records if unit not in others]
     parked = [service_unit(name) for name in node.spec.services]
     made.let_go(own, parked, partial(_successors, node))
     made.yielding = [unit for unit in owners.yielding if unit not in made.wanted]
@@ -71,6 +73,8 @@ def starts_in_step(
     for unit, version in own.wanted.items():
         others = (plans[host] for host in version.group if host in plans)
         if version.group_name not in {p.wanted[u].group_name for p in others for u in p.start}:
+            continue
+        if version.is_paused(own.found.pauses):
             continue
         if absent := [host for host in version.group if host not in plans]:
             start.pop(unit, None)

@@ -9,7 +9,7 @@ from sparkform.resources.units.differences import FIX
 from sparkform.spec import Secret, Service
 
 # Secrets are compared by their files, and the others below by what they came to.
-_APART = {"api_key", "enabled", "env", "expect", "files", "llama_cpp", "mods"}
+_APART = {"api_key", "enabled", "env", "expect", "files", "idle", "llama_cpp", "mods"}
 # What concerns a worker that its head sends its layers to.
 _OF_A_WORKER = "model", "llama_cpp", "build", "env.GGML_", "links", "storage", "accelerator"
 
@@ -39,6 +39,8 @@ def settings_of(member: Member, placed: Placement) -> dict[str, str]:
     settings |= {"storage": host.storage, "accelerator": host.accelerator}
     if not member.holds_model:
         return {key: value for key, value in settings.items() if key.startswith(_OF_A_WORKER)}
+    if service.is_on_demand:
+        settings["idle"] = f"{service.idle} s" if service.idle else "never"
     if service.expect and not member.is_worker:
         settings["expect"] = "; ".join(f"{e.contains!r} to {e.ask!r}" for e in service.expect)
     if service.listen == "lan" and not service.key and not member.is_worker:

@@ -2,10 +2,14 @@
 
 from collections.abc import Iterator
 
+from sparkform.agent.paths import GATEWAY_UNIT
 from sparkform.fleet.node import Node, service_unit
 from sparkform.resources.docker import plan as docker
 from sparkform.resources.docker.facts import ReadCdi
 from sparkform.resources.firewall.operations import group_faults, url_faults
+from sparkform.resources.gateway.endpoints import url_of as gateway_url
+from sparkform.resources.gateway.operations import see
+from sparkform.resources.gateway.plan import faults_of
 from sparkform.resources.guards import plan as guards
 from sparkform.resources.images.desired import images_of
 from sparkform.resources.images.plan import query as images_query
@@ -34,6 +38,7 @@ from sparkform.resources.status.facts import ReadVitals, Vitals
 from sparkform.resources.status.states import State
 from sparkform.resources.units.host.probe import Probe
 from sparkform.resources.updates.facts import ReadBoot
+from sparkform.runtime.fleet_facts import read_hosts
 from sparkform.runtime.operation import Changes, operation
 from sparkform.runtime.remote import Remote, here
 from sparkform.spec import BadInput, Problem
@@ -49,6 +54,7 @@ def report_status(node: Node) -> Changes[None]:
     found = read_host(node, remote)
     platform, units, managed = found.platform, found.units, found.owners.recorded
     cgroups = {member.unit: member.cgroup for member in node.members} | {u: u for u in managed}
+    cgroups |= {GATEWAY_UNIT: GATEWAY_UNIT} if node.spec.gateway else {}
     asks_gpu = gpu and not platform.gpu_hang
     reading, booting = ReadVitals(asks_gpu, cgroups, diagnosis.pings(node)), ReadBoot(gpu, asks_gpu)
     asks = {m.unit: Checkup(m.unit, exam_of(m)) for m in node.members if not m.is_worker}
@@ -57,10 +63,21 @@ def report_status(node: Node) -> Changes[None]:
     vitals, boot = remote.read(reading), remote.read(booting)
     wiring = remote.read(links.query(node))
 
-    rows, hostname = [], remote.run.hostname(node)
+    rows: list[tuple[str, str | None, State]] = []
+    hostname = remote.run.hostname(node)
+    shared_url, gateway_faults = None, list[Fault]()
+    if gateway := node.spec.gateway:
+        seen = read_hosts(node, node.fleet.gateways, see)
+        own, gateway_faults = seen[node.name].gateway, list(faults_of(node, gateway, seen))
+        shared_url = gateway_url(node, gateway, own.interfaces.get(gateway.listen) or hostname)
+        state = states.of_gateway(gateway.port, units, vitals.logs[GATEWAY_UNIT], bool(own.running))
+        rows.append(("gateway", shared_url, state))
+    elif GATEWAY_UNIT in units.records:
+        gateway_faults = [Invalid("it has a gateway that is no longer declared", APPLY)]
     for member in node.members:
         condition = None if member.is_worker else remote.read(asks[member.unit])
         url = None if member.is_worker else url_of(member, hostname)
+        url = shared_url if member.service.is_on_demand else url
         rows.append((member.label, url, states.of_service(member, units, vitals, condition)))
     for name in node.spec.services.keys() - node.spec.enabled_services.keys():
         is_up = units.state(service_unit(name))["ActiveState"] == "active"
@@ -80,6 +97,7 @@ def report_status(node: Node) -> Changes[None]:
         *(fault for of_link in link_faults.values() for fault in of_link),
         *(fault for _, fault in (*group_faults(node), *url_faults(node))),
         *(state.fault for *_, state in rows if state.fault),
+        *gateway_faults,
         *_boot_faults(node, remote, vitals),
         *_ownership_faults(node, remote),
         *_drift(node, remote, found),
@@ -90,7 +108,7 @@ def report_status(node: Node) -> Changes[None]:
         "memory": {
             "total": platform.meminfo["MemTotal"],
             "used": platform.meminfo["MemTotal"] - platform.meminfo["MemAvailable"],
-            "claimed": sum(c.total for c in found.owners.budget(node, platform).claims.values()),
+            "claimed": sum(found.owners.budget(node, platform).counted.values()),
         },
         "disk_free": found.stored.disk.free,
         "links": [

@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 from typing import NamedTuple
 
+from sparkform.agent.paths import GATEWAY_UNIT
 from sparkform.agent.systemd import STARTING
 from sparkform.engines import likely_cause
 from sparkform.fleet.node import Member
@@ -28,6 +29,11 @@ class State(NamedTuple):
 def of_service(member: Member, units: UnitFacts, vitals: Vitals, found: Condition | None) -> State:
     unit, name, log = member.unit, member.label, vitals.logs[member.unit]
     logs = f"read `sparkform logs {member.name}`"
+    if units.is_paused(member.name):
+        return State("paused")
+    was_displaced = found and found.word == "asleep" and units.running_revision(unit)
+    if units.is_asleep(unit) or was_displaced:
+        return _asleep(member, units, log)
     # One that was ended from outside logged nothing about it.
     cure = "" if re.search(r"status=\d+/(KILL|TERM)", log) else likely_cause(log, member.engine)
     if down := _if_down(unit, name, member.port, units, log, cure or logs, APPLY):
@@ -47,6 +53,8 @@ def of_service(member: Member, units: UnitFacts, vitals: Vitals, found: Conditio
 
 def of_managed(version: Version, units: UnitFacts, log: str, lack: str | None) -> State:
     name, logs = version.service, f"read `sparkform logs {version.service}`"
+    if version.is_paused(units.pauses):
+        return State("paused")
     if down := _if_down(version.unit, name, version.port, units, log, logs, redeploy(version)):
         return down
     if version.unit in units.hung:
@@ -56,9 +64,29 @@ def of_managed(version: Version, units: UnitFacts, log: str, lack: str | None) -
     return State("answering" if version.health else "running")
 
 
+def of_gateway(port: int, units: UnitFacts, log: str, is_answering: bool) -> State:
+    name, logs = "the gateway", "read `sparkform logs gateway`"
+    if down := _if_down(GATEWAY_UNIT, name, port, units, log, logs, APPLY):
+        return down
+    return State("answering") if is_answering else _hung(GATEWAY_UNIT, name, "")
+
+
 def redeploy(version: Version) -> str:
     deploy = version.declared_in
     return APPLY if deploy == "deploy.py" else f"run `pyinfra inventory.py {deploy}`"
+
+
+def _asleep(member: Member, units: UnitFacts, log: str) -> State:
+    """That is no fault, unless its last load failed or its next one would."""
+    if units.state(member.unit)["SubState"] in STARTING:
+        return State("loading")
+    if lack := units.lacks.get(member.unit):
+        return State("asleep", Invalid(f"{member.name} is asleep, and cannot load: {lack}", APPLY))
+    if member.unit not in units.failed_to_wake:
+        return State("asleep")
+    ending, cure = _ending(log), likely_cause(log, member.engine)
+    cause = f"{member.name} failed to load for a request{ending and f' ({ending})'}"
+    return State("failed", Invalid(cause, cure or f"read `sparkform logs {member.name}`"))
 
 
 def _hung(unit: str, name: str, cause: str) -> State:

@@ -8,11 +8,13 @@ from pathlib import Path
 
 from sparkform.agent.paths import SECRETS, TRIAL_UNITS, UNITS
 from sparkform.agent.protocol import Data, Query
+from sparkform.agent.records import Pause, host_record
 from sparkform.agent.system import read_text
 from sparkform.agent.systemd import UnitState, inspected_units
 from sparkform.resources.units.host.needs import closed_files, lack_of_files
+from sparkform.resources.units.host.seen import is_frozen, read_seen
 from sparkform.resources.units.host.starts import RESTING, Start, migrated_start
-from sparkform.resources.units.host.supervision import is_frozen, read_seen
+from sparkform.resources.units.host.usage import failed_loads
 from sparkform.resources.units.records import UNIT_NAMES, Record, Version, read_records
 
 # The watch has seen it do nothing over more than one look.
@@ -43,6 +45,9 @@ class UnitFacts(Data):
     lacks: dict[str, str]
     # The host's monotonic clock.
     now: float
+    pauses: list[Pause]
+    # Of those on demand, the ones whose last load gave no answer.
+    failed_to_wake: set[str]
 
     def state(self, unit: str) -> UnitState:
         return self.states.get(unit, _NOT_LOADED)
@@ -52,6 +57,16 @@ class UnitFacts(Data):
         state, start = self.state(unit), self.starts.get(unit, Start())
         is_resting = state["SubState"] == "start-pre" and start.stage == RESTING
         return is_resting or state["ActiveState"] == "failed" or "auto-restart" in state["SubState"]
+
+    def is_asleep(self, unit: str) -> bool:
+        """Whether it is on demand, has been proved, and is not loaded."""
+        record, state = self.records.get(unit, Record()), self.state(unit)
+        is_loaded = state["ActiveState"] == "active" or self.is_failing(unit)
+        is_sleeper = record.current and record.current.is_on_demand and not record.parked
+        return bool(is_sleeper and not is_loaded)
+
+    def is_paused(self, service: str) -> bool:
+        return any(pause.service in (None, service) for pause in self.pauses)
 
     def running_revision(self, unit: str) -> str | None:
         """Give the revision with which the process started, if it is up and has answered."""
@@ -85,6 +100,10 @@ class ReadUnits(Query[UnitFacts]):
             hung={unit for unit in active if _is_hung(healthy[unit], states[unit])},
             lacks={unit: lack for unit, one in healthy.items() if (lack := _lack_of(one))},
             now=time.monotonic(),
+            pauses=host_record().pauses,
+            failed_to_wake={
+                u for u, v in healthy.items() if v.is_on_demand and failed_loads(v).count
+            },
         )
 
 

@@ -1,5 +1,6 @@
 """Drive a host's switch. Hosts whose units belong together go through its stages in step."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -11,7 +12,9 @@ from sparkform.resources.units.host.changeover import UnitOutcome
 from sparkform.resources.units.host.recovery import JOB
 from sparkform.resources.units.host.switch import STAGES, Switch, Verdict
 from sparkform.resources.units.plan import Retiring, UnitPlan, query
+from sparkform.resources.units.turns import Turn, most_turns, turns_of
 from sparkform.runtime import jobs
+from sparkform.runtime.fleet_facts import read_hosts
 from sparkform.runtime.operation import Change, Changes, Result, carry_out, operation
 from sparkform.runtime.remote import Remote, explained, here
 from sparkform.runtime.run import Refusal
@@ -32,15 +35,17 @@ class Switching:
     failed: set[str] = field(default_factory=set)
     # The units that its job could not make sound.
     unsound: set[str] = field(default_factory=set)
+    turn: Turn = field(default_factory=Turn)
 
     def answers(self, unit: str) -> bool:
         """Whether a unit that the host should have now serves, and makes sense."""
-        if unit in self.unsound or unit not in self.plan.wanted:
+        found, wanted = self.plan.found, self.plan.wanted.get(unit)
+        if unit in self.unsound or not wanted or wanted.is_paused(found.pauses):
             return False
         if unit in self.plan.start:
             return not self.waiting
-        record = self.plan.found.records.get(unit)
-        return bool(record and not record.doubt and self.plan.found.running_revision(unit))
+        record, is_there = found.records.get(unit), found.running_revision(unit)
+        return bool(record and not record.doubt and (is_there or found.is_asleep(unit)))
 
 
 def read_units(node: Node, remote: Remote) -> UnitFacts:
@@ -52,11 +57,28 @@ def read_units(node: Node, remote: Remote) -> UnitFacts:
     return found
 
 
+def turns_in(node: Node) -> range:
+    return range(here().run.once("most turns", partial(most_turns, node.fleet)))
+
+
+def turn_of(node: Node, plan: Callable[[Node, Remote], UnitPlan]) -> Turn:
+    """`plan` is called once for each host, and only in a fleet that has replicas."""
+
+    def order() -> dict[str, Turn]:
+        most = most_turns(node.fleet)
+        hosts = node.fleet.hosts if most > 1 else ()
+        return turns_of(read_hosts(node, hosts, plan, strict=False), most)
+
+    return here().run.once("turns", order).get(node.name, Turn())
+
+
 def begin_switch(switching: Switching) -> Changes[None]:
     """Switch the units that stand alone, and take those of groups to the first stage."""
     remote, plan = here(), switching.plan
     shown = plan.diffs if remote.run.state.config.DIFF else plan.edited
-    yield from carry_out(Plan(notes=[plan.diffs[unit] for unit in shown], warnings=plan.warnings))
+    notes = [plan.diffs[unit] for unit in shown]
+    notes += [f"{plan.labels[u]} changes once it is resumed: {w}" for u, w in plan.deferred.items()]
+    yield from carry_out(Plan(notes=notes, warnings=plan.warnings))
 
     def begin(job: Switch) -> None:
         groups = {version.group_name for version in job.orders.start if version.group}
@@ -67,6 +89,31 @@ def begin_switch(switching: Switching) -> Changes[None]:
 
     if (step := plan.step(remote.run.id)) and isinstance(step.request, Switch):
         yield Change.of(step, partial(begin, step.request))
+
+
+@operation
+def take_turn(node: Node, switches: Result[Switching], number: int) -> Changes[None]:
+    """Begin a switch that had to wait for a replica's, unless that one failed."""
+    own, run = switches.own, here().run
+
+    def failures() -> dict[str, str]:
+        return {
+            other.plan.wanted[unit].called: host
+            for host, other in switches.by_host.items()
+            if other.turn.number < number and (other.problems or host not in run.hosts())
+            for unit in other.unsound.intersection(other.plan.start)
+        }
+
+    if own.turn.number != number:
+        return
+    failed = run.once("failures", failures)
+    if halted := sorted(own.turn.aliases.intersection(failed)):
+        own.unsound.update(own.plan.start)
+        own.problems.append(
+            f"it was left as it is, since {halted[0]} failed on {failed[halted[0]]}"
+        )
+    else:
+        yield from begin_switch(own)
 
 
 @operation
@@ -155,6 +202,8 @@ def _advance(switching: Switching, verdict: Verdict | None, stage: str | None) -
 
 def _describe(name: str, outcome: UnitOutcome) -> str:
     text = f"{name}: {explained(outcome)}" if outcome.error else f"{name} stays for now"
+    if outcome.is_asleep:
+        return f"{text}\n  its last healthy version is what its next request loads"
     if outcome.not_restored:
         return f"{text}\n  its last healthy version did not come back: {outcome.not_restored}"
     return f"{text}\n  its last healthy version is answering again" if outcome.restored else text

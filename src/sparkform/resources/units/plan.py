@@ -19,7 +19,10 @@ from sparkform.resources.units.secret_files import SALT, SecretFiles
 from sparkform.spec.problems import Invalid
 
 STALE = "an update has replaced NVIDIA libraries that it runs with"
-HUNG = "it is hung"
+HUNG, ASKED = "it is hung", "that was asked for"
+_FAILED_TO_WAKE = "it failed to load for a request"
+# Reasons to restart a unit that runs in its wanted version.
+_FORCED = STALE, HUNG, ASKED
 
 
 def query(node: Node, is_root: bool = True) -> ReadUnits:
@@ -49,6 +52,9 @@ class UnitPlan:
     park: list[str] = field(default_factory=list)
     remove: list[str] = field(default_factory=list)
     resume: list[str] = field(default_factory=list)
+    # Of those that are paused: the ones that run or would boot, and why any will change.
+    switch_off: list[str] = field(default_factory=list)
+    deferred: dict[str, str] = field(default_factory=dict)
     # These go, or are parked, once other hosts do without them.
     retiring: dict[str, Retiring] = field(default_factory=dict)
     exams: dict[str, Exam] = field(default_factory=dict)
@@ -70,6 +76,8 @@ class UnitPlan:
         self.warnings += [f"{s} is not set, so {label} keeps the host's" for s in secrets.kept]
         if own := [p for p in found.state(unit)["DropInPaths"].split() if f"/{unit}.d/" in p]:
             self.warnings.append(f"{', '.join(own)} changes {unit} outside the budget")
+        if version.is_paused(found.pauses):
+            return self._leave_paused(version, record)
         if on_disk != version.text:
             lines = on_disk.splitlines(True), version.text.splitlines(True)
             self.diffs[unit] = "".join(unified_diff(*lines, unit, "as declared"))
@@ -79,6 +87,7 @@ class UnitPlan:
             self.start[unit] = reason
         elif reason := _reason_to_repair(version, record, found):
             self.repair[unit] = reason
+        return None
 
     def let_go(
         self,
@@ -88,14 +97,13 @@ class UnitPlan:
     ) -> None:
         """Park, retire or remove those of the recorded `units` that are not wanted."""
         for unit in (unit for unit in units if unit not in self.wanted):
-            record, state = self.found.records[unit], self.found.state(unit)
+            record = self.found.records[unit]
             is_parked, old = bool(unit in parked and record.current), record.latest
             moves = successors(record.current) if record.current and not record.parked else {}
             if old and (old.is_worker or moves):
                 self.retiring[unit] = Retiring(old, is_parked, moves)
             elif is_parked:
-                is_off = state["ActiveState"] == "inactive" and state["UnitFileState"] != "enabled"
-                self.park += [] if record.parked and is_off else [unit]
+                self.park += [] if record.parked and self._is_off(unit) else [unit]
             else:
                 self.remove.append(unit)
 
@@ -107,6 +115,7 @@ class UnitPlan:
         lines += [f"repair {unit}, without a restart: {why}" for unit, why in self.repair.items()]
         lines += [f"park {unit}" for unit in self.park] + [f"remove {unit}" for unit in self.remove]
         lines += [f"keep {unit} running" for unit in self.resume]
+        lines += [f"stop {self.labels[unit]}: it is paused" for unit in self.switch_off]
         incoming = [self.wanted[unit] for unit in self.start]
         orders = Orders(
             capacity=self.capacity,
@@ -117,7 +126,9 @@ class UnitPlan:
             resume=self.resume,
             yielding=[*self.retiring, *self.yielding],
             suspect=[version.unit for version in incoming if self._has_crashed(version)],
-            outdated={unit: why for unit, why in self.start.items() if why in (STALE, HUNG)},
+            outdated={unit: why for unit, why in self.start.items() if why in _FORCED},
+            hung=[unit for unit, why in self.start.items() if why == HUNG],
+            switch_off=self.switch_off,
             exams={u: exam for u, exam in self.exams.items() if u in self.start | self.repair},
             secrets=self.secrets,
         )
@@ -130,7 +141,24 @@ class UnitPlan:
         """Say how each unit that runs, or that should not, differs from what is declared."""
         reasons = {u: why for u, why in self.start.items() if self._is_up(u) and why != HUNG}
         reasons |= self.repair | dict.fromkeys(self.park, "it should be parked")
-        return reasons | dict.fromkeys([*self.remove, *self.retiring], "it is no longer declared")
+        reasons |= dict.fromkeys(self.switch_off, "it is paused, yet it runs or would boot")
+        asleep = {u: why for u, why in self.start.items() if self.found.is_asleep(u)}
+        asleep = {unit: why for unit, why in asleep.items() if why != _FAILED_TO_WAKE}
+        return (
+            reasons
+            | asleep
+            | dict.fromkeys([*self.remove, *self.retiring], "it is no longer declared")
+        )
+
+    def _leave_paused(self, version: Version, record: Record) -> None:
+        unit, old = version.unit, record.current
+        self.switch_off += [] if self._is_off(unit) else [unit]
+        if not old or revision(old.text) != revision(version.text):
+            self.deferred[unit] = (old and differences(old, version)) or "it is new or changed"
+
+    def _is_off(self, unit: str) -> bool:
+        state = self.found.state(unit)
+        return state["ActiveState"] == "inactive" and state["UnitFileState"] != "enabled"
 
     def _is_up(self, unit: str) -> bool:
         return self.found.state(unit)["ActiveState"] == "active"
@@ -149,9 +177,15 @@ def _reason_to_start(version: Version, record: Record, found: UnitFacts) -> str 
         is_as_recorded and _only_defaults_differ(old, version)
     ):
         return HUNG if unit in found.hung else STALE if unit in found.stale else None
+    is_same = old and revision(old.text) == revision(version.text)
+    is_proved = old and (is_same or _only_defaults_differ(old, version))
+    if old and is_proved and version.is_on_demand and found.is_asleep(unit):
+        if unit in found.failed_to_wake:
+            return _FAILED_TO_WAKE
+        return None if old.is_probed_like(version) else differences(old, version)
     if old is None or record.parked:
         return "it was parked" if old else "it is new"
-    if revision(old.text) != revision(version.text):
+    if not is_same:
         return differences(old, version) or "its unit changed, as --diff shows"
     if running.startswith(OUTDATED):
         return running.removeprefix(OUTDATED)
@@ -178,9 +212,11 @@ def _reason_to_repair(version: Version, record: Record, found: UnitFacts) -> str
         if revision(on_disk) != revision(version.text):
             return "sparkform's defaults have changed, and apply from its next start"
         return changed or "its program sees none of the change"
-    if state["UnitFileState"] != "enabled":
-        return "it would not start at boot"
-    if state["NeedDaemonReload"] != "no":
+    if old and old.is_on_demand != version.is_on_demand:
+        return changed or "its record is out of date"
+    if (state["UnitFileState"] == "enabled") == version.is_on_demand:
+        return f"it would {'' if version.is_on_demand else 'not '}start at boot"
+    if state.get("NeedDaemonReload", "no") != "no":
         return "systemd has not read its file"
     if version.unit in found.trials or record.trial or record.parked:
         return "its switch was cut short"

@@ -1,16 +1,17 @@
 """Which version of each unit last answered."""
 
+from collections.abc import Iterable
 from dataclasses import field
 from itertools import pairwise
 from pathlib import Path
 
-from sparkform.agent.paths import IMAGES, RECORDS, SECRETS, UNITS
+from sparkform.agent.paths import GATEWAY_UNIT, IMAGES, RECORDS, SECRETS, UNITS
 from sparkform.agent.protocol import Data, encode
-from sparkform.agent.records import copies_of, delete_state, read_state, write_state
+from sparkform.agent.records import Pause, copies_of, delete_state, read_state, write_state
 from sparkform.agent.system import Json, read_text
 from sparkform.agent.unit_text import HEADING, revision, words_of
 
-UNIT_NAMES = "sparkform-*.service", "sparkform.*.*.*.service"
+UNIT_NAMES = "sparkform-*.service", "sparkform.*.*.*.service", GATEWAY_UNIT
 # Stands for the deploy that declared a unit, once no record says which it was.
 UNKNOWN_DEPLOY = "DEPLOY"
 _SLOTS = "current", "previous", "trial"
@@ -53,6 +54,25 @@ class Version(Data):
     questions: str = ""
     # What the resource that declared it must know to watch it.
     watch: Json | None = None
+    # What clients call it, if not by its own name.
+    alias: str = ""
+    # It is started by a request, and stopped after this long with none; never if that is 0.
+    is_on_demand: bool = False
+    idle_seconds: int = 0
+    # What it may need beyond its claim while it loads. On-demand units make way for that too.
+    allowance: int = 0
+
+    @property
+    def called(self) -> str:
+        return self.alias or self.service
+
+    @property
+    def takes_requests(self) -> bool:
+        """Whether a gateway may send it any, and a stop waits for those in flight."""
+        return not (self.is_worker or self.declared_in or self.unit == GATEWAY_UNIT)
+
+    def is_paused(self, pauses: Iterable[Pause]) -> bool:
+        return self.unit != GATEWAY_UNIT and any(p.service in (None, self.service) for p in pauses)
 
     @property
     def group_name(self) -> str:

@@ -3,14 +3,23 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from secrets import token_hex
+from typing import NamedTuple
 
 from sparkform.agent.paths import SECRETS
 from sparkform.resources.units.facts import UnitFacts, fingerprint
 from sparkform.spec import Secret
-from sparkform.spec.problems import Invalid
+from sparkform.spec.problems import Invalid, KeyPath
 
 SALT = token_hex(16)
 _VARIABLE = "env-"
+
+
+class Slot(NamedTuple):
+    folder: str
+    name: str
+    # The file that it has now, if any; and the key that names its secret.
+    in_use: str
+    at: KeyPath
 
 
 @dataclass
@@ -20,6 +29,23 @@ class SecretFiles:
     contents: dict[str, str] = field(default_factory=dict, repr=False)
     # These are not set on the controller, so the host's stay.
     kept: list[Secret] = field(default_factory=list)
+
+    def choose(self, slot: Slot, secret: Secret, content: str | None, found: UnitFacts) -> str:
+        """Give the file for `content`, or for None the one in use."""
+        prefix, in_use = secret_path(slot.folder, slot.name, ""), slot.in_use
+        stored = {path: digest for path, digest in found.secrets.items() if path.startswith(prefix)}
+        if content is None:
+            if in_use not in stored:
+                cause = f"{secret} is not set, and the host has no earlier value"
+                raise Invalid(cause, "set it, and rerun", at=slot.at)
+            self.kept.append(secret)
+            return self.paths.setdefault(slot.name, in_use)
+        digest = fingerprint(SALT, content.encode())
+        same = (path for path in (in_use, *stored) if stored.get(path) == digest)
+        numbers = [int(path.removeprefix(prefix)) for path in (*stored, in_use) if path]
+        path = self.paths[slot.name] = next(same, f"{prefix}{max(numbers, default=0) + 1}")
+        self.contents[path] = content
+        return path
 
 
 def secret_variables(env: Mapping[str, object]) -> dict[str, Secret]:
@@ -36,22 +62,9 @@ def choose_files(unit: str, secrets: Mapping[str, Secret], found: UnitFacts) -> 
     """Raises Invalid for one that neither the controller nor the host has."""
     chosen, record = SecretFiles(), found.records.get(unit)
     for slot, secret in secrets.items():
-        prefix = secret_path(unit, slot, "")
-        stored = {path: digest for path, digest in found.secrets.items() if path.startswith(prefix)}
         in_use = record.latest.secrets.get(slot, "") if record and record.latest else ""
-        if (content := _content(slot, secret)) is None:
-            if in_use not in stored:
-                at = ("env", slot.removeprefix(_VARIABLE)) if _VARIABLE in slot else ("api_key",)
-                cause = f"{secret} is not set, and the host has no earlier value"
-                raise Invalid(cause, "set it, and rerun", at=at)
-            chosen.kept.append(secret)
-            chosen.paths[slot] = in_use
-            continue
-        digest = fingerprint(SALT, content.encode())
-        same = (path for path in (in_use, *stored) if stored.get(path) == digest)
-        numbers = [int(path.removeprefix(prefix)) for path in (*stored, in_use) if path]
-        chosen.paths[slot] = next(same, secret_path(unit, slot, max(numbers, default=0) + 1))
-        chosen.contents[chosen.paths[slot]] = content
+        at = ("env", slot.removeprefix(_VARIABLE)) if _VARIABLE in slot else ("api_key",)
+        chosen.choose(Slot(unit, slot, in_use, at), secret, _content(slot, secret), found)
     return chosen
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from sparkform.fleet.clusters import clusters
 from sparkform.spec import Fleet
 from sparkform.spec.host import LOCAL
 
@@ -14,15 +15,9 @@ def waves_of(fleet: Fleet, unfinished: Collection[str] = ()) -> list[Wave]:
     A wave that is down already goes first, and the controller's own last, as its reboot ends the
     run. The rest keep the inventory's order.
     """
-    together = {name: {name} for name in fleet.hosts}
-    for worker in fleet.hosts:
-        for head, _ in fleet.works_for(worker):
-            joined = together[head] | together[worker]
-            together |= dict.fromkeys(joined, joined)
+    groups = ((head, worker) for worker in fleet.hosts for head, _ in fleet.works_for(worker))
     place = {name: index for index, name in enumerate(fleet.hosts)}
-    waves = dict.fromkeys(
-        tuple(sorted(hosts, key=place.__getitem__)) for hosts in together.values()
-    )
+    waves = [tuple(sorted(hosts, key=place.__getitem__)) for hosts in clusters(fleet.hosts, groups)]
     return sorted(
         waves,
         key=lambda wave: (

@@ -10,7 +10,7 @@ from sparkform.agent.fwupd import ASKING_SECONDS, Firmware, read_firmware
 from sparkform.agent.grub import coming_boots
 from sparkform.agent.protocol import Data, Query
 from sparkform.agent.records import UpdateProgress, host_record
-from sparkform.agent.system import Failure, read_text, run
+from sparkform.agent.system import Failure, boot_id, read_text, run
 from sparkform.resources.packages.host import WHOLE_LISTS
 from sparkform.resources.platform.facts import gpu_report
 
@@ -132,10 +132,6 @@ def guess_kernels(
     """With no boot menu to read: the newest, and an older one that runs for no other reason."""
     held = pinned or (None if wants_reboot else running)
     return [kernel for kernel in images if kernel in (held, images[-1])]
-
-
-def boot_id() -> str:
-    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 
 
 def parse_simulation(simulation: str) -> list[str]:

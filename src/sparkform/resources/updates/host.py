@@ -1,17 +1,18 @@
 """Update the system in NVIDIA's order. The host remembers how far it got."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import field
 
 from sparkform.agent.deploy_lock import is_held_by
 from sparkform.agent.fwupd import flash, read_firmware
 from sparkform.agent.jobs import Job, Progress
+from sparkform.agent.paths import GATEWAY_UNIT
 from sparkform.agent.protocol import Request
-from sparkform.agent.records import UpdateProgress, change_host_record
-from sparkform.agent.system import Failure, run
+from sparkform.agent.records import UpdateProgress, change_host_record, host_record
+from sparkform.agent.system import Failure, boot_id, exclusively, run
 from sparkform.resources.packages.host import WHOLE_LISTS, Apt
-from sparkform.resources.units.records import read_records
-from sparkform.resources.updates.facts import boot_id
+from sparkform.resources.units.host import lifecycle, recovery, traffic
+from sparkform.resources.units.records import Version, read_records
 
 JOB = "update"
 _KEEP_EDITED_FILES = "-oDpkg::Options::=--force-confdef", "-oDpkg::Options::=--force-confold"
@@ -37,9 +38,11 @@ class InstallUpdates(Job[None]):
         self._note(installed=False)
         progress("stopping services")
         try:
-            StopUnits().run()
-            _dist_upgrade(apt, "upgrading packages", *_KEEP_EDITED_FILES)
-            self._note(installed=True, flashed=_flash(progress, apt.environment))
+            # So no request loads a model meanwhile.
+            with exclusively(recovery.LOCK):
+                _stop_units(progress)
+                _dist_upgrade(apt, "upgrading packages", *_KEEP_EDITED_FILES)
+                self._note(installed=True, flashed=_flash(progress, apt.environment))
             awaits_reboot = is_held_by(self.run_id)
         finally:
             # After any failure, or with no one left to reboot it, the host serves again.
@@ -55,15 +58,16 @@ class InstallUpdates(Job[None]):
 
 
 class StopUnits(Request[None]):
+    limit_seconds = 2 * traffic.DRAIN_SECONDS
+
     def run(self) -> None:
-        _on_every_unit("stop")
-        # A head whose worker went first has not crashed.
-        _on_every_unit("reset-failed")
+        _stop_units(lambda doing: None)
 
 
 class ResumeAllUnits(Request[None]):
     def run(self) -> None:
-        _on_every_unit("start", "--no-block")
+        pauses = host_record().pauses
+        lifecycle.resume(*(v.unit for v in _kept() if not (v.is_on_demand or v.is_paused(pauses))))
 
 
 class Reboot(Request[None]):
@@ -79,9 +83,18 @@ class FinishUpdate(Request[None]):
             record.update = None
 
 
-def _on_every_unit(*verb: str) -> None:
-    if units := [unit for unit, r in read_records().items() if r.current and not r.parked]:
-        run("systemctl", *verb, *units, check=False)
+def _kept() -> list[Version]:
+    """The gateway is left out: it goes on routing to the other hosts."""
+    records = (record for unit, record in read_records().items() if unit != GATEWAY_UNIT)
+    return [record.current for record in records if record.current and not record.parked]
+
+
+def _stop_units(progress: Callable[[str], None]) -> None:
+    if units := [version.unit for version in _kept()]:
+        with traffic.drained(_kept(), progress):
+            run("systemctl", "stop", *units, check=False)
+        # A head whose worker went first has not crashed.
+        run("systemctl", "reset-failed", *units, check=False)
 
 
 def _dist_upgrade(apt: Apt, doing: str, *options: str) -> None:

@@ -9,6 +9,7 @@ from sparkform.fleet.plan import Step
 from sparkform.fleet.run_checks import run_checks
 from sparkform.resources.platform.facts import ReadPlatform
 from sparkform.resources.platform.hazards import bare_kernel, of_platform
+from sparkform.resources.units.plan import query as units_query
 from sparkform.resources.updates.desired import Wave, waves_of
 from sparkform.resources.updates.facts import PendingUpdates, ReadBoot, ReadFirmware, ReadUpdates
 from sparkform.resources.updates.hazards import foreseen, harms, stranding
@@ -54,6 +55,9 @@ def download_updates(node: Node, wave: Wave) -> Changes[Rollout]:
             f"it was not updated: it serves together with {' and '.join(absent)}, "
             "which failed or is outside --limit"
         )
+    if here().read(units_query(node)).pauses:
+        fix = "run `sparkform resume` first, or leave it out with --limit"
+        raise Refusal(f"it was not updated, since it is paused, wholly or in part; {fix}")
     for hazard in foreseen(own := rollout[node.name]):
         here().warn(f"this update brings a known hazard: {hazard}")
     _doubt_firmware(own.firmware.doubts)
@@ -118,7 +122,9 @@ def look_for_harm(node: Node, rollout: Result[Rollout], is_accepted: bool) -> Ch
 def verify_host(node: Node, rollout: Result[Rollout]) -> Changes[None]:
     def verify() -> None:
         passwords = here().run.sudo_passwords
-        done = run_checks(node.fleet.inventory, [node.name], output=PIPE, sudo_passwords=passwords)
+        done = run_checks(
+            node.fleet.inventory, [node.name], output=PIPE, sudo_passwords=passwords, wakes=True
+        )
         if done.returncode:
             raise Refusal(f"it fails its checks\n{done.stdout}")
         here().call(FinishUpdate())

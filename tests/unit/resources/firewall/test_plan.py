@@ -32,9 +32,8 @@ UFW = Firewall("ufw", [], set())
         (NOT_TRIED, "0.0.0.0:30000", False),
     ],
 )
-def test_a_closed_port_is_told_from_a_filtered_one(folder, outcome, listener, is_blocked):
-    (server,) = folder.service().nodes()["a"].members
-    fault = of_url(server, "10.0.0.1", outcome, lambda: Firewall("ufw", [], {listener}))
+def test_a_closed_port_is_told_from_a_filtered_one(outcome, listener, is_blocked):
+    fault = of_url("a", "chat", 30000, "10.0.0.1", outcome, lambda: Firewall("ufw", [], {listener}))
     assert bool(fault) == is_blocked
 
 
@@ -48,10 +47,9 @@ def test_a_closed_port_is_told_from_a_filtered_one(folder, outcome, listener, is
         (None, "let TCP port 30000 in"),
     ],
 )
-def test_the_cure_is_in_the_words_of_the_hosts_firewall(folder, kind, words):
-    (server,) = folder.service().nodes()["a"].members
+def test_the_cure_is_in_the_words_of_the_hosts_firewall(kind, words):
     firewall = Firewall(kind, ["inet filter input"], set())
-    assert words in of_url(server, "10.0.0.1", SILENT, lambda: firewall).fix
+    assert words in of_url("a", "chat", 30000, "10.0.0.1", SILENT, lambda: firewall).fix
 
 
 def test_a_head_needs_its_workers_port_alone(folder):

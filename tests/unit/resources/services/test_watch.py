@@ -4,8 +4,8 @@ import pytest
 
 from sparkform.resources.services.host import watch
 from sparkform.resources.units.host import supervision
+from sparkform.resources.units.host.seen import Seen
 from sparkform.resources.units.host.starts import Start, write_start
-from sparkform.resources.units.host.supervision import Seen
 from sparkform.resources.units.records import Record
 from support.facts import version
 from support.fleets import PAIR, stock_version
@@ -29,7 +29,7 @@ KINDS = {
 
 @pytest.fixture(autouse=True)
 def no_process_is_stopped(monkeypatch):
-    monkeypatch.setattr(supervision, "process_stat", lambda pid: ["server", "S"])
+    monkeypatch.setattr(f"{Seen.__module__}.process_stat", lambda pid: ["server", "S"])
 
 
 def ended_at(judged, is_computing=lambda: False, clock=None):
@@ -106,7 +106,7 @@ def test_a_worker_is_restarted_when_its_head_is_left_waiting(
 def test_a_unit_of_the_owners_is_restarted_when_it_stops_passing_its_probe(
     monkeypatch, state, lack, ended
 ):
-    monkeypatch.setattr(supervision, "process_stat", lambda pid: ["exporter", state])
+    monkeypatch.setattr(f"{Seen.__module__}.process_stat", lambda pid: ["exporter", state])
     monkeypatch.setattr(supervision, "lack_of", lambda *probe: lack)
     assert ended_at(version(declared_in="deploy.py")) == ended
 

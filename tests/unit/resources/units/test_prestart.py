@@ -106,5 +106,5 @@ def test_units_load_one_at_a_time_and_in_order(root, monkeypatch, state, stage, 
     write_record(OTHER.unit, Record(OTHER))
     write_start(OTHER.unit, Start("1", stage=stage))
     shown = dict(zip(("ActiveState", "SubState"), state.split(), strict=True), InvocationID="1")
-    monkeypatch.setattr(prestart, "unit_state", lambda unit: shown)
+    monkeypatch.setattr(prestart, "process_states", lambda *units: dict.fromkeys(units, shown))
     assert prestart._is_turn_of("u", rank) == is_its_turn

@@ -24,6 +24,9 @@ def time_services(node: Node) -> Changes[None]:
     if heads := [member for member in node.members if not member.is_worker]:
         serving = read_services(node, here())
         for head in heads:
+            if serving.is_paused(head.name) or serving.is_asleep(head.unit):
+                session.report(head.head, "notes", f"{head.name} is paused or asleep")
+                continue
             yield Change(partial(_time, head, serving), f"time {head.name}")
 
 

@@ -12,6 +12,8 @@ from sparkform.agent.system import Failure, read_text, run
 from sparkform.agent.systemd import JOB_PREFIX, is_up
 from sparkform.agent.unit_text import HEADING
 from sparkform.resources.bench.host.results import RESULTS
+from sparkform.resources.gateway.host.routes import remove_gateway
+from sparkform.resources.gateway.records import IDENTITY
 from sparkform.resources.guards.facts import has_user
 from sparkform.resources.guards.host import remove_files, units_changed_by
 from sparkform.resources.links.host import netplan
@@ -36,12 +38,15 @@ class StopEverything(Request[list[str]]):
         if busy := [job for job in UNSTOPPABLE_JOBS if is_running(job)]:
             raise Failure(f"the {busy[0]} job is installing packages; rerun once it has ended")
         # A watch that was under way would write its notes after they had been deleted.
-        run("systemctl", "stop", f"{JOB_PREFIX}*", "sparkform.watch.*")
-        for unit in read_records():
+        run("systemctl", "stop", f"{JOB_PREFIX}*", "sparkform.watch.*", "sparkform.door.*")
+        # Last the gateway, whose stop waits for the requests that the others have.
+        for unit in sorted(records := read_records(), key=lambda unit: unit == paths.GATEWAY_UNIT):
             lifecycle.stop(unit)
             if is_up(unit):
                 raise Failure(f"{unit} could not be stopped")
             lifecycle.remove(unit)
+        if paths.GATEWAY_UNIT in records or IDENTITY.exists():
+            remove_gateway()
         # Docker makes one for each container's port, and leaves it.
         run("systemctl", "stop", "sparkform-*.slice", "sparkform.slice", check=False)
         netplan.remove_all()

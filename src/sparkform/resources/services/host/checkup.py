@@ -7,8 +7,11 @@ from sparkform.agent.paths import API_KEY
 from sparkform.agent.protocol import Data, Query
 from sparkform.resources.services.host.exam import ServiceExam
 from sparkform.resources.services.host.health_request import Ask
-from sparkform.resources.units.host.supervision import Seen, cpu_seconds, is_frozen, processes_of
-from sparkform.resources.units.records import record_of
+from sparkform.resources.units.host import traffic
+from sparkform.resources.units.host.seen import Seen, is_frozen
+from sparkform.resources.units.host.starts import read_start
+from sparkform.resources.units.host.supervision import cpu_seconds, processes_of
+from sparkform.resources.units.records import Version, record_of
 
 # A server that takes longer over one token is busy or hung; the others get longer for the rest.
 _TOKEN_SECONDS, _ANSWER_SECONDS = 10, 60
@@ -29,6 +32,15 @@ class Checkup(Query[Condition]):
     def run(self) -> Condition:
         if not (version := record_of(self.unit).latest):
             return Condition("absent")
+        if not version.is_on_demand:
+            return self._examine(version)
+        # Another model's request may displace it at any moment.
+        before = traffic.is_fit(self.unit) and read_start(self.unit).invocation
+        found = self._examine(version) if before else None
+        is_same = traffic.is_fit(self.unit) and read_start(self.unit).invocation == before
+        return found if found and is_same else Condition("asleep")
+
+    def _examine(self, version: Version) -> Condition:
         exam, key_file, pids = self.exam, version.secrets.get(API_KEY), processes_of(version)
         if is_frozen(pids):
             return Condition("hung", "a signal has stopped it")

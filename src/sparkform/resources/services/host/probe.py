@@ -8,10 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from sparkform.agent.network import request
+from sparkform.agent.protocol import attempt
 from sparkform.agent.system import Failure, processes_in
 from sparkform.agent.unit_text import revision
 from sparkform.resources.services.host.health_request import is_answer, question
 from sparkform.resources.services.host.open_routes import FindOpenRoutes
+from sparkform.resources.units.host import traffic
 from sparkform.resources.units.host.probe import Deadline, listening_address
 from sparkform.resources.units.host.starts import read_start, write_start
 from sparkform.resources.units.records import record_of
@@ -53,6 +55,8 @@ def main(arguments: list[str]) -> None:
             raise Failure(f"it asks for no API key on {', '.join(routes)}")
     watch = vars(options) if options.patience else None
     write_start(options.unit, replace(read_start(options.unit), stage="ready", watch=watch))
+    # So other gateways learn of it at once. Whatever fails here, a request or the watch does again.
+    attempt(traffic.admit)
 
 
 def _is_new(unit: str) -> bool:

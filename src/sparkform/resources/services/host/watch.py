@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import field
 from functools import partial
@@ -10,17 +10,16 @@ from pathlib import Path
 
 from sparkform.agent.jobs import is_running
 from sparkform.agent.network import read_key, request, sockets
-from sparkform.agent.paths import API_KEY
+from sparkform.agent.paths import API_KEY, GATEWAY_UNIT
 from sparkform.agent.protocol import Data, attempt, decode
 from sparkform.agent.system import exclusively
 from sparkform.resources.services.host import tensors
 from sparkform.resources.services.host.health_request import question
 from sparkform.resources.services.host.probe import WORKER
 from sparkform.resources.units.host import recovery
+from sparkform.resources.units.host.seen import Seen, is_frozen
 from sparkform.resources.units.host.starts import read_start
 from sparkform.resources.units.host.supervision import (
-    Seen,
-    is_frozen,
     judge_health,
     judge_life,
     supervise,
@@ -53,9 +52,15 @@ def main(arguments: list[str]) -> None:
             if recovery.UNFINISHED.exists() and (error := attempt(recovery.recover).error):
                 print(f"<4>sparkform: a broken switch cannot be undone yet: {error}", flush=True)
     records = read_records()
-    looks = [partial(supervise, unit, record, judge) for unit, record in records.items()]
+    looks: dict[str, Callable[[], None]]
+    looks = {unit: partial(supervise, unit, record, judge) for unit, record in records.items()}
+    if GATEWAY_UNIT in records:
+        # Imported late, since the watch runs often and many hosts have no gateway.
+        from sparkform.resources.gateway.host.upkeep import keep_up
+
+        looks["the gateway's routes"] = keep_up
     with ThreadPoolExecutor(max(len(looks), 1)) as threads:
-        for unit, outcome in zip(records, threads.map(attempt, looks), strict=True):
+        for unit, outcome in zip(looks, threads.map(attempt, looks.values()), strict=True):
             if outcome.error:
                 print(f"<4>sparkform: {unit} could not be watched: {outcome.error}", flush=True)
 

@@ -6,11 +6,13 @@ from functools import partial
 
 from sparkform.agent.jobs import Progress
 from sparkform.agent.protocol import Data, Outcome, attempt
+from sparkform.agent.records import host_record
 from sparkform.agent.system import Failure
 from sparkform.agent.systemd import is_up
-from sparkform.resources.units.host import lifecycle, recovery
+from sparkform.resources.units.host import lifecycle, recovery, traffic
 from sparkform.resources.units.host.eviction import fit_together, must_stop
 from sparkform.resources.units.host.exam import Exam, did_well, objection
+from sparkform.resources.units.host.usage import by_last_use
 from sparkform.resources.units.records import Version, read_records
 
 
@@ -28,6 +30,10 @@ class Orders(Data):
     # Of those to start: the ones that crashed before, and why any must restart though it runs.
     suspect: list[str] = field(default_factory=list)
     outdated: dict[str, str] = field(default_factory=dict)
+    # No request that these have in hand will ever end.
+    hung: list[str] = field(default_factory=list)
+    # These are paused, and yet run or would boot.
+    switch_off: list[str] = field(default_factory=list)
     exams: dict[str, Exam] = field(default_factory=dict)
     secrets: dict[str, str] = field(default_factory=dict, repr=False)
 
@@ -37,6 +43,7 @@ class UnitOutcome(Outcome):
 
     restored: bool = False
     not_restored: str | None = None
+    is_asleep: bool = False
     # Set alone, for one that was kept in spite of it.
     warning: str | None = None
 
@@ -61,7 +68,9 @@ class Changeover:
 
     def take_stock(self) -> None:
         self.records = records = read_records()
-        self.healthy = {u: r.current for u, r in records.items() if r.current and not r.parked}
+        kept = {u: r.current for u, r in records.items() if r.current and not r.parked}
+        pauses = host_record().pauses
+        self.healthy = {u: one for u, one in kept.items() if not one.is_paused(pauses)}
         self.running = {u: r.latest for u, r in records.items() if r.latest and is_up(u)}
         self.were_running = set(self.running)
 
@@ -78,8 +87,19 @@ class Changeover:
                 undecided.remove(unit)
 
     def stop(self, unit: str) -> None:
-        lifecycle.stop(unit)
+        running = self.running.get(unit) if unit not in self.orders.hung else None
+        with traffic.drained([running] if running else [], self.progress):
+            lifecycle.stop(unit)
         self.running.pop(unit, None)
+
+    def end(self, unit: str, act: Callable[[str], None]) -> None:
+        """Stop a unit for good, and have `act` see to its files."""
+
+        def end() -> None:
+            self.stop(unit)
+            act(unit)
+
+        self.step(unit, end)
 
     def repair(self, version: Version) -> None:
         def repair() -> None:
@@ -123,6 +143,7 @@ class Changeover:
                 lifecycle.soak(version, self.progress)
             self.died.remove(unit)
             self._examine(version)
+            traffic.note_passed(unit)
 
         if unit in self.failed or not self.step(unit, start):
             return False
@@ -145,13 +166,17 @@ class Changeover:
         for unit in list(names):
             recovery.free_ballast()
             old, new = self.healthy.get(unit), self.incoming.get(unit)
-            if unit in self.died and not (new and new.group) and old in (None, new):
+            is_retried = not (new and (new.group or new.is_on_demand)) and old in (None, new)
+            if unit in self.died and is_retried:
                 # There is nothing better to return to, and it is tried again from time to time.
                 continue
             if not (old and self.is_running(old)):
                 self.stop(unit)
             withdrawn = attempt(partial(lifecycle.withdraw_trial, unit, old))
-            if old:
+            if old and old.is_on_demand and withdrawn.error is None:
+                # Its next request loads it.
+                self.outcomes.setdefault(unit, UnitOutcome()).is_asleep = True
+            elif old:
                 self._restore(old, withdrawn)
             # Last, since it writes to a disk that may be full. The next run tidies what it cannot.
             attempt(partial(lifecycle.forget_trial, unit))
@@ -169,9 +194,9 @@ class Changeover:
             self.put_back(u for u in self.leaving if u in self.were_running - self.running.keys())
         else:
             for unit in self.orders.remove:
-                self.step(unit, partial(lifecycle.remove, unit))
+                self.end(unit, lifecycle.remove)
             for unit in self.orders.park:
-                self.step(unit, partial(lifecycle.park, unit))
+                self.end(unit, lifecycle.park)
         for unit in filter(self.warnings.get, self.warnings):
             self.outcomes.setdefault(unit, UnitOutcome(warning=self.warnings[unit]))
         recovery.free_ballast()
@@ -180,12 +205,22 @@ class Changeover:
 
     def _make_room(self, version: Version) -> None:
         others, capacity = list(self.running.values()), self.orders.capacity
-        if (in_the_way := must_stop([version], others, self.expendable, capacity)) is None:
+        expendable = list(dict.fromkeys([*self.leaving, *self._sleepers(), *self.expendable]))
+        if (in_the_way := must_stop([version], others, expendable, capacity)) is None:
             raise Failure("the units that stay leave it no memory or port")
+        staying = [one for one in others if one.unit not in (version.unit, *in_the_way)]
+        lack = version.claim + version.allowance + sum(one.claim for one in staying) - capacity
+        for unit in self._sleepers():
+            if lack > 0 and unit != version.unit and unit not in in_the_way:
+                in_the_way.append(unit)
+                lack -= self.running[unit].claim
         for other in in_the_way:
             self.stop(other)
             if is_up(other):
                 raise Failure(f"{other} is in its way, and could not be stopped")
+
+    def _sleepers(self) -> list[str]:
+        return by_last_use(one for one in self.running.values() if one.is_on_demand)
 
     def _examine(self, version: Version) -> None:
         if exam := self.orders.exams.get(unit := version.unit):
@@ -197,6 +232,10 @@ class Changeover:
 
     def _restore(self, old: Version, withdrawn: Outcome) -> None:
         displaced, capacity = [], self.orders.capacity
+        for unit in self._sleepers():
+            others = [version for version in self.running.values() if version.unit != old.unit]
+            if not fit_together([old, *others], capacity):
+                self.stop(unit)
         others = [version for version in self.running.values() if version.unit != old.unit]
         if not fit_together([old, *others], capacity):
             # It fitted before, so stopping what this switch brought up makes room again.
@@ -207,6 +246,7 @@ class Changeover:
             self.stop(unit)
         self.running[old.unit] = old
         error = withdrawn.error or attempt(partial(lifecycle.start, old, self.progress)).error
+        attempt(traffic.admit)
         # The watch takes it up from here.
         self.is_way_back_blocked |= error is not None
         outcome = self.outcomes.setdefault(old.unit, UnitOutcome())

@@ -3,6 +3,7 @@
 import re
 import subprocess
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -79,7 +80,7 @@ def soak(version: Version, progress: Progress) -> None:
             raise Failure("it answered, and then died", log_of(invocation))
 
 
-def start(version: Version, progress: Progress) -> None:
+def start(version: Version, progress: Callable[[str], None]) -> None:
     """Return once it has answered."""
     unit = version.unit
     earlier = None if is_running(version) else read_start(unit).invocation
@@ -131,7 +132,7 @@ def keep(version: Version, doubt: str | None) -> None:
     write_record(version.unit, record_of(version.unit).with_healthy(version, doubt))
     write_file(UNITS / version.unit, version.text)
     (TRIAL_UNITS / version.unit).unlink(missing_ok=True)
-    run("systemctl", "enable", "--no-reload", version.unit)
+    run("systemctl", "disable" if version.is_on_demand else "enable", "--no-reload", version.unit)
     _drop_unused_secrets(version.unit)
 
 
@@ -157,7 +158,7 @@ def forget_trial(unit: str) -> None:
 
 
 def park(unit: str) -> None:
-    _switch_off(unit)
+    switch_off(unit)
     write_record(unit, replace(record := record_of(unit), parked=True))
     withdraw_trial(unit, record.current)
     forget_trial(unit)
@@ -165,7 +166,7 @@ def park(unit: str) -> None:
 
 def remove(unit: str) -> None:
     """The caller reloads. Builds and models stay for `prune`."""
-    _switch_off(unit)
+    switch_off(unit)
     for path in (UNITS / unit, TRIAL_UNITS / unit, STARTS / f"{unit}.json"):
         path.unlink(missing_ok=True)
     write_record(unit, Record())
@@ -182,7 +183,7 @@ def log_of(invocation: str, since: float = 0) -> str:
     return tail("\n".join([*errors[:3], *lines[-40:]]), 43)
 
 
-def _switch_off(unit: str) -> None:
+def switch_off(unit: str) -> None:
     stop(unit)
     run("systemctl", "disable", "--no-reload", unit, check=False)
     run("systemctl", "reset-failed", unit, check=False)

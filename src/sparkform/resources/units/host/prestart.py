@@ -21,7 +21,7 @@ from sparkform.agent.memory_usage import (
 from sparkform.agent.network import accepts_a_client, has_address, sockets
 from sparkform.agent.paths import CUDA_CACHES, RUNTIME, STARTS, UNITS, USER
 from sparkform.agent.system import Failure, exclusively, format_size, read_text, run, tail
-from sparkform.agent.systemd import STARTING, unit_state
+from sparkform.agent.systemd import STARTING, process_states, unit_state
 from sparkform.agent.unit_text import revision
 from sparkform.resources.units.host.needs import lack_of_files
 from sparkform.resources.units.host.starts import (
@@ -67,6 +67,7 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--address", help="an address that this host must have")
     parser.add_argument("--worker", action="append", default=[], metavar="ADDRESS:PORT")
     parser.add_argument("--drop-cache", action="store_true")
+    parser.add_argument("--out-of-turn", action="store_true", help="it loads no model")
     options = parser.parse_args(arguments)
     unit = options.unit
     opener = [options.gpu, "--list-devices"] if options.gpu else []
@@ -85,6 +86,8 @@ def main(arguments: list[str]) -> None:
         pause(unit, "link", 1)
     if options.in_group:
         note_stage(unit, "peers")
+    elif options.out_of_turn:
+        note_stage(unit, "loading")
     else:
         # A full page cache is a known cause of a failed load on the GPU.
         drops = options.drop_cache or bool(options.gpu and read_start(unit).failed_loads)
@@ -202,8 +205,9 @@ def _await_turn(unit: str, rank: str, claim: int, workers: Sequence[str]) -> Non
 def _is_turn_of(unit: str, rank: str) -> bool:
     """A turn ends when its unit leaves `activating`, however it does, so none is ever returned."""
     ranks = {name: record.latest.rank for name, record in read_records().items() if record.latest}
-    for other in {*ranks, *(path.stem for path in STARTS.glob("*.json"))} - {unit}:
-        state, start = unit_state(other), read_start(other)
+    others = {*ranks, *(path.stem for path in STARTS.glob("*.json"))} - {unit}
+    for other, state in process_states(*others).items():
+        start = read_start(other)
         stage = start.stage if start.invocation == state["InvocationID"] else "turn"
         starting = state["SubState"] in STARTING
         # A rank's unit is active all the while that it waits for its head, and loads later.

@@ -8,7 +8,7 @@ from functools import partial
 
 from sparkform.agent.paths import RUNTIME
 from sparkform.agent.protocol import Data, attempt, encode
-from sparkform.agent.records import read_note
+from sparkform.agent.records import host_record, read_note
 from sparkform.agent.system import Failure, format_size, write_json
 from sparkform.agent.systemd import is_up
 from sparkform.resources.units.host import lifecycle
@@ -65,6 +65,8 @@ def recover() -> None:
         attempt(partial(lifecycle.forget_trial, unit))
     running = [record.latest for unit, record in records.items() if record.latest and is_up(unit)]
     for healthy in filter(None, down.values()):
+        if healthy.is_on_demand or healthy.is_paused(host_record().pauses):
+            continue
         if fit_together([*running, healthy], unfinished.capacity):
             running.append(healthy)
             lifecycle.resume(healthy.unit)

@@ -6,59 +6,24 @@ import socket
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import field
 from pathlib import Path
 
 from sparkform.agent.paths import WATCH_NOTES
-from sparkform.agent.protocol import Data, encode
-from sparkform.agent.records import read_note
+from sparkform.agent.protocol import encode
 from sparkform.agent.system import process_stat, processes_in, run, write_note
 from sparkform.agent.systemd import STARTING, UnitState, unit_state
 from sparkform.resources.units.host import lifecycle
 from sparkform.resources.units.host.needs import absent_disks
 from sparkform.resources.units.host.probe import lack_of
+from sparkform.resources.units.host.seen import QUIET_SECONDS, Seen, is_frozen, read_seen
 from sparkform.resources.units.host.starts import migrated_start
 from sparkform.resources.units.records import Record, Version
 
-# A unit that neither gets on nor uses the processor for this long is hung.
-QUIET_SECONDS = 45
 # One that fails its probe while it computes gets this long.
 BUSY_SECONDS = 300
 # After this long in good health, earlier restarts no longer lengthen the next one's delay.
 FORGIVE_SECONDS = 120
-# Answering the watch itself takes less of a core than this.
-_IDLE_SHARE = 0.01
-_STATE, _CPU_TICKS = 1, slice(12, 14)
-
-
-class Seen(Data):
-    """What the watch has seen of one run of a unit. Times are monotonic."""
-
-    invocation: str = ""
-    since: float = 0
-    looked: float = 0
-    # When it last got on with its work or had none, and the figures that showed it.
-    moved: float = 0
-    figures: list[str] = field(default_factory=list)
-    traffic: list[str] = field(default_factory=list)
-    # When it last used the processor, and its seconds of that so far.
-    computed: float = 0
-    cpu_seconds: float = 0
-
-    @property
-    def quiet_seconds(self) -> float:
-        return self.looked - max(self.moved, self.computed)
-
-    def look(self, now: float, cpu_seconds: float) -> None:
-        if cpu_seconds - self.cpu_seconds > _IDLE_SHARE * (now - self.looked):
-            self.computed = now
-        self.looked, self.cpu_seconds = now, cpu_seconds
-
-    def fault(self, patience: float) -> str | None:
-        """One step of a slow model may take `patience` seconds, all of them spent computing."""
-        stalled = self.looked - self.moved
-        is_hung = self.quiet_seconds > QUIET_SECONDS or stalled > patience
-        return f"it has made no progress for {stalled:.0f} s" if is_hung else None
+_CPU_TICKS = slice(12, 14)
 
 
 # Looks at a running version and its processes, notes any progress, and gives any fault.
@@ -105,10 +70,6 @@ def judge_health(version: Version, pids: set[int], seen: Seen) -> str | None:
     return seen.fault(BUSY_SECONDS)
 
 
-def read_seen(unit: str) -> Seen:
-    return read_note(Seen, WATCH_NOTES / f"{unit}.json")
-
-
 def processes_of(version: Version) -> set[int]:
     return processes_in(f"/({re.escape(version.unit)}|{re.escape(version.cgroup or version.unit)})")
 
@@ -116,11 +77,6 @@ def processes_of(version: Version) -> set[int]:
 def cpu_seconds(pids: set[int]) -> float:
     ticks = sum(int(count) for pid in pids for count in process_stat(pid)[_CPU_TICKS])
     return ticks / os.sysconf("SC_CLK_TCK")
-
-
-def is_frozen(pids: set[int]) -> bool:
-    """Whether a signal has stopped one of them."""
-    return any(process_stat(pid)[_STATE:][:1] == ["T"] for pid in pids)
 
 
 def _is_stranded(record: Record, state: UnitState, has_started: bool) -> bool:

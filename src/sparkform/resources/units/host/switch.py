@@ -11,7 +11,7 @@ from sparkform.agent.jobs import Job, Progress, Status
 from sparkform.agent.paths import JOBS
 from sparkform.agent.protocol import Outcome, Request, attempt
 from sparkform.agent.system import exclusively, read_json, write_json
-from sparkform.resources.units.host import lifecycle, recovery
+from sparkform.resources.units.host import lifecycle, recovery, traffic
 from sparkform.resources.units.host.changeover import Changeover, Orders, UnitOutcome
 from sparkform.resources.units.host.recovery import JOB
 from sparkform.resources.units.host.starts import outdate
@@ -37,13 +37,15 @@ class Switch(Job[dict[str, UnitOutcome]]):
 
     def run(self, progress: Progress) -> dict[str, UnitOutcome]:
         orders, work = self.orders, Changeover(self.orders, progress)
-        incoming = sorted(orders.start, key=lambda version: version.rank)
+        incoming = sorted(orders.start, key=lambda one: (one.is_on_demand, one.rank))
         with exclusively(recovery.LOCK):
             if recovery.UNFINISHED.exists():
                 attempt(recovery.recover)
             for version in orders.repair:
                 work.repair(version)
             work.take_stock()
+            for unit in orders.switch_off:
+                work.end(unit, lifecycle.switch_off)
             for unit, reason in orders.outdated.items():
                 work.step(unit, partial(outdate, unit, reason))
             for version in incoming:
@@ -57,6 +59,7 @@ class Switch(Job[dict[str, UnitOutcome]]):
                 work.step(unit, partial(work.resume, unit))
             work.conclude()
             work.step("systemd", lifecycle.reload)
+            attempt(traffic.admit)
         return work.outcomes
 
     def _switch_groups(self, work: Changeover, members: list[Version]) -> None:

@@ -1,0 +1,57 @@
+"""Talk to the gateway's HAProxy while it runs."""
+
+import socket
+from base64 import b64encode
+from hashlib import sha256
+
+from sparkform.agent.paths import GATEWAY
+
+CONTROL = GATEWAY / "control"
+# Gives each route its engine's key. The file has none: they are set while HAProxy runs.
+ENGINE_KEYS = GATEWAY / "keys.map"
+# Every buffer that it may allocate, with room for the program itself.
+CLAIM = 2 * 2**30
+# One command line must stay short of HAProxy's limit on its words.
+_BATCH = 30
+
+
+def route_of(alias: str) -> str:
+    """Name an alias in words that HAProxy's configuration takes. It hashes a request's alike."""
+    return sha256(alias.encode()).hexdigest()[:16].upper()
+
+
+def command(*commands: str) -> str:
+    """Empty if the gateway does not answer."""
+    replies = []
+    try:
+        for start in range(0, len(commands), _BATCH):
+            with socket.socket(socket.AF_UNIX) as connection:
+                connection.settimeout(3)
+                connection.connect(str(CONTROL))
+                connection.sendall(f"{';'.join(commands[start : start + _BATCH])}\n".encode())
+                replies.append(connection.makefile(errors="replace").read())
+    except OSError:
+        return ""
+    return "".join(replies)
+
+
+def servers() -> dict[str, dict[str, str]]:
+    """Give the figures of each server, by BACKEND/SERVER."""
+    heading, *rows = command("show stat -1 4 -1").removeprefix("# ").split("\n")
+    found = (dict(zip(heading.split(","), row.split(","), strict=False)) for row in rows if row)
+    return {f"{row['pxname']}/{row['svname']}": row for row in found}
+
+
+def engine_of(route: str) -> str:
+    return f"serve_{route}/engine"
+
+
+def opening(route: str, port: int, key: str | None) -> list[str]:
+    """Give the commands that send a route's requests to an engine on loopback."""
+    credentials = b64encode(f"Bearer {key}".encode()).decode() if key else "-"
+    return [
+        f"set map {ENGINE_KEYS} {route} {credentials}",
+        f"set server {engine_of(route)} addr 127.0.0.1 port {port}",
+        f"set server scrape_{route}/metrics addr 127.0.0.1 port {port}",
+        f"enable server {engine_of(route)}",
+    ]

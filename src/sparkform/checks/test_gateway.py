@@ -1,0 +1,52 @@
+"""The gateway runs, wants its keys, and can reach every model. Nothing here wakes one."""
+
+import json
+import re
+from functools import partial
+
+import pytest
+
+from sparkform.checks.fixtures import Reader
+from sparkform.fleet.node import Node
+from sparkform.resources.gateway.desired import version_of
+from sparkform.resources.gateway.facts import AskGateway
+from sparkform.resources.services.plan import ServiceFacts
+from sparkform.resources.units.plan import UnitPlan
+from sparkform.spec import Gateway
+
+
+def test_gateway_runs_as_declared(serving: ServiceFacts, gateway: Gateway) -> None:
+    (made := UnitPlan(serving, 0)).want(version_of(gateway), "the gateway")
+    assert not made.start | made.repair, "; ".join((made.start | made.repair).values())
+
+
+def test_gateway_takes_its_keys_alone(agent: Reader, node: Node, gateway: Gateway) -> None:
+    ask = partial(AskGateway, gateway.port, bool(gateway.tls), "/v1/models")
+    for stranger in (None, "not-a-key"):
+        status, text = agent(node, ask(stranger))
+        assert status == (401 if gateway.named_keys else 200), f"HTTP {status} {text[:160]}"
+    keys = {name: secret.reveal_token() for name, secret in gateway.named_keys.items()}
+    refused = [name for name, key in keys.items() if key and agent(node, ask(key))[0] != 200]
+    assert not refused, f"the gateway refuses the key of {', '.join(refused)}"
+
+
+def test_gateway_reaches_its_models(
+    agent: Reader, serving: ServiceFacts, node: Node, gateway: Gateway
+) -> None:
+    key = next(filter(None, (key.reveal_token() for key in gateway.named_keys.values())), None)
+    if gateway.named_keys and not key:
+        pytest.skip(f"none of the keys of {node.name}'s gateway is set here")
+    status, text = agent(node, AskGateway(gateway.port, bool(gateway.tls), "/metrics", key))
+    assert status == 200, f"HTTP {status} {text[:160]}"
+    gauges = re.findall(r'(?m)^sparkform_(replicas_ready|peer_up){\w+=(".*")} (\d+)', text)
+    figures = {(kind, json.loads(label)): int(value) for kind, label, value in gauges}
+    routed = (m for name in node.fleet.gateways for m in node.peer(name).members if not m.is_worker)
+    unknown = sorted({m.alias for m in routed if ("replicas_ready", m.alias) not in figures})
+    assert not unknown, f"it has no route to {', '.join(unknown)}"
+    awake = (m for m in node.members if not m.is_worker and not m.service.is_on_demand)
+    due = (m.alias for m in awake if not serving.is_paused(m.name))
+    closed = [alias for alias in due if not figures["replicas_ready", alias]]
+    assert not closed, f"no replica of {', '.join(closed)} is ready"
+    peers = node.fleet.gateways.keys() - {node.name}
+    lost = sorted(peer for peer in peers if not figures.get(("peer_up", peer)))
+    assert not lost, f"it cannot reach the gateway of {', '.join(lost)}"

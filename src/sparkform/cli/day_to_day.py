@@ -1,0 +1,76 @@
+"""The verbs that act on what a host has: restart, pause and resume."""
+
+import json
+import re
+from argparse import Namespace
+
+from sparkform.cli.child import run_pyinfra
+from sparkform.cli.deploy import apply
+from sparkform.cli.select_service import selected_nodes
+from sparkform.cli.summary import failures
+from sparkform.resources.updates.desired import waves_of
+from sparkform.runtime.report_format import HostReport
+from sparkform.runtime.width import show
+from sparkform.spec import BadInput, Fleet
+from sparkform.spec.problems import Place, suggest
+
+
+def restart(options: Namespace) -> int:
+    fleet = selected_nodes(options)[0].fleet
+    if (name := _name(options.service, fleet, may_be_host=False)).endswith("/"):
+        raise _unknown(name, fleet)
+    return _run(options, "restart", name, fleet, "restarted")[0]
+
+
+def pause(options: Namespace) -> int:
+    fleet = selected_nodes(options)[0].fleet
+    return _run(options, "pause", _name(options.target, fleet), fleet, "paused")[0]
+
+
+def resume(options: Namespace) -> int:
+    fleet = selected_nodes(options)[0].fleet
+    status, hosts = _run(options, "resume", _name(options.target, fleet), fleet, "resumed")
+    if status:
+        return status
+    # A group starts only with all of its hosts.
+    limit = [host for wave in waves_of(fleet) if hosts.keys() & wave for host in wave]
+    return apply(Namespace(**vars(options) | {"limit": limit, "yes": True, "json": False}))
+
+
+def _name(word: str, fleet: Fleet, may_be_host: bool = True) -> str:
+    """A host's is given as HOST/. Only the hosts know the names of an owner's own units."""
+    if may_be_host and word in fleet.hosts:
+        if any(word in host.services for host in fleet.hosts.values()):
+            fix = f"write {word}/ for the host, or HOST/{word} for the service"
+            raise BadInput.at(Place(), f"`{word}` names a host and a service", fix)
+        return f"{word}/"
+    if not re.fullmatch(r"[@\w./-]+", word) or (
+        "/" in word and word.rpartition("/")[0] not in fleet.hosts
+    ):
+        raise _unknown(word, fleet)
+    return word
+
+
+def _run(
+    options: Namespace, role: str, name: str, fleet: Fleet, done: str
+) -> tuple[int, dict[str, HostReport]]:
+    """Naming it is confirmation enough. Give the status, and the hosts that it concerns."""
+    # Quoted, since pyinfra would read a name such as 7 as a number.
+    deploy = f"sparkform.roles.{role}", json.dumps(name)
+    given = Namespace(**vars(options) | {"yes": True})
+    status, report = run_pyinfra(given, *deploy, is_pinned=role == "resume")
+    hosts = {host: found for host, found in report.hosts.items() if found.findings.get("known")}
+    if not hosts and not status:
+        raise _unknown(name, fleet)
+    for host, found in hosts.items():
+        if not found.errors:
+            show(f"{host}: {done if found.changes else 'no changes'}")
+    for line in failures(report.hosts):
+        show(line)
+    return status, hosts
+
+
+def _unknown(word: str, fleet: Fleet) -> BadInput:
+    known = dict.fromkeys(name for host in fleet.hosts.values() for name in host.services)
+    fix = suggest(word, [*known, *fleet.hosts], "`sparkform status` lists what each host has")
+    return BadInput.at(Place(), f"no host in this run has a service named `{word}`", fix)

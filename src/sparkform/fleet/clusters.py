@@ -1,0 +1,22 @@
+"""Find the hosts that belong together, directly or through others."""
+
+from collections.abc import Iterable, Sequence
+
+
+def clusters(hosts: Iterable[str], ties: Iterable[Sequence[str]]) -> list[list[str]]:
+    """Give each of `hosts` once, in their order, with whatever hosts it is tied to."""
+    neighbours: dict[str, list[str]] = {}
+    for first, *others in filter(None, ties):
+        for other in others:
+            neighbours.setdefault(first, []).append(other)
+            neighbours.setdefault(other, []).append(first)
+    found, seen = [], set[str]()
+    for host in (host for host in hosts if host not in seen):
+        found.append(cluster := [host])
+        seen.add(host)
+        for member in cluster:
+            cluster += (
+                new := [h for h in dict.fromkeys(neighbours.get(member, ())) if h not in seen]
+            )
+            seen.update(new)
+    return found

@@ -1,0 +1,32 @@
+"""Say where the fleet's one URL is, and how to ask it."""
+
+from sparkform.fleet.node import Member, Node
+from sparkform.resources.services.endpoints import curl_parts
+from sparkform.spec import Gateway
+from sparkform.spec.host import LOCAL
+
+
+def url_of(node: Node, gateway: Gateway, hostname: str) -> str:
+    """`hostname` is what the host's address stands for, or its interface's address."""
+    is_open = gateway.listen != "localhost" and node.spec.address != LOCAL
+    address = hostname if is_open else "127.0.0.1"
+    scheme = "https" if gateway.tls else "http"
+    return f"{scheme}://{f'[{address}]' if ':' in address else address}:{gateway.port}/v1"
+
+
+def endpoint_lines(node: Node, gateway: Gateway, hostname: str, is_narrow: bool) -> list[str]:
+    url, fleet = url_of(node, gateway, hostname), node.fleet
+    routed = (m for name in fleet.gateways for m in node.peer(name).members if not m.is_worker)
+    models = {member.alias: member for member in routed}
+    where = ""
+    if gateway.listen == "localhost" and node.spec.address != LOCAL:
+        where = f" on {node.name}, or here with `sparkform tunnel gateway`"
+    lines = [f"The gateway is at {url}{where}", f"  models: {', '.join(models) or 'none yet'}"]
+    if first := min(models.values(), key=_is_slow_to_show, default=None):
+        key = next(iter(gateway.named_keys.values()), None)
+        lines.append("  " + ("\n    " if is_narrow else " ").join(curl_parts(first, url, key)))
+    return lines
+
+
+def _is_slow_to_show(member: Member) -> tuple[bool, bool]:
+    return member.service.task != "chat", member.service.is_on_demand

@@ -1,0 +1,105 @@
+"""Read a host's gateway: what is on record, what runs, and how other gateways can reach it."""
+
+import http.client
+import json
+import os
+import re
+import ssl
+from dataclasses import field
+from ipaddress import IPv4Interface
+
+from sparkform.agent import haproxy
+from sparkform.agent.paths import UNITS
+from sparkform.agent.protocol import Data, Query
+from sparkform.agent.records import has_equal_copies
+from sparkform.agent.system import read_text, run
+from sparkform.agent.systemd import is_up
+from sparkform.resources.gateway.records import IDENTITY, RECORD, Routing, stored_routing
+
+DOOR_SOCKET, DOOR_SERVICE = DOOR_UNITS = "sparkform.door.socket", "sparkform.door.service"
+OWN_SECRETS = "key-*.[0-9]*", "tls.[0-9]*"
+# Every host has these, with addresses that lead nowhere else.
+_INWARD = "lo", "docker", "br-", "veth", "virbr", "cni"
+
+
+class GatewayFacts(Data):
+    routing: Routing | None = None
+    # Whether both copies of its record are there.
+    is_whole: bool = True
+    # The digest of the routes that HAProxy has, if it answers.
+    running: str | None = None
+    certificate: str = ""
+    door_units: dict[str, str] = field(default_factory=dict)
+    has_door: bool = False
+    # That of its default route comes first.
+    addresses: list[IPv4Interface] = field(default_factory=list)
+    # The first address of each, if it has one.
+    interfaces: dict[str, str] = field(default_factory=dict)
+    # Of each of HAProxy's servers that is down, why.
+    down: dict[str, str] = field(default_factory=dict)
+
+
+class ReadGateway(Query[GatewayFacts]):
+    def run(self) -> GatewayFacts:
+        # Only root may read the file, which holds the key too.
+        identity = read_text(IDENTITY) if os.geteuid() == 0 else ""
+        certificate = re.match(
+            r"(?s)-----BEGIN CERT.*?CATE-----\n.*?CATE-----\n(?=.*END PRIV)", identity
+        )
+        running = re.search(r"(?m)^description: (\w+)", haproxy.command("show info"))
+        listing, servers = run("ip", "-json", "address").stdout, haproxy.servers().items()
+        return GatewayFacts(
+            routing=stored_routing(),
+            is_whole=has_equal_copies(RECORD),
+            running=running and running[1],
+            certificate=certificate[0] if certificate else "",
+            door_units={name: read_text(UNITS / name) for name in DOOR_UNITS},
+            has_door=is_up(DOOR_SOCKET),
+            addresses=outward_addresses(listing, run("ip", "-json", "-4", "route").stdout),
+            interfaces={
+                entry["ifname"]: next((a["local"] for a in entry.get("addr_info", ())), "")
+                for entry in json.loads(listing)
+            },
+            down={name: row["check_desc"] for name, row in servers if row["status"] == "DOWN"},
+        )
+
+
+class AskGateway(Query[tuple[int, str]]):
+    """Give the status and text of its reply to a GET; status 0 if there was none."""
+
+    port: int
+    has_tls: bool
+    path: str
+    key: str | None = field(default=None, repr=False)
+
+    def run(self) -> tuple[int, str]:
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=20)
+        if self.has_tls:
+            # The certificate is for the name that clients use, and not for loopback.
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+            connection = http.client.HTTPSConnection(
+                "127.0.0.1", self.port, timeout=20, context=context
+            )
+        try:
+            connection.request(
+                "GET", self.path, headers={"x-api-key": self.key} if self.key else {}
+            )
+            response = connection.getresponse()
+            return response.status, response.read().decode(errors="replace")
+        except (OSError, http.client.HTTPException) as error:
+            return 0, str(error)
+        finally:
+            connection.close()
+
+
+def outward_addresses(listing: str, routes: str) -> list[IPv4Interface]:
+    default = [route.get("dev") for route in json.loads(routes) if route["dst"] == "default"][:1]
+    live = (e for e in json.loads(listing) if "LOWER_UP" in e["flags"])
+    outward = (e for e in live if e["ifname"] in default or not e["ifname"].startswith(_INWARD))
+    return [
+        IPv4Interface((address["local"], address["prefixlen"]))
+        for entry in sorted(outward, key=lambda entry: entry["ifname"] not in default)
+        for address in entry.get("addr_info", ())
+        if (address.get("family"), address.get("scope")) == ("inet", "global")
+    ]

@@ -1,0 +1,1 @@
+"""Start, try, keep and restore units on a host."""

@@ -1,0 +1,206 @@
+"""Hold requests until their model can answer, and load it if it is on demand.
+
+systemd starts this when HAProxy connects, and it ends soon after the last request has gone. It
+passes nothing on: it only tells HAProxy to try again now, or why the request cannot be served.
+"""
+
+import re
+import socket
+import threading
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+
+from sparkform.agent import haproxy
+from sparkform.agent.protocol import Query, attempt
+from sparkform.agent.records import host_record
+from sparkform.agent.system import Failure, if_free
+from sparkform.agent.systemd import shows_up, unit_state
+from sparkform.resources.gateway.host import sleepers
+from sparkform.resources.gateway.host.config import (
+    DOOR,
+    GO_ON,
+    REFUSED,
+    RETRY_SECONDS,
+    ROUTE_HEADER,
+    error_json,
+)
+from sparkform.resources.units.host import recovery, traffic
+from sparkform.resources.units.host.starts import RESTING, read_start
+from sparkform.resources.units.records import Record, Version, read_records
+
+WAIT_SECONDS = 600
+_LINGER_SECONDS, _HEAD_BYTES = 10, 2**17
+# systemd hands its socket over as this descriptor.
+_LISTENER = 3
+
+
+@dataclass
+class _Queue:
+    """The requests that wait for one model. They go on, or are refused, together."""
+
+    # None lets them go on.
+    refusal: "Future[str | None]" = field(default_factory=Future)
+    waiting: set[threading.Thread] = field(default_factory=set)
+
+
+class Door:
+    def __init__(self) -> None:
+        self._queues: dict[str, _Queue] = {}
+        self._lock = threading.Lock()
+        # Models are loaded in the order in which they were asked for, so none is starved.
+        self._loader = ThreadPoolExecutor(1)
+
+    def serve(self, listener: socket.socket) -> None:
+        listener.settimeout(_LINGER_SECONDS)
+        while True:
+            try:
+                connection, _ = listener.accept()
+            except TimeoutError:
+                if not self._queues:
+                    return
+            else:
+                threading.Thread(target=self._attend, args=[connection]).start()
+
+    def _attend(self, connection: socket.socket) -> None:
+        deadline = time.monotonic() + WAIT_SECONDS
+        with connection, suppress(OSError):
+            connection.settimeout(WAIT_SECONDS)
+            queue = self._join(_route_in(connection))
+            try:
+                queue.refusal.add_done_callback(lambda done: _reply(connection, done.result()))
+                # HAProxy hangs up once it has its reply, or once the client has left.
+                while connection.recv(2**20):
+                    connection.settimeout(max(deadline - time.monotonic(), 1))
+            except TimeoutError:
+                _reply(connection, f"the model was not ready within {WAIT_SECONDS} s", 503)
+            finally:
+                queue.waiting.discard(threading.current_thread())
+
+    def _join(self, route: str) -> _Queue:
+        with self._lock:
+            is_first = route not in self._queues
+            queue = self._queues.setdefault(route, _Queue())
+            queue.waiting.add(threading.current_thread())
+        if is_first:
+            threading.Thread(target=self._see_to, args=[route, queue]).start()
+        return queue
+
+    def _see_to(self, route: str, queue: _Queue) -> None:
+        def look() -> None:
+            while not queue.refusal.done() and not self._is_deserted(route, queue):
+                if _is_open(route):
+                    self._decide(route, queue, None)
+                elif _must_load(route):
+                    self._loader.submit(self._load, route, queue).result()
+                else:
+                    time.sleep(0.2)
+
+        if (error := attempt(look).error) is not None:
+            self._decide(route, queue, error)
+
+    def _load(self, route: str, queue: _Queue) -> None:
+        if self._is_deserted(route, queue):
+            return
+        with sleepers.awake(partial(_sleeper, route)):
+            deadline = time.monotonic() + 5
+            while not _is_open(route):
+                if time.monotonic() > deadline:
+                    return
+                time.sleep(0.05)
+            self._decide(route, queue, None)
+            # They must have reached the engine before another model may displace it.
+            for thread in list(queue.waiting):
+                thread.join(max(deadline - time.monotonic(), 1))
+            time.sleep(0.02)
+
+    def _is_deserted(self, route: str, queue: _Queue) -> bool:
+        with self._lock:
+            if not queue.waiting and self._queues.get(route) is queue:
+                del self._queues[route]
+            return not queue.waiting
+
+    def _decide(self, route: str, queue: _Queue, refusal: str | None) -> None:
+        with self._lock:
+            if self._queues.get(route) is queue:
+                del self._queues[route]
+        if not queue.refusal.done():
+            queue.refusal.set_result(refusal)
+
+
+class Wake(Query[None]):
+    """Wait at the door as a request does. It is a query, since no deploy is needed for that."""
+
+    alias: str
+
+    limit_seconds = WAIT_SECONDS + 60
+
+    def run(self) -> None:
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.connect(str(DOOR))
+            route = haproxy.route_of(self.alias)
+            connection.sendall(f"GET / HTTP/1.1\r\n{ROUTE_HEADER}: {route}\r\n\r\n".encode())
+            reply = connection.makefile().read()
+        if not reply.startswith(f"HTTP/1.1 {GO_ON}"):
+            raise Failure(f"{self.alias} could not be loaded: {reply.rpartition(chr(10))[2]}")
+
+
+def main(arguments: list[str]) -> None:
+    Door().serve(socket.socket(fileno=_LISTENER))
+
+
+def _is_open(route: str) -> bool:
+    """HAProxy has its own check of an engine, which must have passed too."""
+    is_fit = route in traffic.admit()
+    return is_fit and haproxy.servers().get(haproxy.engine_of(route), {}).get("status") == "UP"
+
+
+def _must_load(route: str) -> bool:
+    """Otherwise it is on its way. Raises Failure if waiting for it would be in vain."""
+    if (sleeper := _sleeper(route)) and not traffic.is_fit(sleeper.unit):
+        return True
+    for unit in _records(route):
+        if shows_up(unit_state(unit)) and read_start(unit).stage != RESTING:
+            return False
+    with if_free(recovery.LOCK) as is_at_rest:
+        if is_at_rest and not recovery.UNFINISHED.exists():
+            raise Failure("the model is not running on its host; `sparkform status` says why")
+    return False
+
+
+def _sleeper(route: str) -> Version | None:
+    kept = (record.current for record in _records(route).values())
+    return next((version for version in kept if version and version.is_on_demand), None)
+
+
+def _records(route: str) -> dict[str, Record]:
+    """Raises Failure for a model that is paused."""
+    found: dict[str, Record] = {}
+    for unit, record in read_records().items():
+        for version in filter(None, (record.current, record.trial)):
+            if version.takes_requests and haproxy.route_of(version.called) == route:
+                if version.is_paused(host_record().pauses):
+                    raise Failure("the model is paused; `sparkform resume` brings it back")
+                found |= {} if record.parked and not record.trial else {unit: record}
+    return found
+
+
+def _route_in(connection: socket.socket) -> str:
+    head = b""
+    while b"\r\n\r\n" not in head and len(head) < _HEAD_BYTES and (more := connection.recv(2**16)):
+        head += more
+    lines = head.partition(b"\r\n\r\n")[0].decode("latin-1")
+    found = re.search(rf"\r\n{ROUTE_HEADER}: ([0-9A-F]{{16}})\b", lines)
+    return found[1] if found else ""
+
+
+def _reply(connection: socket.socket, refusal: str | None, status: int = REFUSED) -> None:
+    body = error_json(503, refusal) if refusal else ""
+    head = f"HTTP/1.1 {status if refusal else GO_ON} Not Yet", "x-sparkform-door: 1"
+    about = "content-type: application/json", f"content-length: {len(body)}"
+    lines = *head, *about, f"retry-after: {RETRY_SECONDS}", "connection: close", "", body
+    with suppress(OSError):
+        connection.sendall("\r\n".join(lines).encode())
+        connection.shutdown(socket.SHUT_WR)

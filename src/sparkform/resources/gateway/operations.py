@@ -1,0 +1,63 @@
+import sys
+
+from sparkform.fleet.budget import budget_of
+from sparkform.fleet.node import Node
+from sparkform.fleet.plan import Plan, Step
+from sparkform.resources.gateway.desired import Seen
+from sparkform.resources.gateway.endpoints import endpoint_lines
+from sparkform.resources.gateway.facts import ReadGateway
+from sparkform.resources.gateway.host.routes import MakeIdentity
+from sparkform.resources.gateway.plan import plan_routes, plan_unit
+from sparkform.resources.platform.facts import ReadProfile
+from sparkform.resources.units.operations import Switching, begin_switch, read_units
+from sparkform.resources.units.plan import query as units_query
+from sparkform.runtime.fleet_facts import read_hosts
+from sparkform.runtime.operation import Changes, carry_out, converging
+from sparkform.runtime.pyinfra_internals import has_executed_all
+from sparkform.runtime.remote import Remote, here
+from sparkform.runtime.run import Run, node_of
+from sparkform.runtime.width import width_of
+
+
+@converging
+def make_identity(node: Node) -> Changes[None]:
+    if node.spec.gateway and not here().read(ReadGateway()).certificate:
+        yield from carry_out(Plan([Step(MakeIdentity(), ["make the gateway's own certificate"])]))
+
+
+@converging
+def set_gateway(node: Node) -> Changes[None]:
+    """Route to what is declared, and also to what has yet to leave a host."""
+    if gateway := node.spec.gateway:
+        seen = read_hosts(node, node.fleet.gateways, see)
+        if address := seen[node.name].gateway.interfaces.get(gateway.listen):
+            here().run.gateway_addresses[node.name] = address
+        yield from carry_out(plan_routes(node, gateway, seen))
+        yield from begin_switch(Switching(plan_unit(gateway, seen[node.name])))
+
+
+@converging
+def trim_gateway(node: Node) -> Changes[None]:
+    """Drop the routes to what the switch has removed. A plan cannot know them yet."""
+    if (gateway := node.spec.gateway) and here().run.state.is_executing:
+        yield from carry_out(plan_routes(node, gateway, read_hosts(node, node.fleet.gateways, see)))
+
+
+def see(node: Node, remote: Remote) -> Seen:
+    remote.read_ahead(ReadGateway(), units_query(node), profile := ReadProfile(node.spec.uses_gpu))
+    capacity = budget_of(node, remote.read(profile).memory).capacity
+    return Seen(remote.read(ReadGateway()), read_units(node, remote), capacity)
+
+
+def one_url(run: Run) -> list[str]:
+    """Give the lines on the first gateway that a run has converged, or on one that is open."""
+    failed = {node.name for host in run.state.failed_hosts if (node := node_of(host))}
+    converged = {node.name: node for node in run.serving if node.name not in failed}
+    if not converged or not has_executed_all(run.state):
+        return []
+    gateways = next(iter(converged.values())).fleet.gateways
+    for name in sorted(gateways, key=lambda name: gateways[name].listen == "localhost"):
+        if node := converged.get(name):
+            hostname = run.gateway_addresses.get(name, run.hostname(node))
+            return endpoint_lines(node, gateways[name], hostname, bool(width_of(sys.stdout)))
+    return []

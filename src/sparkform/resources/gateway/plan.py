@@ -1,0 +1,121 @@
+"""Compare a gateway with what it should be."""
+
+from collections.abc import Iterator, Mapping
+
+from sparkform.agent.haproxy import CLAIM
+from sparkform.agent.paths import GATEWAY_UNIT
+from sparkform.fleet.node import Node
+from sparkform.fleet.plan import Plan, Step
+from sparkform.resources.gateway.desired import NAME, Seen, door_units, routing_of, version_of
+from sparkform.resources.gateway.facts import GatewayFacts
+from sparkform.resources.gateway.host.config import peer_backend
+from sparkform.resources.gateway.host.routes import JOB, RemoveGateway, SetRoutes
+from sparkform.resources.gateway.records import Routing
+from sparkform.resources.units.facts import UnitFacts
+from sparkform.resources.units.plan import UnitPlan
+from sparkform.spec import Gateway, Problem
+from sparkform.spec.problems import Invalid
+
+
+def plan_routes(node: Node, gateway: Gateway, seen: Mapping[str, Seen]) -> Plan:
+    found = seen[node.name].gateway
+    try:
+        routing, files = routing_of(node, gateway, seen)
+    except Invalid as error:
+        return Plan(problems=[node.fleet.problem(error, "hosts", node.name)])
+    made = Plan(warnings=[f"{s} is not set, so the gateway keeps the host's" for s in files.kept])
+    if unknown := sorted(node.fleet.gateways.keys() - {node.name, *routing.peers}):
+        made.warnings.append(
+            f"its gateway has no route to {', '.join(unknown)} until a run has both"
+        )
+    if gateway.listen not in ("localhost", "lan", *found.interfaces):
+        cause = f"it has no interface {gateway.listen}"
+        made.warnings.append(f"{cause}, so the gateway listens on loopback alone until it has")
+    if changes := list(_differences(found, routing)):
+        job = SetRoutes(JOB, "the gateway", routing, door_units(), files.contents)
+        made.steps.append(Step(job, [f"set the gateway's routes: {', '.join(changes)}"]))
+    return made
+
+
+def plan_unit(gateway: Gateway, seen: Seen) -> UnitPlan:
+    """It starts before the services change, while they may still hold the memory that it claims."""
+    held = sum(r.latest.claim for r in seen.units.records.values() if r.latest)
+    made = UnitPlan(seen.units, max(seen.capacity, held + CLAIM))
+    made.want(version_of(gateway), "the gateway")
+    return made
+
+
+def plan_removal(found: UnitFacts) -> Plan:
+    step = Step(RemoveGateway(JOB, "the gateway"), ["remove the gateway"], gone=[NAME])
+    return Plan([step] if GATEWAY_UNIT in found.records else [])
+
+
+def faults_of(
+    node: Node, gateway: Gateway, seen: Mapping[str, Seen]
+) -> Iterator[Invalid | Problem]:
+    """Give what `status` should say, beyond whether it runs."""
+    made, found = plan_routes(node, gateway, seen), seen[node.name].gateway
+    cure = "run `sparkform apply`"
+    yield from made.problems
+    due = [line for step in made.steps for line in step.lines]
+    due += plan_unit(gateway, seen[node.name]).drift().values()
+    yield from (Invalid(f"the gateway is not as declared: {line}", cure) for line in due)
+    if gateway.listen not in ("localhost", "lan") and not found.interfaces.get(gateway.listen):
+        cause = f"{gateway.listen} has no address, so the gateway listens on loopback alone"
+        yield Invalid(cause, "bring it up, or correct `listen`")
+    for name, peer in found.routing.peers.items() if found.routing else ():
+        if why := found.down.get(f"{peer_backend(name)}/hop"):
+            yield Invalid(
+                f"its gateway cannot reach {name}'s at {peer.address}:{peer.port} ({why})",
+                f"see that {name} is on and lets that port in; then run `sparkform apply`",
+            )
+
+
+def _differences(found: GatewayFacts, new: Routing) -> Iterator[str]:
+    if not (old := found.routing):
+        yield f"{', '.join(new.aliases) or 'no model yet'}, on port {new.port}"
+        return
+    named = [*_settings(old, new), *_keys(old, new), *_hosts(old, new)]
+    if named or old != new:
+        yield from named or ["its record is out of date"]
+    elif found.running not in (None, new.digest):
+        yield "it runs with others"
+    elif not (found.is_whole and found.has_door and found.door_units == door_units()):
+        yield "its files need mending"
+
+
+def _settings(old: Routing, new: Routing) -> Iterator[str]:
+    for key in ("port", "listen"):
+        if vars(old)[key] != vars(new)[key]:
+            yield f"{key} {vars(old)[key]} -> {vars(new)[key]}"
+    if old.tls != new.tls:
+        yield f"tls {'added' if not old.tls else 'changed' if new.tls else 'removed'}"
+    if old.certificate != new.certificate:
+        yield "it has a new certificate"
+    if old.capacity != new.capacity:
+        yield "the memory for models changed"
+
+
+def _keys(old: Routing, new: Routing) -> Iterator[str]:
+    for name in old.keys | new.keys:
+        if old.keys.get(name) != new.keys.get(name):
+            how = "added" if name not in old.keys else "changed" if name in new.keys else "revoked"
+            yield f"key {name} {how}"
+
+
+def _hosts(old: Routing, new: Routing) -> Iterator[str]:
+    def places(routing: Routing) -> set[str]:
+        hosts = {name: peer.aliases for name, peer in routing.peers.items()}
+        hosts[routing.host] = list(routing.services)
+        return {f"{alias} on {host}" for host, aliases in hosts.items() for alias in aliases}
+
+    yield from (f"add {place}" for place in sorted(places(new) - places(old)))
+    yield from (f"drop {place}" for place in sorted(places(old) - places(new)))
+    for name in sorted(old.peers.keys() | new.peers.keys()):
+        before, after = old.peers.get(name), new.peers.get(name)
+        if not before or not after:
+            yield f"{'trust' if after else 'no longer trust'} {name}"
+        elif (before.address, before.port) != (after.address, after.port):
+            yield f"{name} is now at {after.address}:{after.port}"
+        elif before.certificate != after.certificate:
+            yield f"{name} has a new certificate"

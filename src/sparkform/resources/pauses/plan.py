@@ -1,0 +1,45 @@
+"""Work out which of a host's recorded units a verb concerns."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from sparkform.agent.paths import GATEWAY_UNIT
+from sparkform.agent.records import Pause
+from sparkform.resources.units.facts import UnitFacts
+from sparkform.resources.units.plan import ASKED, HUNG, UnitPlan
+from sparkform.resources.units.records import Version
+
+
+def plan_restart(name: str, host: str, found: UnitFacts, capacity: int) -> UnitPlan:
+    """Each restarts in the version that last answered."""
+    made, (head, _, service) = UnitPlan(found, capacity), name.rpartition("/")
+    named = [one for one in _kept(found) if one.service == service]
+    # A service may have the gateway's name.
+    for version in [one for one in named if one.unit != GATEWAY_UNIT] or named:
+        if head not in ("", next(iter(version.group), host)):
+            continue
+        made.wanted[unit := version.unit], made.labels[unit] = version, service
+        if version.is_paused(found.pauses):
+            made.warnings.append(f"{service} is paused, and stays so")
+        elif found.is_asleep(unit):
+            made.warnings.append(f"{service} is asleep, so its next request starts it anew")
+        else:
+            made.start[unit] = HUNG if unit in found.hung else ASKED
+    return made
+
+
+def plan_stops(found: UnitFacts, pauses: Sequence[Pause], are_workers: bool) -> UnitPlan:
+    made = UnitPlan(replace(found, pauses=list(pauses)), 0)
+    for version in (record.latest for record in found.records.values() if not record.parked):
+        if version and version.is_worker == are_workers and version.is_paused(pauses):
+            made.want(version, version.service)
+    made.deferred = {}
+    return made
+
+
+def described(pause: Pause) -> str:
+    return pause.service or "the host"
+
+
+def _kept(found: UnitFacts) -> Iterator[Version]:
+    return (r.current for r in found.records.values() if r.current and not r.parked)

@@ -1,0 +1,62 @@
+"""Order the hosts' switches, so that no two replicas are down at once."""
+
+from collections.abc import Iterable, Mapping
+from itertools import count
+from typing import NamedTuple
+
+from sparkform.fleet.clusters import clusters
+from sparkform.resources.units.plan import UnitPlan
+from sparkform.spec import Fleet
+
+
+class Turn(NamedTuple):
+    number: int = 0
+    # What clients call the services that change in it, on this host and on those of its groups.
+    aliases: frozenset[str] = frozenset()
+
+
+def most_turns(fleet: Fleet) -> int:
+    """Give the most that any run may need, by the files alone."""
+    replicas: dict[str, list[str]] = {}
+    groups = []
+    for name, host in fleet.hosts.items():
+        for called, service in host.enabled_services.items():
+            replicas.setdefault(service.alias or called, []).append(name)
+            groups.append([name, *service.workers])
+    heads = {host for hosts in replicas.values() if hosts[1:] for host in hosts}
+    joined = clusters(heads, [*replicas.values(), *groups])
+    return max((len(heads.intersection(hosts)) for hosts in joined), default=1)
+
+
+def turns_of(plans: Mapping[str, UnitPlan], most: int) -> dict[str, Turn]:
+    """Hosts that switch together share a turn. Replicas that are down go first."""
+
+    def changing(hosts: Iterable[str], only_running: bool = False) -> frozenset[str]:
+        return frozenset(
+            plan.wanted[unit].called
+            for plan in (plans[host] for host in hosts if host in plans)
+            for unit in plan.start
+            if not only_running or _is_serving(plan, plan.wanted[unit].called)
+        )
+
+    groups = (plan.wanted[unit].group for plan in plans.values() for unit in plan.start)
+    turns: dict[str, Turn] = {}
+    # By alias, the turns in which it starts anywhere, and those in which it stops.
+    starts: dict[str, set[int]] = {}
+    stops: dict[str, set[int]] = {}
+    for hosts in sorted(clusters(plans, groups), key=lambda hosts: len(changing(hosts, True))):
+        aliases, serving = changing(hosts), changing(hosts, True)
+        taken = {n for a in aliases for n in (starts if a in serving else stops).get(a, ())}
+        number = min(next(n for n in count() if n not in taken), most - 1)
+        for alias in aliases:
+            starts.setdefault(alias, set()).add(number)
+            stops.setdefault(alias, set()).update([number] if alias in serving else [])
+        turns |= dict.fromkeys(hosts, Turn(number, aliases))
+    return turns
+
+
+def _is_serving(plan: UnitPlan, alias: str) -> bool:
+    """Under any unit's name, since a service that is renamed keeps its alias."""
+    found = plan.found
+    running = (r.latest for u, r in found.records.items() if found.running_revision(u))
+    return any(one and one.called == alias and one.unit not in found.hung for one in running)
