@@ -16,7 +16,7 @@ import yaml
 from sparkform.lab import OWNER_PASSWORD
 from support.nvidia import make_spark
 from support.pages import deploy_examples
-from support.rig import MODEL, ROOT, answers, is_untouched
+from support.rig import MODEL, ROOT, is_untouched
 
 A, B, C = "spark-a", "spark-b", "spark-c"
 
@@ -74,8 +74,11 @@ def test_once_installed_init_and_pyinfra_converge_a_host(rig, llama_cpp_build):
     run(programs / "sparkform", "init", A, "-F", rig.lab.ssh_config, *sources, **options)
     assert is_untouched(host)
     pyinfra = programs / "python", "-m", "pyinfra"
-    run(*pyinfra, "-y", "inventory.py", "deploy.py", **options)
-    assert answers(host)
+    *_, curl = run(*pyinfra, "-y", "inventory.py", "deploy.py", **options).splitlines()
+    assert "choices" in run("sh", "-c", curl, cwd=fleet, env=env | {"no_proxy": "*"})
+    run("git", "init", cwd=fleet)
+    assert "secrets" not in run("git", "status", "--short", "--untracked-files", cwd=fleet)
+    assert (fleet / "secrets/gateway-key").stat().st_mode & 0o77 == 0
 
     for example in deploy_examples():
         Path(fleet, "own.py").write_text(example.text)
@@ -145,5 +148,6 @@ def shown_until(terminal, text):
 
 @pytest.mark.usefixtures("llama_cpp_build")
 def test_the_demo_that_init_suggests_runs_in_an_empty_folder(tmp_path):
-    assert "Paris" in run(sys.executable, "-m", "sparkform", "lab", "demo", cwd=tmp_path)
+    output = run(sys.executable, "-m", "sparkform", "lab", "demo", cwd=tmp_path)
+    assert output.count("Paris") == 3 and "unloading coder: writer needs its memory" in output
     assert not any(tmp_path.iterdir())

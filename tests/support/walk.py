@@ -6,11 +6,13 @@ from copy import deepcopy
 from random import Random
 
 from support import host_faults
+from support.clients import GATEWAY, KEY, chat
 from support.crowd import tiny_service
-from support.rig import PORT, completes, pid, show, until
+from support.rig import PORT, pid, show, until
 
 A, C = "spark-a", "spark-c"
 WORKER = "sparkform.rpc.pair.50052.service"
+SLEEPERS, GATEWAY_UNIT = ("early", "late"), "sparkform.gateway.service"
 PLANT = """
 for folder in /var/lib/sparkform/{models,cache}/* /var/lib/sparkform/partial /opt/sparkform/builds/*
 do
@@ -21,14 +23,21 @@ done
 
 
 class Walk:
-    """`alone` stays on a, `pair` spans a and c, and `rover` moves between b and c."""
+    """`alone` stays on a, `pair` spans a and c, and `rover` moves between b and c.
+
+    Each host has a gateway. `early` and `late` are on demand on b, where only one of them fits.
+    """
 
     def __init__(self, rig, seed):
-        self.rig, self.random = rig, Random(seed)
+        # Apart, since how often a gateway is asked depends on the clock.
+        self.rig, self.random, self.doors = rig, Random(seed), Random(seed)
         self.hosts = {letter: rig.host(letter) for letter in "abc"}
-        self.where = {"alone": "a", "pair": "a", "rover": "b"}
+        self.where = {"alone": "a", "pair": "a", "rover": "b", "early": "b", "late": "b"}
         self.keys = {name: {"port": PORT + n, "number": n} for n, name in enumerate(self.where)}
         self.keys["pair"]["workers"] = [C]
+        for name in SLEEPERS:
+            self.keys[name] |= {"start": "on-demand", "memory": "2 GiB"}
+        rig.env["KEY"] = KEY
         self.planted = {letter: set() for letter in self.hosts}
         rig.lab.cable((A, 0), (C, 0))
         self.apply(0)
@@ -51,7 +60,10 @@ class Walk:
             self.edit_with_a_read_only_etc: 4,
             self.kill_a_switch: 4,
             self.damage_records: 4,
-            self.prune: 15,
+            self.prune: 12,
+            self.kill_a_gateway: 4,
+            self.restart: 3,
+            self.pause_and_resume: 3,
         }
         (step,) = self.random.choices(list(steps), list(steps.values()))
         name = self.random.choice(list(self.where))
@@ -60,15 +72,25 @@ class Walk:
     def check(self):
         """With no run, all answer again; the owner's files are whole; `status` says what is so."""
         for name in self.where:
-            until(lambda name=name: self.is_active(name) and self.answers(name), 200)
+            until(lambda name=name: self.is_up(name) and self.answers(name), 200)
         for letter, folders in self.planted.items():
             found = self.hosts[letter].run(
                 f"for f in {' '.join(folders)}; do cat $f/mine.gguf; done"
             )
             assert set(found.stdout.split()) == folders
         # A group's restart can be under way while its old head still answers.
-        until(lambda: self.states() == dict.fromkeys(self.where, "answering"), 200)
-        assert all(map(self.answers, self.where))
+        until(lambda: self.states() == self.expected_states(), 200)
+        for host in self.hosts.values():
+            # A gateway that has just come back takes a moment to be seen by the others.
+            for name in self.where.keys() - SLEEPERS:
+                until(lambda host=host, name=name: chat(host, name)[0] == 200, 40)
+
+    def expected_states(self):
+        loaded = [name for name in self.where if self.is_active(name)]
+        assert len(set(SLEEPERS).intersection(loaded)) < 2
+        return {
+            n: "answering" if n in loaded or n not in SLEEPERS else "asleep" for n in self.where
+        }
 
     def edit(self, name):
         self.change(name)
@@ -101,6 +123,22 @@ class Walk:
         host.run(f"kill -STOP {(frozen := pid(host, unit))}")
         assert self.states()[name] != "answering" or pid(host, unit) != frozen
         until(lambda: pid(host, unit) != frozen, 120, 2)
+
+    def kill_a_gateway(self, name):
+        host = self.hosts[self.where[name]]
+        host.run(f"systemctl kill --signal=KILL {GATEWAY_UNIT} sparkform.door.service", check=False)
+
+    def restart(self, name):
+        self.declare()
+        self.rig.sparkform("restart", name)
+
+    def pause_and_resume(self, name):
+        self.declare()
+        self.rig.sparkform(
+            "pause", target := self.random.choice([name, f"spark-{self.where[name]}"])
+        )
+        assert not self.answers(name) and not self.is_active(name)
+        self.rig.sparkform("resume", target)
 
     def reboot(self, name):
         self.a_process_of(name)[0].reboot()
@@ -155,7 +193,8 @@ class Walk:
         )
 
     def declare(self):
-        hosts = {letter: {"services": {}} for letter in self.hosts}
+        hosts = {letter: {"gateway": GATEWAY, "services": {}} for letter in self.hosts}
+        hosts["b"]["memory"] = {"total": "6.5 GiB", "reserve": "1 GiB"}
         for name, letter in self.where.items():
             hosts[letter]["services"][name] = tiny_service(self.rig, **self.keys[name])
         self.rig.declare(**hosts, links=[{"hosts": [A, C]}])
@@ -169,6 +208,7 @@ class Walk:
             self.planted[letter].update(host.run(PLANT).stdout.split())
 
     def a_process_of(self, name):
+        assert name not in SLEEPERS or self.answers(name)
         if name == "pair" and self.random.random() < 0.5:
             return self.hosts["c"], WORKER
         return self.hosts[self.where[name]], f"sparkform-{name}.service"
@@ -177,10 +217,13 @@ class Walk:
         unit = f"sparkform-{name}.service"
         return show(self.hosts[self.where[name]], "ActiveState", unit) == "active"
 
-    def answers(self, name, seconds=5):
-        return completes(
-            self.hosts[self.where[name]], port=self.keys[name]["port"], seconds=seconds
-        )
+    def is_up(self, name):
+        return name in SLEEPERS or self.is_active(name)
+
+    def answers(self, name, seconds=20):
+        """Through any of the gateways."""
+        host = self.hosts[self.doors.choice("abc")]
+        return chat(host, name, seconds=seconds)[0] == 200
 
     def states(self):
         self.declare()
