@@ -18,7 +18,7 @@ from tabulate import tabulate
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "tests"))
 
-ROWS = "idle", "commands", "fleet", "first_run", "download", "copy", "outage", "check"
+ROWS = "idle", "commands", "fleet", "first_run", "download", "copy", "outage", "gateway", "check"
 
 
 def main():
