@@ -13,7 +13,7 @@ demo: install lab-packages
 
 test: lint unit lab-packages
 	$(AS_ROOT) $(BIN)/python -B -m pytest -p no:cacheprovider $(LAB_OPTIONS) tests/lab \
-		--ignore=tests/lab/test_faults.py
+		--ignore=tests/lab/test_faults.py --ignore=tests/lab/proofs
 
 bench: install lab-packages
 	$(AS_ROOT) $(BIN)/python -B benchmarks/run.py $(BENCH_OPTIONS)

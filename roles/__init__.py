@@ -15,6 +15,7 @@ from sparkform.roles.ota import ota
 from sparkform.roles.platform import platform
 from sparkform.roles.removal import destroy, prune
 from sparkform.roles.serving import serving
+from sparkform.roles.system import system
 from sparkform.roles.toolchain import toolchain
 from sparkform.runtime.run import current_node
 
@@ -39,5 +40,6 @@ __all__ = [
     "resume",
     "serving",
     "status",
+    "system",
     "toolchain",
 ]

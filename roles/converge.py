@@ -8,6 +8,7 @@ from sparkform.roles.llama_cpp import llama_cpp
 from sparkform.roles.models import models
 from sparkform.roles.platform import platform
 from sparkform.roles.serving import serving
+from sparkform.roles.system import system
 from sparkform.roles.toolchain import toolchain
 from sparkform.runtime.pyinfra_internals import current_host
 from sparkform.runtime.run import current_node, is_beside_the_fleet
@@ -23,8 +24,11 @@ def converge(node: Node | None = None) -> None:
     # Early, so that a conflict is refused before anything changes, and copies use the link.
     links(node)
     toolchain(node)
+    system(node, takes_memory=False)
     # Builds, images and models arrive at once, and nothing that serves is touched until all are in.
     llama_cpp(node, wait=False)
     images(node, wait=False)
     models(node)
     serving(node)
+    # Only now have the services left room for these.
+    system(node, takes_memory=True)

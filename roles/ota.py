@@ -8,6 +8,7 @@ from sparkform.resources.updates.operations import (
     waves,
 )
 from sparkform.roles.converge import converge
+from sparkform.roles.system import system
 from sparkform.runtime.operation import role, unplanned
 from sparkform.runtime.pyinfra_internals import current_host
 from sparkform.runtime.run import current_node
@@ -17,6 +18,8 @@ from sparkform.runtime.run import current_node
 def ota(node: Node | None = None, accept_hazards: bool = False) -> None:
     """Update the system, a serving group at a time, and halt at the first failure."""
     node, has_had_its_turn = node or current_node(), False
+    # First, so that holds count and one reboot is enough.
+    system(node, takes_memory=False)
     for wave in current_host().loop(waves(node)):
         hosts = " and ".join(wave)
         rollout = download_updates(f"Download updates for {hosts}", node, wave)

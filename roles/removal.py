@@ -11,6 +11,7 @@ def prune(node: Node | None = None, previous: bool = False) -> None:
 
 
 @role("Destroy")
-def destroy(node: Node | None = None, models: bool = False) -> None:
-    """Remove all that sparkform made, apart from packages and, unless asked, models."""
-    remove_everything("Remove units, links, builds and the agent", node or current_node(), models)
+def destroy(node: Node | None = None, models: bool = False, data: bool = False) -> None:
+    """Remove all that sparkform made, apart from packages and, unless asked, models and data."""
+    node = node or current_node()
+    remove_everything("Remove units, links, builds and the agent", node, models, data)

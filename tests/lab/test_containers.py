@@ -2,6 +2,7 @@
 
 import json
 import platform
+import re
 
 import pytest
 
@@ -17,7 +18,17 @@ from support.containers import (
 from support.hub import Proxy
 from support.nvidia import make_spark
 from support.registry import layer
-from support.rig import CHAT, MODEL, PORT, answers, is_untouched, service, show, until
+from support.rig import (
+    CHAT,
+    MODEL,
+    PORT,
+    answers,
+    is_untouched,
+    report_memory,
+    service,
+    show,
+    until,
+)
 
 A, B = "spark-a", "spark-b"
 RANK = "sparkform.rank.chat.50052.service"
@@ -191,6 +202,24 @@ def test_ranks_wait_for_each_other_and_restart_together(rig, llama_cpp_build):
     assert show(a, "ActiveState") == "activating" and not containers(a)
     b.power_on()
     assert comes_up(a, key=key) and show(a, "NRestarts") == "0"
+
+
+def test_the_ranks_of_sglang_take_one_fraction_of_what_is_available(rig, llama_cpp_build):
+    chat = {"engine": "sglang", "image": "sglang", "model": MODEL, "memory": "1 GiB"}
+    chat |= {"workers": [B], "api_key": {"env": "KEY"}}
+    rig.env["KEY"] = key = "planted-'\"$1:#"
+    rig.declare(a={"services": {"chat": chat}}, b={}, links=[{"hosts": [A, B]}])
+    a, b = map(rig.host, "ab")
+    rig.lab.cable((A, 0), (B, 0))
+    for host, available in ((a, 8), (b, 4)):
+        import_image(rig, host, vllm_layer(llama_cpp_build), "sglang")
+        report_memory(host, MemAvailable=available * 2**20)
+    rig.apply()
+    rig.sparkform("verify")
+    seen = "".join(host.run("docker inspect $(docker ps -q); ps -efww").stdout for host in (a, b))
+    logs = rig.sparkform("logs", "chat", "-n", "500")
+    assert re.findall(r"started: .* --mem-fraction-static (\S+)", logs) == ["0.2500"] * 2
+    assert key[:8] not in seen + logs
 
 
 def test_a_host_is_judged_early_and_its_cdi_spec_is_renewed_once(rig, registry):

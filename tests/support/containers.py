@@ -22,14 +22,23 @@ def server_layer(build):
 
 @cache
 def vllm_layer(build):
-    """With Python, and a stand-in for `vllm` on it."""
+    """With stand-ins for vLLM and SGLang."""
+    vllm = b"#!/bin/python3\n" + Path(__file__).with_name("vllm_server.py").read_bytes()
+    sglang = Path(__file__).with_name("sglang_server.py").read_bytes()
+    return layer(python_files(build) | {"bin/vllm": vllm, "app/sglang/launch_server.py": sglang})
+
+
+def python_files(build=None):
     root, files = lab_image(print), _server_files(build, f"{_LIBRARIES} z expat")
     python = root / "usr/bin" / (root / "usr/bin/python3").readlink()
     modules = (root / "usr/lib" / python.name).rglob("*.*")
     wanted = (p for p in modules if not _NOT_NEEDED.search(str(p)) and p.is_file())
     files |= {str(path.relative_to(root / "usr")): path.read_bytes() for path in wanted}
-    vllm = b"#!/bin/python3\n" + Path(__file__).with_name("vllm_server.py").read_bytes()
-    return layer(files | {"bin/python3": python.read_bytes(), "bin/vllm": vllm})
+    return files | {"bin/python3": python.read_bytes()}
+
+
+def shell_files():
+    return _server_files(None, _LIBRARIES)
 
 
 def _server_files(build, names):
@@ -38,7 +47,11 @@ def _server_files(build, names):
     files = {f"lib/{p.name}": p for n in names.split() for p in libraries.glob(f"lib{n}.so.?")}
     files |= {f"{lib}/{p.name}": p for lib in ("lib", "lib64") for p in libraries.glob("ld-linux*")}
     files |= {f"bin/{n}": root / "usr/bin" / n for n in ("sh", "cp", "mkdir", "chmod", "sleep")}
-    wanted = (p for p in build.iterdir() if re.search(r"llama-server|\.so\.\d+$", p.name))
+    wanted = (
+        p
+        for p in (build.iterdir() if build else ())
+        if re.search(r"llama-server|\.so\.\d+$", p.name)
+    )
     files |= {f"bin/{path.name}": path for path in wanted}
     return {name: path.read_bytes() for name, path in files.items()}
 

@@ -2,9 +2,13 @@
 
 import hashlib
 import os
+import subprocess
 from textwrap import dedent
 
+from sparkform.agent.paths import AVAILABLE
+from sparkform.engines.containers.launch import KEY_FILE
 from sparkform.engines.containers.unit import launch_of
+from sparkform.engines.sglang import KEY_CONFIG
 from sparkform.fleet.prepare import load, nodes_of, pin
 from sparkform.resources.platform.desired import STOCK_SPARK
 from sparkform.resources.services.desired import place, version_of
@@ -103,6 +107,18 @@ def stock_version(member, profile=STOCK_SPARK):
 def command_of(member):
     """What runs in its container."""
     return member.engine.command(member.service, launch_of(place(member, STOCK_SPARK)))
+
+
+def as_started(command, scratch, key="", available=None):
+    """Run a command's steps in a real shell, and give the arguments that they leave."""
+    (scratch / "key").write_text(f"{key}\n")
+    moves = {KEY_FILE: str(scratch / "key"), KEY_CONFIG: str(scratch / "key.yaml")}
+    script = "; ".join([*command.steps, """printf '%s\\0' "$@" """])
+    for inside, outside in moves.items():
+        script = script.replace(inside, outside)
+    argv = ["sh", "-eac", script, "sh", *(moves.get(word, word) for word in command.argv)]
+    env = {AVAILABLE: str(available)} if available else {}
+    return subprocess.check_output(argv, env=env, text=True).split("\0")[:-1]
 
 
 class FleetFolder:

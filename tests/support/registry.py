@@ -40,7 +40,7 @@ def layer(files):
 
 
 class _Publisher:
-    def publish(self, name, layers, architectures=("amd64", "arm64")):
+    def publish(self, name, layers, architectures=("amd64", "arm64"), **settings):
         """With one architecture the tag names a manifest, and with more an index."""
         repository, _, tag = name.partition(":")
 
@@ -59,9 +59,9 @@ class _Publisher:
         entries = []
         for architecture in architectures:
             platform = {"os": "linux", "architecture": architecture}
-            settings = {"Entrypoint": ["/not/this"], "WorkingDir": "/app", "Env": ["PATH=/bin"]}
+            usual = {"Entrypoint": ["/not/this"], "WorkingDir": "/app", "Env": ["PATH=/bin"]}
             rootfs = {"type": "layers", "diff_ids": list(map(digest_of, layers))}
-            config = platform | {"config": settings, "rootfs": rootfs}
+            config = platform | {"config": usual | settings, "rootfs": rootfs}
             fields = {"config": put("blobs", f"{_OCI}.config.v1+json", config), "layers": packed}
             entries.append(put_manifest("manifest", fields) | {"platform": platform})
         if len(entries) == 1:

@@ -21,6 +21,7 @@ from sparkform.agent.systemd import inspected_units
 from sparkform.resources.units import facts
 from sparkform.resources.units.facts import ReadUnits
 from sparkform.resources.units.host import lifecycle, prestart
+from sparkform.resources.units.host.probe import Probe
 from sparkform.resources.units.host.starts import note_stage
 from sparkform.resources.units.secret_files import SALT
 from support.host_paths import agent_modules
@@ -51,7 +52,7 @@ class Systemd:
         monkeypatch.setattr(prestart, "unmet_need", lambda version: None)
         for module in (lifecycle, facts):
             monkeypatch.setattr(module, "lack_of_files", lambda version: None)
-        monkeypatch.setattr(lifecycle, "lack_of", lambda *probe: None)
+        monkeypatch.setattr(Probe, "run", lambda probe: None)
         monkeypatch.setattr(os, "posix_fallocate", lambda *span: None)
         monkeypatch.setattr(os, "fsync", lambda descriptor: None)
         write = self._fallible("write", system.write_file)

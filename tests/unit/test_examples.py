@@ -18,7 +18,7 @@ PINS += pins.ImagePin, pins.ImageBuild
 
 @pytest.fixture
 def examples(folder, registry):
-    for name in ("inventories", "group_data"):
+    for name in ("inventories", "group_data", "files"):
         shutil.copytree(ROOT / name, folder.path / name, ignore=shutil.ignore_patterns("*.lock"))
     for path in folder.path.glob("inventories/*.yaml"):
         for image in re.findall(r"image: (\S+/\S+)", path.read_text()):

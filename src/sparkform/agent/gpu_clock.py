@@ -21,7 +21,10 @@ STUCK_ADVICE = (
     "A reboot does not clear this: shut down, unplug the power supply for a few minutes, and "
     "start again. If you capped the clock yourself, `sudo nvidia-smi -rgc` lifts the cap."
 )
-HOT_ADVICE = "The driver is slowing it because it is too hot: check the vents and the room."
+HOT_ADVICE = (
+    "The driver is slowing it because it is too hot: check the vents and the room, or give the "
+    "host `system: {gpu_clock_max: 2200}`."
+)
 
 
 class Sample(Data):

@@ -16,7 +16,7 @@ START_UP_ALLOWANCE = 32 * GIB
 # The driver's own needs are less, so a larger share is memory that it kept when a process ended.
 RETAINED_BYTES = 2 * GIB
 HANDOVER_BYTES = int(9.4 * GIB)
-HANDOVER = "kexec handover (`kho=off` on the kernel's command line ends it)"
+HANDOVER = "kexec handover (`kho=off` in `system.kernel_args` ends it)"
 _HANDOVER, _PAGE_TYPES = Path("/sys/kernel/debug/kho"), Path("/proc/pagetypeinfo")
 _CMA_BLOCKS = "CmaBlocks"
 _RESIDENT_PAGES = 22

@@ -26,6 +26,8 @@ COMPILED = "compiled"
 # Matches what engines write in a cache folder: that, and the tensors of a worker.
 CACHED = f"{COMPILED}/.+|rpc/[0-9a-f]{{16}}"
 CONTAINER_LABEL = "sparkform.unit"
+# A variable that tells each rank the KiB that the fullest of their hosts has available.
+AVAILABLE = "SPARKFORM_AVAILABLE"
 # The container in which mods are applied. A unit's has a dash after `sparkform`, or more dots.
 PREPARING = "sparkform.mods"
 # Starts the tag of each image that sparkform keeps. No registry can have this name.
@@ -44,7 +46,15 @@ DEPLOY_LOCK = RUNTIME / "hold.json"
 JOBS = RUNTIME / "jobs"
 STARTS = RUNTIME / "starts"
 WATCH_NOTES = RUNTIME / "watch"
+# Lists the settings that wait for one. /run/reboot-required could make the system reboot by itself.
+AWAITING_REBOOT = RUNTIME / "awaiting-reboot"
 LINK_SETTINGS = RUNTIME / "links"
+
+# Apps share a network of Docker's, on this interface, and know the gateway by this name.
+APP_NETWORK, APP_BRIDGE, GATEWAY_NAME = "sparkform", "sparkform0", "gateway"
+APP_NOTES = RUNTIME / "apps"
+# The folder of a store that holds apps' data.
+VOLUMES = "volumes"
 
 GATEWAY_UNIT = "sparkform.gateway.service"
 # Its configuration in effect, and its sockets.

@@ -10,6 +10,7 @@ PROGRAMS = {
     "jobs": "agent.jobs",
     "gate": "resources.units.host.prestart",
     "ready": "resources.units.host.probe",
+    "app": "resources.apps.host.container",
     "ask": "resources.services.host.health_request",
     "container": "resources.services.host.container",
     "door": "resources.gateway.host.door",

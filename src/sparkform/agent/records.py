@@ -45,6 +45,11 @@ class Pause(Data):
     service: str | None
 
 
+class Changed(Data):
+    found: str
+    value: str
+
+
 class HostRecord(Data):
     # What sparkform made, and `destroy` takes away.
     stores: set[str] = field(default_factory=set)
@@ -52,6 +57,7 @@ class HostRecord(Data):
     files: set[str] = field(default_factory=set)
     users: set[str] = field(default_factory=set)
     images: set[str] = field(default_factory=set)
+    networks: set[str] = field(default_factory=set)
     # The names that images have for their owner's use, with the tag behind each.
     aliases: dict[str, str] = field(default_factory=dict)
     # The distribution's units that sparkform turned on, as it found them.
@@ -63,6 +69,8 @@ class HostRecord(Data):
     apt_lists: str = ""
     update: UpdateProgress | None = None
     owner: Owner | None = None
+    # Each setting of the system that sparkform has changed.
+    settings: dict[str, Changed] = field(default_factory=dict)
     pauses: list[Pause] = field(default_factory=list)
     # By inventory, the address of each host that served in it at this host's last converge.
     rosters: dict[str, dict[str, str]] = field(default_factory=dict)

@@ -15,6 +15,7 @@ from sparkform.agent.protocol import Query, R
 from sparkform.fleet.node import Member, Node
 from sparkform.fleet.prepare import is_set, load, prepare
 from sparkform.fleet.run_checks import LIMIT_VARIABLE, WAKE_VARIABLE, handed_passwords
+from sparkform.resources.apps.desired import HostedApp, apps_of
 from sparkform.resources.builds.facts import ReadBuilds
 from sparkform.resources.gateway.host.door import Wake
 from sparkform.resources.images.plan import query as images_query
@@ -22,6 +23,7 @@ from sparkform.resources.links.facts import ReadWiring, Wiring
 from sparkform.resources.models.facts import ModelFacts, ReadStore
 from sparkform.resources.platform.facts import Profile, ReadProfile
 from sparkform.resources.services.plan import ServiceFacts
+from sparkform.resources.system.desired import settings_of
 from sparkform.resources.units.plan import query as units_query
 from sparkform.spec import find_inventory
 from sparkform.ssh.backend import testinfra_host
@@ -41,6 +43,8 @@ _MEMBERS: dict[str, Callable[[Member], object]] = {
     "gpu_member": lambda member: member.node.spec.uses_gpu,
 }
 
+_LATER = "app", "gateway", "system"
+
 
 @cache
 def _nodes() -> list[Node]:
@@ -54,9 +58,15 @@ def _cases(arguments: list[str]) -> tuple[list[str], dict[str, tuple[object, ...
         if argument in arguments:
             members = (m for node in _nodes() for m in node.members if applies(m))
             return ["node", argument], {f"{m.node.name}:{m.label}": (m.node, m) for m in members}
+    if "app" in arguments:
+        apps = (app for node in _nodes() for app in apps_of(node))
+        return ["node", "app"], {f"{app.node.name}:{app.name}": (app.node, app) for app in apps}
     if "gateway" in arguments:
         having = (node for node in _nodes() if node.spec.gateway)
         return ["node", "gateway"], {node.name: (node, node.spec.gateway) for node in having}
+    if "system" in arguments:
+        having = (node for node in _nodes() if settings_of(node.spec.system))
+        return ["node", "system"], {node.name: (node, node.spec.system) for node in having}
     if "link" in arguments:
         pairs = ((node, link) for node in _nodes() for link in node.fleet.links_of(node.name))
         return ["node", "link"], {f"{n.name}:{n.fleet.links[i]}": (n, i) for n, i in pairs}
@@ -64,10 +74,19 @@ def _cases(arguments: list[str]) -> tuple[list[str], dict[str, tuple[object, ...
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    if not {"node", "link", "gateway", *_MEMBERS}.isdisjoint(metafunc.fixturenames):
-        names, cases = _cases(metafunc.fixturenames)
+    # An owner's own fixture may have one of the later names.
+    own = (name for name in _LATER if _has_fixture(metafunc, name))
+    arguments = sorted(set(metafunc.fixturenames).difference(own))
+    if not {"node", "link", *_LATER, *_MEMBERS}.isdisjoint(arguments):
+        names, cases = _cases(arguments)
         metafunc.fixturenames += [] if "node" in metafunc.fixturenames else ["node"]
         metafunc.parametrize(names, list(cases.values()), ids=list(cases))
+
+
+def _has_fixture(metafunc: pytest.Metafunc, name: str) -> bool:
+    return bool(
+        metafunc.definition.session._fixturemanager.getfixturedefs(name, metafunc.definition)
+    )
 
 
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
@@ -147,6 +166,10 @@ def agent() -> Iterator[Reader]:
 @pytest.fixture(autouse=True)
 def _only_if_awake(request: pytest.FixtureRequest) -> None:
     """Skip each check of a service that is paused or asleep, unless sleepers are to be woken."""
+    app = request.node.callspec.params.get("app") if hasattr(request.node, "callspec") else None
+    is_app = isinstance(app, HostedApp)
+    if app and is_app and request.getfixturevalue("agent").serving(app.node).is_paused(app.name):
+        pytest.skip(f"{app.name} is paused on {app.node.name}")
     if not (member := _member_of(request.node)):
         return
     # Under an owner's own pytest, a test of the files alone needs no host.

@@ -10,6 +10,7 @@ from sparkform.agent.paths import AGENT, GATEWAY_UNIT, USER
 from sparkform.agent.unit_text import revision
 from sparkform.checks.fixtures import Reader
 from sparkform.fleet.node import Member, Node
+from sparkform.resources.apps.desired import apps_of
 from sparkform.resources.guards.desired import EARLYOOM, WATCH
 from sparkform.resources.guards.facts import ReadGuards
 from sparkform.resources.managed_units.plan import OwnersUnits, plan_as_recorded
@@ -54,7 +55,10 @@ def test_port_is_open_only_where_declared(host: Host, member: Member) -> None:
         member.node.address_facing(member.head) if member.is_worker else member.service.bind_address
     )
     listeners = host.check_output("ss -Hltn %s", f"sport = :{member.port}").splitlines()
-    assert [line.split()[3] for line in listeners] == [f"{address}:{member.port}"]
+    # A rank may serve a health check of its own.
+    inward = [f"127.0.0.1:{member.port}"] if member.is_worker and member.in_container else []
+    found = [line.split()[3] for line in listeners]
+    assert [place for place in found if place not in inward] == [f"{address}:{member.port}"]
 
 
 def test_process_is_on_the_gpu(
@@ -76,7 +80,7 @@ def test_nothing_undeclared_runs(serving: ServiceFacts, node: Node) -> None:
         unit for unit, state in serving.states.items() if state["ActiveState"].startswith("activ")
     }
     managed = OwnersUnits.of(serving, {}, ()).recorded.keys()
-    declared = {member.unit for member in node.members} | managed
+    declared = {m.unit for m in node.members} | {app.unit for app in apps_of(node)} | managed
     assert up & serving.records.keys() <= declared | (
         {GATEWAY_UNIT} if node.spec.gateway else set()
     )

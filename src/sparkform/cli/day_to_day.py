@@ -40,7 +40,7 @@ def resume(options: Namespace) -> int:
 def _name(word: str, fleet: Fleet, may_be_host: bool = True) -> str:
     """A host's is given as HOST/. Only the hosts know the names of an owner's own units."""
     if may_be_host and word in fleet.hosts:
-        if any(word in host.services for host in fleet.hosts.values()):
+        if any(word in (*host.services, *host.apps) for host in fleet.hosts.values()):
             fix = f"write {word}/ for the host, or HOST/{word} for the service"
             raise BadInput.at(Place(), f"`{word}` names a host and a service", fix)
         return f"{word}/"
@@ -71,6 +71,6 @@ def _run(
 
 
 def _unknown(word: str, fleet: Fleet) -> BadInput:
-    known = dict.fromkeys(name for host in fleet.hosts.values() for name in host.services)
+    known = dict.fromkeys(name for host in fleet.hosts.values() for _, name in host.workloads)
     fix = suggest(word, [*known, *fleet.hosts], "`sparkform status` lists what each host has")
     return BadInput.at(Place(), f"no host in this run has a service named `{word}`", fix)

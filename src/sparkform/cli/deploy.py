@@ -33,11 +33,11 @@ def prune(options: Namespace) -> int:
 
 
 def destroy(options: Namespace) -> int:
-    return _remove(options, "destroy", f"models={options.models}")
+    return _remove(options, "destroy", f"models={options.models}", f"data={options.data}")
 
 
-def _remove(options: Namespace, role: str, argument: str) -> int:
-    deploy, is_pinned = (f"sparkform.roles.{role}", argument), role != "destroy"
+def _remove(options: Namespace, role: str, *arguments: str) -> int:
+    deploy, is_pinned = (f"sparkform.roles.{role}", *arguments), role != "destroy"
     status, report = run_pyinfra(options, *deploy, is_plan=options.dry, is_pinned=is_pinned)
     show_hosts(report.hosts, "nothing to remove")
     return status

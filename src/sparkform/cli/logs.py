@@ -14,7 +14,7 @@ from typing import NamedTuple
 from sparkform.agent.paths import GATEWAY_UNIT
 from sparkform.agent.system import Json
 from sparkform.cli.exits import FAILED
-from sparkform.cli.select_service import gateways_named, selected_nodes, services_named
+from sparkform.cli.select_service import apps_named, gateways_named, selected_nodes, services_named
 from sparkform.fleet.node import Member, Node, service_unit
 from sparkform.resources.gateway.facts import DOOR_SERVICE
 from sparkform.resources.units.plan import query
@@ -54,6 +54,7 @@ def logs(options: Namespace) -> int:
     units = {
         node.name: [GATEWAY_UNIT, DOOR_SERVICE] for node in gateways_named(options.service, nodes)
     }
+    units |= {app.node.name: [app.unit] for app in apps_named(options.service, nodes)}
     try:
         units = units or _of_service(services_named(options.service, nodes))
     except BadInput:

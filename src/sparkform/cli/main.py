@@ -29,6 +29,7 @@ _FLAGS: dict[str, tuple[tuple[str, ...], dict[str, Any]]] = {
         {"nargs": "*", "metavar": "NAME", "help": "move these pins, or all"},
     ),
     "models": (("--models",), {"action": "store_true", "help": "delete the models too"}),
+    "data": (("--data",), {"action": "store_true", "help": "delete the apps' volumes too"}),
     "previous": (("--previous",), {"action": "store_true", "help": "keep no earlier version"}),
     "dry": (("--dry",), {"action": "store_true", "help": "only list"}),
     "accept-hazards": (
@@ -115,7 +116,7 @@ _VERBS = {
         "free the disk of what is not in use",
         "yes dry previous locked limit verbose",
     ),
-    "destroy": ("deploy", "remove what sparkform made", "yes dry models limit verbose"),
+    "destroy": ("deploy", "remove what sparkform made", "yes dry models data limit verbose"),
 }
 _LAB_VERBS = {
     "up": ("boot hosts, and write their inventory", "hosts name"),

@@ -15,11 +15,14 @@ from sparkform.fleet.prepare import budget_problems, load, nodes_of, pin, prepar
 from sparkform.lock.entries import lock_of
 from sparkform.lock.file import lock_path, read_entries, write_lock
 from sparkform.lock.pins import Lock
+from sparkform.resources.apps import desired as apps
 from sparkform.resources.gateway.desired import door_units
 from sparkform.resources.gateway.desired import version_of as gateway_version
 from sparkform.resources.guards.desired import guard_files
 from sparkform.resources.platform.desired import STOCK_SPARK
 from sparkform.resources.services.desired import place, version_of
+from sparkform.resources.system.desired import settings_of
+from sparkform.resources.system.host.settings import files_of
 from sparkform.runtime.width import show
 from sparkform.spec import BadInput, find_inventory
 from sparkform.spec.load import fleet_folder
@@ -68,8 +71,10 @@ def render(options: Namespace) -> int:
     nodes = prepare(load(find_inventory(options.inventory)), locked=options.locked)
     rendered = {}
     for node in selected(nodes, options.limit):
-        versions = (version_of(member, place(member, STOCK_SPARK)) for member in node.members)
+        versions = [version_of(member, place(member, STOCK_SPARK)) for member in node.members]
+        versions += [apps.version_of(app, STOCK_SPARK) for app in apps.apps_of(node)]
         rendered[node.name] = {str(UNITS / v.unit): v.text for v in versions} | guard_files(node)
+        rendered[node.name] |= files_of(settings_of(node.spec.system))
         if gateway := node.spec.gateway:
             units = {GATEWAY_UNIT: gateway_version(gateway).text} | door_units()
             rendered[node.name] |= {str(UNITS / name): text for name, text in units.items()}
@@ -104,8 +109,11 @@ def _as_json(node: Node, budget: Budget) -> dict[str, object]:
         # Two heads may give their services one name.
         name = member.group_key if member.name in services else member.name
         services[name] = claim.parts | {"total": claim.total}
-    memory = {"total": budget.total, "reserve": budget.reserve, "services": services}
+    memory: dict[str, object] = {"total": budget.total, "reserve": budget.reserve}
+    memory["services"] = services
     memory |= {"gateway": budget.claims[GATEWAY].total} if node.spec.gateway else {}
+    memory["apps"] = {name: app.memory for name, app in node.spec.enabled_apps.items()}
+    memory["sysctl"] = node.spec.system.memory_taken(budget.total)
     memory |= {"spare": budget.spare, "allowance": budget.allowance}
     return {"memory": memory, "notes": _notes(node, budget)}
 

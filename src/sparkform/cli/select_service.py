@@ -5,6 +5,7 @@ from argparse import Namespace
 from sparkform.fleet.node import Member, Node
 from sparkform.fleet.prepare import load, nodes_of
 from sparkform.lock.file import read_lock
+from sparkform.resources.apps.desired import HostedApp
 from sparkform.spec import BadInput, find_inventory
 from sparkform.spec.problems import Place, suggest
 
@@ -35,8 +36,15 @@ def services_named(word: str, nodes: list[Node]) -> list[Member]:
     if found := [head for head in heads if word in (head.name, head.group_key)]:
         return found
     known = [head.group_key if "/" in word else head.name for head in heads]
+    known += [name for node in nodes for name in node.spec.apps if name != word]
     fix = suggest(word, known) if known else "add one under `services`, or widen --limit"
     raise BadInput.at(Place(), f"no service is named `{word}`", fix)
+
+
+def apps_named(word: str, nodes: list[Node]) -> list[HostedApp]:
+    """Find each app called NAME, or HOST/NAME."""
+    host, _, name = word.rpartition("/")
+    return [HostedApp(n, name) for n in nodes if name in n.spec.apps and host in ("", n.name)]
 
 
 def gateways_named(word: str, nodes: list[Node]) -> list[Node]:

@@ -11,8 +11,9 @@ from typing import NamedTuple
 from fabric.tunnels import Tunnel
 
 from sparkform.cli.exits import FAILED
-from sparkform.cli.select_service import gateways_named, selected_nodes, service_named
+from sparkform.cli.select_service import apps_named, gateways_named, selected_nodes, service_named
 from sparkform.fleet.node import Node
+from sparkform.resources.apps.desired import HostedApp
 from sparkform.spec import BadInput
 from sparkform.spec.host import LOCAL
 from sparkform.spec.problems import Place
@@ -27,17 +28,20 @@ class _End(NamedTuple):
     node: Node
     port: int
     scheme: str = "http"
+    path: str = "/v1"
 
 
 def tunnel(options: Namespace) -> int:
     end = _far_end(options)
     if end.node.spec.address == LOCAL:
-        print(f"{end.name} runs on this machine, at {end.scheme}://{_LOOPBACK}:{end.port}/v1")
+        print(
+            f"{end.name} runs on this machine, at {end.scheme}://{_LOOPBACK}:{end.port}{end.path}"
+        )
         return 0
     port = end.port if options.port is None else options.port
     with _listen(port) as listener, Shell(end.node.name, end.node.spec) as shell:
         assert shell.connection
-        url = f"{end.scheme}://{_LOOPBACK}:{listener.getsockname()[1]}/v1"
+        url = f"{end.scheme}://{_LOOPBACK}:{listener.getsockname()[1]}{end.path}"
         print(f"{end.name} on {end.node.name} is at {url} until Ctrl-C", flush=True)
         finished = Event()
         try:
@@ -52,13 +56,26 @@ def tunnel(options: Namespace) -> int:
 
 def _far_end(options: Namespace) -> _End:
     """Only a request through the gateway can load an on-demand service."""
-    if not (nodes := gateways_named(options.service, selected_nodes(options))):
+    if apps := apps_named(options.service, nodes := selected_nodes(options)):
+        return _end_of(apps)
+    if not (nodes := gateways_named(options.service, nodes)):
         head = service_named(options.service, options)
         if not head.service.is_on_demand:
             return _End(head.name, head.node, head.port)
         nodes = [head.node]
     gateway = nodes[0].fleet.gateways[nodes[0].name]
     return _End("the gateway", nodes[0], gateway.port, "https" if gateway.tls else "http")
+
+
+def _end_of(apps: list[HostedApp]) -> _End:
+    app, name = apps[0], apps[0].name
+    if apps[1:]:
+        fix = f"name one: {', '.join(f'{one.node.name}/{name}' for one in apps)}"
+        raise BadInput.at(Place(), f"{len(apps)} hosts run `{name}`", fix)
+    if not (app.spec.port and app.spec.enabled):
+        cause = f"`{name}` {'has no port' if app.spec.enabled else 'is parked'}"
+        raise BadInput.at(Place(), cause, "change that, and run `sparkform apply`")
+    return _End(name, app.node, app.spec.port, path="/")
 
 
 def _listen(port: int) -> socket.socket:

@@ -50,6 +50,8 @@ class Engine(ABC):
     # What it may take beyond its claim while it loads.
     start_up_allowance: ClassVar[int] = 0
     most_slots: ClassVar[float] = 256
+    # It also takes this many ports above its second one.
+    ports_above: ClassVar[int] = 0
     # The word in its workers' unit names, and whether they need the model's files.
     worker_kind: ClassVar[str]
     workers_hold_model: ClassVar[bool]

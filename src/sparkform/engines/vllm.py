@@ -88,11 +88,7 @@ class Vllm(ContainerEngine):
             yield Invalid(cause, "remove it", at=("env", "VLLM_USE_RUST_FRONTEND"))
         config = f'"method": "{method_of(str(service.draft)) or "METHOD"}", "model": "{{draft}}"'
         yield from launch.unnamed_draft(service, f"--speculative-config '{{{config}, ...}}'")
-        if service.parallel and not service.workers:
-            yield Invalid("one host has nothing to divide", "add `workers`", at=("parallel",))
-        for key in (key for key, model in service.models.items() if model.path and service.workers):
-            cause = "a model on one host cannot be brought to the others"
-            yield Invalid(cause, "name a repository, or a {file: PATH}", at=(key,))
+        yield from launch.objections_to_ranks(service)
 
     def notes(self, service: Service, lock: Lock) -> list[str]:
         found, method = super().notes(service, lock), method_of(str(service.draft))

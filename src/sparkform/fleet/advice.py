@@ -28,7 +28,7 @@ def overfilled(node: Node, budget: Budget) -> Iterator[Problem]:
     if any(member.service.memory for member in node.members):
         cause += "\n  No limit can make this safe: cgroups do not see CUDA memory."
     fixes = list(remedies(node, budget))
-    labels = {GATEWAY, *(member.label for member in node.members)}
+    labels = {GATEWAY, *node.spec.apps, *(member.label for member in node.members)}
     if managed := [name for name in budget.claims if name not in labels]:
         fixes.append(f"lower the `memory` of {' or '.join(managed)} in its deploy, or remove it")
     largest = max(node.members, key=lambda m: budget.claims[m.label].total, default=None)
@@ -48,6 +48,8 @@ def notes(node: Node, budget: Budget) -> Iterator[str]:
     own = node.spec.enabled_services
     if own and node.fleet.gateways and not node.spec.gateway:
         yield f"no gateway routes to {', '.join(own)}, since {node.name} has no `gateway`"
+    for name in (name for name, app in node.spec.enabled_apps.items() if app.gpu):
+        yield f"{name}: what it takes on the GPU escapes its limit, so `memory` must cover that"
     if budget.allowance > (spare := max(budget.spare, 0)):
         yield (
             f"warning: a share is not a ceiling. The start-up allowance of "

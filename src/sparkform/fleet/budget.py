@@ -9,6 +9,7 @@ from sparkform.agent.haproxy import CLAIM
 from sparkform.agent.system import format_size
 from sparkform.engines.claim import Claim
 from sparkform.fleet.node import Member, Node
+from sparkform.spec.system import SYSCTLS_THAT_TAKE
 
 # No service can have this name.
 GATEWAY = "the gateway"
@@ -23,7 +24,7 @@ class Budget:
     claims: dict[str, Claim]
     # What an engine that takes a share may need beyond it while it loads.
     allowance: int = 0
-    # GPU memory of processes that sparkform did not start, and what the kernel keeps from the GPU.
+    # GPU memory of processes that sparkform did not start, and what the kernel keeps back.
     strangers: dict[str, int] = field(default_factory=dict)
 
     # Of the claims: those that are loaded on demand, and those that are paused.
@@ -59,7 +60,7 @@ class Budget:
 
     @property
     def fits(self) -> bool:
-        return self.spare >= 0 or not self.claims
+        return self.spare >= 0 or not (self.claims or self.strangers.keys() & SYSCTLS_THAT_TAKE)
 
     @property
     def terms(self) -> dict[str, int]:
@@ -108,8 +109,10 @@ def budget_of(
     """Sum a host's claims, with those of the owner's `managed` units, by their names."""
     total, members = node.total_memory(measured), node.members if members is None else members
     claims = {member.label: member.claim(total) for member in members}
-    claims |= {name: Claim(declared=size) for name, size in (managed or {}).items()}
+    declared = {name: app.memory for name, app in node.spec.enabled_apps.items()} | (managed or {})
+    claims |= {name: Claim(declared=size) for name, size in declared.items()}
     claims |= {GATEWAY: Claim(declared=CLAIM)} if node.spec.gateway else {}
     allowance = max((member.engine.start_up_allowance for member in members), default=0)
     sleepers = frozenset(member.label for member in members if member.service.is_on_demand)
-    return Budget(total, node.spec.memory.reserve, claims, allowance, strangers or {}, sleepers)
+    reserve, sysctls = node.spec.memory.reserve, node.spec.system.memory_taken(total)
+    return Budget(total, reserve, claims, allowance, (strangers or {}) | sysctls, sleepers)

@@ -50,6 +50,10 @@ class Node:
         own = [(self.name, name) for name in self.spec.enabled_services]
         return [Member(self, *pair) for pair in own + self.fleet.works_for(self.name)]
 
+    @property
+    def has_units(self) -> bool:
+        return bool(self.members or self.spec.enabled_apps or self.spec.gateway)
+
     def total_memory(self, measured: int | None = None) -> int:
         if measured is None:
             return self.spec.memory.total or SPARK_MEMORY

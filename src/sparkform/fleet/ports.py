@@ -38,7 +38,7 @@ def adopt_first_port(fleet: Fleet, lock: Lock, host: str, in_use: Mapping[str, i
 def _ports(host: Host, earlier: Mapping[str, int], known_models: Collection[str]) -> dict[str, int]:
     enabled = host.enabled_services
     taken = {service.port for service in enabled.values() if service.has_own_port}
-    taken |= {host.gateway.port, host.gateway.hop_port} if host.gateway else set()
+    taken |= host.fixed_ports.keys()
     chosen: dict[str, int] = {}
     for name in sorted(earlier, key=lambda name: name not in enabled):
         if earlier[name] not in taken:

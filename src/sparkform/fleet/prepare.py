@@ -19,6 +19,7 @@ from sparkform.lock.pins import Lock
 from sparkform.lock.resolve import MISSING, resolve
 from sparkform.spec import BadInput, Fleet, Problem, load_fleet
 from sparkform.spec.problems import MAX_PROBLEMS, Findings, Invalid
+from sparkform.spec.scalars import LocalPath
 
 
 def load(inventory: Path) -> Fleet:
@@ -90,12 +91,14 @@ def _engine_rules(fleet: Fleet) -> Iterator[Problem]:
 
 def _absent_files(fleet: Fleet) -> Iterator[Problem]:
     for host_name, host in fleet.hosts.items():
-        for name, service in host.enabled_services.items():
-            for file, source in service.files.items():
+        for at, workload in host.workloads.items():
+            for file, source in workload.files.items():
                 try:
-                    pin_file(source.path, file)
+                    if isinstance(source, LocalPath):
+                        pin_file(source.path, file.lstrip("/"))
                 except Invalid as error:
-                    yield fleet.problem(error, "hosts", host_name, "services", name, "files", file)
+                    yield fleet.problem(error, "hosts", host_name, *at, "files", file)
+        for name, service in host.enabled_services.items():
             for index, mod in enumerate(service.mods):
                 if not (mod.path / "run.sh").is_file():
                     fault = Invalid(f"{mod.path} holds no run.sh", "name the folder of one mod")

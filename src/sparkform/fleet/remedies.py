@@ -19,8 +19,12 @@ _EMPTY_SPARK = SPARK_MEMORY - Memory().reserve
 
 def remedies(node: Node, budget: Budget) -> Iterator[str]:
     """Any one of them is enough. The cheapest come first."""
-    if strangers := _fewest(budget.strangers, -budget.spare):
+    sysctls = node.spec.system.memory_taken(budget.total)
+    programs = {name: size for name, size in budget.strangers.items() if name not in sysctls}
+    if strangers := _fewest(programs, -budget.spare):
         yield f"stop {' and '.join(strangers)}"
+    if lowered := _fewest(sysctls, -budget.spare):
+        yield f"lower {' and '.join(lowered)} under `system.sysctl`"
     sizes = {member: budget.claims[member.label].total for member in node.members}
     largest = sorted(sizes, key=sizes.__getitem__, reverse=True)[:3]
     trials = [_Trial(m, budget) for m in largest if m.engine.can_shrink(m.service, node.lock)]
@@ -28,6 +32,7 @@ def remedies(node: Node, budget: Budget) -> Iterator[str]:
         yield from trial.lower_memory() if trial.member.service.memory else trial.other_settings()
     yield from _on_demand(node, budget)
     names = {member.label: _name(member) for member in node.members}
+    names |= {name: name for name in node.spec.enabled_apps}
     parked = _fewest({k: size for k, size in budget.counted.items() if k in names}, -budget.spare)
     if 0 < len(parked) < len(names) and budget.without(*parked).fits:
         which, them = " and ".join(map(names.__getitem__, parked)), "them" if parked[1:] else "it"

@@ -6,7 +6,7 @@ from itertools import chain
 
 from sparkform.fleet.certificates import certificate_and_key
 from sparkform.lock.local import pin_file
-from sparkform.spec import BadInput, Fleet, Host, Secret
+from sparkform.spec import BadInput, Fleet, Host, Secret, Service
 from sparkform.spec.problems import Invalid, KeyPath
 
 Attempts = Iterator[tuple[KeyPath, Callable[[], object]]]
@@ -43,9 +43,10 @@ def _to_converge(host: Host) -> Attempts:
         yield ("gateway", "keys", name), key.reveal_token
     if host.gateway and host.gateway.tls:
         yield ("gateway", "tls"), partial(certificate_and_key, host.gateway.tls)
-    for name, service in host.enabled_services.items():
-        if service.key:
-            yield ("services", name, "api_key"), service.key.reveal_token
-        for variable, value in service.env.items():
-            if isinstance(value, Secret):
-                yield ("services", name, "env", variable), value.reveal
+    for at, workload in host.workloads.items():
+        if isinstance(workload, Service) and workload.key:
+            yield (*at, "api_key"), workload.key.reveal_token
+        for part in ("env", "files"):
+            for name, value in getattr(workload, part).items():
+                if isinstance(value, Secret):
+                    yield (*at, part, name), value.reveal

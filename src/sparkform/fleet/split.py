@@ -106,16 +106,20 @@ def _ports(
     def pinned(key: str, worker: str) -> int | None:
         return lock.groups[key].ports.get(worker) if key in lock.groups else None
 
+    above = {(head.group_key, head.head): head.engine.ports_above for head in heads}
+
+    def span(key: str, worker: str, port: int) -> range:
+        return range(port, port + 1 + above.get((key, worker), 0))
+
     for key, worker in sorted(wanted, key=lambda pair: pinned(*pair) is None):
         port = pinned(key, worker)
-        if port is None or port in taken[worker]:
-            free = (port for port in unused[worker] if port not in taken[worker])
+        if port is None or not taken[worker].isdisjoint(span(key, worker, port)):
+            free = (p for p in unused[worker] if taken[worker].isdisjoint(span(key, worker, p)))
             port = next(port for port in free if (worker, port) not in reserved)
-        taken[worker].add(port)
+        taken[worker].update(span(key, worker, port))
         ports[key][worker] = port
     return ports
 
 
 def _named_ports(host: Host) -> set[int]:
-    gateway = {host.gateway.port, host.gateway.hop_port} if host.gateway else set()
-    return gateway | {service.port for service in host.services.values()}
+    return {*host.fixed_ports, *(service.port for service in host.services.values())}

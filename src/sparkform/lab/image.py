@@ -44,8 +44,8 @@ def image(report: Report) -> Path:
 
 
 def _build(root: Path, report: Report) -> None:
-    mirror = _mirror()
-    report(f"Building the lab's Debian image from {mirror} (once; a few minutes)")
+    source = mirror()
+    report(f"Building the lab's Debian image from {source} (once; a few minutes)")
     stock = f'sh {shlex.quote(str(STOCK_REPOSITORY))} "$1" {shlex.join(INSTALLABLE)}'
     configure = f'chroot "$1" sh -s {OWNER_PASSWORD} < {shlex.quote(str(CONFIGURE))}'
     run(
@@ -55,14 +55,14 @@ def _build(root: Path, report: Report) -> None:
         *(f"--dpkgopt={option}" for option in DPKG_OPTIONS),
         f"--customize-hook={stock}",
         f"--customize-hook={configure}",
-        *(SUITE, root, mirror),
+        *(SUITE, root, source),
     )
     run("install", "-D", "--mode=644", COMPILE, f"{root}{COMPILE_ON_HOST}")
     # Last, since mmdebstrap needs its own sources until it has cleaned up.
     (root / "etc/apt/sources.list").write_text("deb [trusted=yes] file:/srv/apt ./\n")
 
 
-def _mirror() -> str:
+def mirror() -> str:
     """The machine's own Debian mirror, if it has one."""
     query = ("--format", "$(REPO_URI)", "Origin: Debian", "Label: Debian")
     return next(iter(run("apt-get", "indextargets", *query).split()), DEFAULT_MIRROR)

@@ -104,6 +104,12 @@ def uses_of(name: str, host: Host, engines: Mapping[str, Inputs]) -> Iterator[Us
         elif service.image and not is_local(service.image):
             at, called = ("hosts", name, *at, "image"), frozenset({service_name, service.image})
             yield Use(service.image, "snapshot", host, at, called, service.enabled)
+    for app_name, app in host.apps.items():
+        if not is_local(app.image):
+            at = "hosts", name, "apps", app_name, "image"
+            yield Use(
+                app.image, "snapshot", host, at, frozenset({app_name, app.image}), app.enabled
+            )
     for index, image in enumerate(host.images):
         yield Use(image, "snapshot", host, ("hosts", name, "images", index), frozenset({image}))
     for index, model in enumerate(host.prefetch):

@@ -1,31 +1,11 @@
-"""SGLang, and any other server, as `engine: container`."""
+"""Any other server, as `engine: container`."""
 
 from sparkform.recipes.access import LOOPBACK, carry_access
-from sparkform.recipes.conversion import REPOSITORY, Conversion, source
+from sparkform.recipes.conversion import Conversion
 from sparkform.recipes.hosts import require_one_host, spread_of
 from sparkform.recipes.share import carry_share
 
 _SHARE_FLAGS = "--mem-fraction-static --gpu-memory-utilization"
-
-
-def convert_sglang(job: Conversion) -> None:
-    model = job.set_model(job.peek("--model-path --model"), job.take("--revision"))
-    alias = job.take("--served-model-name") or job.default("served_model_name") or model
-    revision = job.take("--speculative-draft-model-revision")
-
-    def draft(name: str) -> str:
-        if not REPOSITORY.fullmatch(name):
-            return name
-        job.keys["draft"] = source(name, revision)
-        return "{draft}"
-
-    job.command.rewrite("--speculative-draft-model-path --speculative-draft-model", draft)
-    _convert(job, model, "SGLang", "30000")
-    if not job.command.peek(_SHARE_FLAGS) and isinstance(share := job.keys.get("memory"), float):
-        job.command.add("--mem-fraction-static", str(share))
-    # Otherwise clients would have to send the model's path in the container.
-    job.command.add("--served-model-name", alias)
-    job.keys |= {"alias": alias, "command": job.command.words}
 
 
 def convert_other(job: Conversion) -> None:
@@ -33,13 +13,8 @@ def convert_other(job: Conversion) -> None:
     if job.command.peek("--port") is None:
         fix = "write the server's command with `--host {host} --port {port}`"
         job.refuse("the command has no `--port`, so sparkform cannot place the server", fix)
-    _convert(job, model, "this server", "8000")
-    job.keys |= {"alias": job.peek("--served-model-name") or model, "command": job.command.words}
-
-
-def _convert(job: Conversion, model: str, server: str, port: str) -> None:
     job.keys["engine"] = "container"
-    carry_access(job, LOOPBACK, port, enforces_key=False)
+    carry_access(job, LOOPBACK, "8000", enforces_key=False)
     carry_share(job, job.peek(_SHARE_FLAGS))
     job.note("`memory` only budgets this server. Keep it in step with what `command` takes.")
     spread = spread_of(
@@ -48,9 +23,10 @@ def _convert(job: Conversion, model: str, server: str, port: str) -> None:
         job.peek("--pp-size --pp --pipeline-parallel-size"),
         job.peek("--dp-size --dp --data-parallel-size"),
     )
-    require_one_host(job, spread, server)
+    require_one_host(job, spread, "this server")
     _mount_model(job, model)
     job.command.add("--host", "{host}", "--port", "{port}")
+    job.keys |= {"alias": job.peek("--served-model-name") or model, "command": job.command.words}
 
 
 def _mount_model(job: Conversion, model: str) -> None:

@@ -53,10 +53,30 @@ def carry_workers(job: Conversion, hosts: int) -> None:
         job.note("Put it under the first host, with an entry in `links` that reaches each worker.")
 
 
+def carry_ranks(job: Conversion, spread: Spread, server: str, rank_flags: str) -> None:
+    refuse_replicas(job, spread)
+    if spread.tensor > 1 and spread.pipeline > 1:
+        cause = "the recipe is both tensor and pipeline parallel, and a service is one of them"
+        job.refuse(cause, "set one of the two sizes to 1")
+    elif spread.data == 1:
+        carry_workers(job, spread.hosts)
+    if "workers" in job.keys:
+        job.keys["parallel"] = "pipeline" if spread.pipeline > 1 else "tensor"
+    if spread.hosts > 2:
+        job.note(
+            f"These hosts must all be on one link, through a switch. sparkform cannot run {server} "
+            "over a ring or mesh of cables, even if the recipe was written for one."
+        )
+    if job.command.take(rank_flags) is not None:
+        job.note("The recipe's multi-node flags are left out: sparkform derives them on each host.")
+
+
 def require_one_host(job: Conversion, spread: Spread, server: str) -> None:
     limit = f"sparkform runs {server} on one"
     if (hosts := max(spread.hosts, fewest_hosts(job))) > 1:
-        job.refuse(f"the recipe needs {hosts} hosts, and {limit}", "use a vLLM recipe")
+        job.refuse(
+            f"the recipe needs {hosts} hosts, and {limit}", "use a recipe for vLLM or SGLang"
+        )
     elif job.workers:
         job.refuse(f"--workers names further hosts, and {limit}", "omit --workers")
 

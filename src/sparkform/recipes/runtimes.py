@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from sparkform.recipes import container, llama_cpp, modular_max, vllm
+from sparkform.recipes import container, llama_cpp, modular_max, sglang, vllm
 from sparkform.recipes.conversion import Conversion
 from sparkform.recipes.recipe import Recipe
 from sparkform.recipes.shell import split_command
@@ -53,7 +53,7 @@ _RUNTIMES = {
         },
     ),
     "sglang": Runtime(
-        container.convert_sglang,
+        sglang.convert,
         ("sglang serve", "python -m sglang.launch_server"),
         "scitrera/dgx-spark-sglang:latest",
         {
@@ -64,7 +64,6 @@ _RUNTIMES = {
             "chunked_prefill": "--chunked-prefill-size",
             "expert_parallel": "--ep-size",
         },
-        keeps_program=True,
     ),
 }
 _OTHER = Runtime(container.convert_other, (), "", {}, keeps_program=True)

@@ -7,7 +7,7 @@ from functools import partial
 from sparkform.engines.vllm import method_of
 from sparkform.recipes.access import EVERYONE, carry_access
 from sparkform.recipes.conversion import REPOSITORY, Conversion, source
-from sparkform.recipes.hosts import carry_workers, refuse_replicas, spread_of
+from sparkform.recipes.hosts import carry_ranks, spread_of
 from sparkform.recipes.share import carry_share
 
 _USUAL_SLOTS = 256
@@ -59,26 +59,12 @@ def _carry_parallelism(job: Conversion) -> None:
         job.take("--pipeline-parallel-size -pp --pipeline-parallel"),
         job.take("--data-parallel-size -dp"),
     )
-    refuse_replicas(job, spread)
-    if spread.tensor > 1 and spread.pipeline > 1:
-        cause = "the recipe is both tensor and pipeline parallel, and a service is one of them"
-        job.refuse(cause, "set one of the two sizes to 1")
-    elif spread.data == 1:
-        carry_workers(job, spread.hosts)
-    if "workers" in job.keys:
-        job.keys["parallel"] = "pipeline" if spread.pipeline > 1 else "tensor"
-        if job.command.take("--disable-log-stats") is not None:
-            job.note("`--disable-log-stats` is left out: a hung group is found by its statistics.")
-    if spread.hosts > 2:
-        job.note(
-            "These hosts must all be on one link, through a switch. sparkform cannot run vLLM "
-            "over a ring or mesh of cables, even if the recipe was written for one."
-        )
+    carry_ranks(job, spread, "vLLM", _RANK_FLAGS)
+    if "workers" in job.keys and job.command.take("--disable-log-stats") is not None:
+        job.note("`--disable-log-stats` is left out: a hung group is found by its statistics.")
     backend = job.take("--distributed-executor-backend")
     if (backend := job.default("distributed_executor_backend") or backend) not in (None, "mp"):
         job.note(f"vLLM's own multi-node mode takes the place of the `{backend}` backend.")
-    if job.command.take(_RANK_FLAGS) is not None:
-        job.note("The recipe's multi-node flags are left out: sparkform derives them on each host.")
 
 
 def _carry_task(job: Conversion, model: str) -> None:

@@ -1,5 +1,6 @@
 """YAML in, frozen and validated models out."""
 
+from sparkform.spec.app import App
 from sparkform.spec.fleet import Fleet, Link
 from sparkform.spec.gateway import Gateway
 from sparkform.spec.host import Host, Hub, Memory, Ssh
@@ -8,8 +9,10 @@ from sparkform.spec.problems import BadInput, Problem
 from sparkform.spec.secret import Secret
 from sparkform.spec.service import Service
 from sparkform.spec.sources import LlamaCpp, Model
+from sparkform.spec.system import System
 
 __all__ = [
+    "App",
     "BadInput",
     "Fleet",
     "Gateway",
@@ -23,6 +26,7 @@ __all__ = [
     "Secret",
     "Service",
     "Ssh",
+    "System",
     "find_inventory",
     "load_fleet",
 ]

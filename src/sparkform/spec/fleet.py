@@ -13,7 +13,6 @@ from sparkform.spec.gateway import Gateway
 from sparkform.spec.host import Host
 from sparkform.spec.problems import Invalid, Place, Problem
 from sparkform.spec.scalars import Names, Section, listed
-from sparkform.spec.service import Service
 
 
 class Link(Section):
@@ -77,16 +76,13 @@ class Fleet:
 
     @cached_property
     def has_containers(self) -> bool:
-        return any(service.image for service in self._services)
+        """Whether any service runs in one."""
+        return any(s.image for host in self.hosts.values() for s in host.enabled_services.values())
 
     @cached_property
     def serves_the_lan(self) -> bool:
-        listeners: list[Service | Gateway] = [*self._services, *self.gateways.values()]
-        return any(listener.listen == "lan" for listener in listeners)
-
-    @property
-    def _services(self) -> list[Service]:
-        return [s for host in self.hosts.values() for s in host.enabled_services.values()]
+        places = [one.listen for host in self.hosts.values() for one in host.workloads.values()]
+        return "lan" in (*places, *(gateway.listen for gateway in self.gateways.values()))
 
     @cached_property
     def gateways(self) -> dict[str, Gateway]:

@@ -14,6 +14,7 @@ from pydantic import (
     model_validator,
 )
 
+from sparkform.spec.app import App
 from sparkform.spec.gateway import Gateway
 from sparkform.spec.image import ImageName
 from sparkform.spec.problems import MAX_PROBLEMS, Invalid, suggest
@@ -23,6 +24,7 @@ from sparkform.spec.scalars import (
     Fraction,
     HostPath,
     Name,
+    Package,
     Port,
     Section,
     Size,
@@ -37,6 +39,7 @@ from sparkform.spec.scalars import (
 from sparkform.spec.secret import Secret
 from sparkform.spec.service import Service
 from sparkform.spec.sources import LlamaCpp, Model
+from sparkform.spec.system import System
 
 LOCAL = "@local"
 # Takes the place of a model that has been refused, so that its users can still be judged.
@@ -51,9 +54,6 @@ Address = Annotated[
     ),
 ]
 User = Annotated[str, matching(r"\w[\w.@-]*", "a user name", "write it like nvidia")]
-Package = Annotated[
-    str, matching(r"[a-z0-9][a-z0-9+.-]*[a-z0-9+]", "an apt package", "write it like nvtop")
-]
 VarName = Annotated[
     str,
     matching(
@@ -166,6 +166,10 @@ class Host(Section):
     services: dict[Name, Service] = Field(
         default_factory=dict, description="[Services](#service-keys) by name"
     )
+    apps: dict[Name, App] = Field(
+        default_factory=dict, description="[Containers with no model](apps.md), by name"
+    )
+    system: System = Field(default=System(), description="[Host settings](system.md)")
     gateway: Gateway | None = Field(
         default=None,
         description="[One URL](gateway.md) for the models of all hosts that have this key. `{}` "
@@ -225,6 +229,23 @@ class Host(Section):
     @property
     def enabled_services(self) -> dict[str, Service]:
         return {name: service for name, service in self.services.items() if service.enabled}
+
+    @property
+    def enabled_apps(self) -> dict[str, App]:
+        return {name: app for name, app in self.apps.items() if app.enabled}
+
+    @property
+    def workloads(self) -> dict[tuple[str, str], Service | App]:
+        """Its enabled services and apps, by their section and name."""
+        services = {("services", name): one for name, one in self.enabled_services.items()}
+        return {**services, **{("apps", name): app for name, app in self.enabled_apps.items()}}
+
+    @property
+    def fixed_ports(self) -> dict[int, str]:
+        """Those of its gateway and apps, each with its holder."""
+        ports = {app.port: name for name, app in self.enabled_apps.items() if app.port}
+        own = (self.gateway.port, self.gateway.hop_port) if self.gateway else ()
+        return ports | dict.fromkeys(own, "the gateway")
 
     def proxy_url(self) -> str | None:
         """It may hold a password. An unset one must not mean going round the proxy."""

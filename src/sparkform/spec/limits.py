@@ -31,7 +31,7 @@ class Tally:
 
     def add_host(self, entry: Node, files: Sequence[Node]) -> None:
         size = _size(entry) + sum(self.file_sizes.get(file.place.file, 1) for file in files)
-        layers = [layer.entries.get("services") for layer in (*files, entry)]
+        layers = [file.entries.get(key) for file in (*files, entry) for key in ("services", "apps")]
         services = len({name for layer in layers if layer for name in layer.entries})
         self.merged += size
         self.services += services

@@ -14,6 +14,8 @@ _REPLACED_WHOLE = (
     ("services", "*", "draft"),
     ("services", "*", "api_key"),
     ("services", "*", "env", "*"),
+    ("apps", "*", "env", "*"),
+    ("apps", "*", "files", "*"),
     ("gateway", "keys", "*"),
     ("gateway", "tls", "key"),
     ("ssh", "sudo_password"),
@@ -57,7 +59,7 @@ def _warning(merged: Node, path: tuple[str, ...], place: Place, removed: Node) -
     lost = [name for name in removed.entries if name not in merged.entries]
     if merged.value is not None and (not lost or _matches(path, _REPLACED_WHOLE)):
         return None
-    is_one_thing = not lost or _matches(path, (*_REPLACED_WHOLE, ("services", "*")))
+    is_one_thing = not lost or _matches(path, (*_REPLACED_WHOLE, ("services", "*"), ("apps", "*")))
     names = [path[-1]] if is_one_thing else lost
     sources = [removed] if is_one_thing else [removed.entries[name] for name in lost]
     files = some_of(dict.fromkeys(source.place.file for source in sources))

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from ipaddress import IPv4Network
 
+from sparkform.spec.app import App
 from sparkform.spec.fleet import Fleet, Link
 from sparkform.spec.gateway_rules import broken_gateway_rules
 from sparkform.spec.host import Host
@@ -31,6 +32,8 @@ def broken_rules(fleet: Fleet) -> Iterator[Problem]:
             yield fleet.problem(error, "hosts", name, "address")
         for error in _host_rules(host):
             yield fleet.problem(error, "hosts", name)
+        for error in _app_rules(host):
+            yield fleet.problem(error, "hosts", name, "apps")
         for service_name, service in host.services.items():
             for error in (*_service_rules(host, service), *_worker_rules(fleet, name, service)):
                 yield fleet.problem(error, "hosts", name, "services", service_name)
@@ -72,9 +75,32 @@ def _host_rules(host: Host) -> Iterator[Invalid]:
         if service.has_own_port and (other := ports.setdefault(service.port, name)) != name:
             cause = f"`{other}` also listens on port {service.port}"
             yield Invalid(cause, "give each its own `port`, or none", at=("services", name, "port"))
+    if host.system.gpu_clock_max and not host.uses_gpu:
+        cause = "a host with `accelerator: cpu` has no GPU to cap"
+        yield Invalid(cause, "remove it", at=("system", "gpu_clock_max"))
     for index, model in enumerate(host.prefetch):
         if model.path:
             yield Invalid("a `path` is already on the host", "remove it", at=("prefetch", index))
+
+
+def _app_rules(host: Host) -> Iterator[Invalid]:
+    ports = {s.port: f"`{name}`" for name, s in host.enabled_services.items() if s.has_own_port}
+    if gateway := host.gateway:
+        ports |= dict.fromkeys((gateway.port, gateway.hop_port), "the gateway")
+    for name, app in host.apps.items():
+        errors = [*app.objections(), *_written_secrets(app)]
+        if name == "gateway" or name in host.services:
+            holder = "a service" if name in host.services else "the gateway"
+            errors.append(Invalid(f"{holder} has this name", "rename the app"))
+        if app.uses_gateway and not gateway:
+            cause = "it names `{gateway}`, and its host has none"
+            errors.append(Invalid(cause, "give the host `gateway: {}`"))
+        if app.gpu and not host.uses_gpu:
+            errors.append(Invalid("its host has `accelerator: cpu`", "remove `gpu`", at=("gpu",)))
+        if app.enabled and app.port and ports.setdefault(app.port, f"`{name}`") != f"`{name}`":
+            cause = f"{ports[app.port]} also listens on port {app.port}"
+            errors.append(Invalid(cause, "have one of them use another", at=("port",)))
+        yield from (Invalid(error.cause, error.fix, at=(name, *error.at)) for error in errors)
 
 
 def _build_rules(host: Host, build: LlamaCpp) -> Iterator[Invalid]:
@@ -95,8 +121,15 @@ def _service_rules(host: Host, service: Service) -> Iterator[Invalid]:
         if service.llama_cpp.cmake and host.llama_cpp_for(service).prebuilt:
             cause = "the host's `prebuilt` is not compiled, so `cmake` has no effect"
             yield Invalid(cause, "add a `ref` or an `archive`", at=("llama_cpp", "cmake"))
-    for name, value in service.env.items():
-        if not isinstance(value, Secret) and name.upper().endswith(("_API_KEY", "HF_TOKEN")):
+    yield from _written_secrets(service)
+
+
+def _written_secrets(workload: Service | App) -> Iterator[Invalid]:
+    for name, value in workload.env.items():
+        # Clients demand some key even of a gateway that wants none.
+        is_filler = isinstance(workload, App) and value in ("", "none")
+        is_key = name.upper().endswith(("_API_KEY", "HF_TOKEN"))
+        if is_key and not isinstance(value, Secret) and not is_filler:
             cause = "a secret must not be written in the YAML"
             yield Invalid(cause, "write {env: NAME} or {file: PATH}", at=("env", name))
 

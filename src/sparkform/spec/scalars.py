@@ -201,6 +201,10 @@ Name = Annotated[
     ),
 ]
 Variable = Annotated[str, matching(r"[A-Za-z_]\w*", "a variable's name", "write it like MY_KEY")]
+Health = Annotated[str, matching(r"/[!-~]*", "a path", "write it like /metrics")]
+Package = Annotated[
+    str, matching(r"[a-z0-9][a-z0-9+.-]*[a-z0-9+]", "an apt package", "write it like nvtop")
+]
 Count = Annotated[int, BeforeValidator(parse_count), Field(ge=1, le=2**30), _AMOUNT]
 Port = Annotated[int, Field(ge=1, le=65535)]
 Size = Annotated[int, BeforeValidator(parse_size), Field(ge=0), _AMOUNT]

@@ -33,7 +33,7 @@ from sparkform.spec.secret import Secret
 from sparkform.spec.sources import LlamaCpp, Model
 
 # Each is a module of sparkform.engines. The first is the default.
-ENGINE_NAMES = "llama.cpp", "vllm", "max", "container"
+ENGINE_NAMES = "llama.cpp", "vllm", "sglang", "max", "container"
 FIRST_PORT = 30000
 CACHE_TYPES = ("f16", "bf16", "f32", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl")
 
@@ -78,8 +78,8 @@ class Expectation(Section):
 class Service(Section):
     engine: Engine = Field(
         default=ENGINE_NAMES[0],
-        description="Or `vllm`, `max`, `container`, which run in [containers](containers.md) and "
-        "need `image` and `memory`",
+        description="Or `vllm`, `sglang`, `max`, `container`, which run in "
+        "[containers](containers.md) and need `image` and `memory`",
     )
     model: Model = Field(description="A [model](#models)")
     task: Task = Field(
@@ -118,8 +118,8 @@ class Service(Section):
     )
     workers: Names = Field(
         default=(),
-        description="Up to 15 further hosts that hold layers over RPC, or run ranks of vLLM. Each "
-        "needs a link to this one",
+        description="Up to 15 further hosts that hold layers over RPC, or run ranks of vLLM or "
+        "SGLang. Each needs a link to this one",
     )
     split: dict[str, Annotated[float, Field(gt=0, le=1e15)]] = Field(
         default_factory=dict,
@@ -127,7 +127,8 @@ class Service(Section):
     )
     parallel: Annotated[str, choice("tensor", "pipeline")] | None = Field(
         default=None,
-        description="Or `pipeline`: how vLLM divides a model among `workers`. Default: `tensor`",
+        description="Or `pipeline`: how vLLM or SGLang divides a model among `workers`. Default: "
+        "`tensor`",
     )
     enabled: bool = Field(
         default=True,
@@ -239,6 +240,10 @@ class Service(Section):
     @property
     def bind_address(self) -> str:
         return "0.0.0.0" if self.listen == "lan" else "127.0.0.1"
+
+    @property
+    def local_files(self) -> dict[str, Path]:
+        return {name: file.path for name, file in sorted(self.files.items())}
 
     @property
     def mod_folders(self) -> dict[str, Path]:

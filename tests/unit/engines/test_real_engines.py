@@ -1,4 +1,4 @@
-"""Rendered commands against the real vLLM and MAX. Each runs if a variable names its venv."""
+"""Rendered commands against the real vLLM, SGLang and MAX. Each runs if a variable names its venv."""
 
 import json
 import os
@@ -11,10 +11,11 @@ import pytest
 
 from sparkform.agent.bundle import agent_zip
 from sparkform.agent.network import request
+from sparkform.engines import sglang
 from sparkform.engines.containers.flags import flags_in
 from sparkform.engines.vllm import KNOWN_FLAGS
 from sparkform.resources.services.host.health_request import is_answer, question
-from support.fleets import command_of
+from support.fleets import as_started, command_of
 from support.rig import until
 
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -58,10 +59,26 @@ print(json.dumps(list(map(open_routes, json.load(sys.stdin)))))
 FLAGS = """
 print(json.dumps(list(parser._subparsers._group_actions[0].choices["serve"]._option_string_actions)))
 """
+SGLANG = VLLM.replace("engine: vllm", "engine: sglang")
+# Stops short of SGLang's own checks, which read the model and the GPU.
+SGLANG_PARSER = """
+import argparse, json, sys
+from sglang.srt.server_args import ServerArgs
+from sglang.srt.utils.server_args_config_parser import ConfigArgumentMerger
+
+ServerArgs.add_cli_args(parser := argparse.ArgumentParser())
+merge = ConfigArgumentMerger(parser).merge_config_with_args
+parsed = [vars(parser.parse_args(merge(argv[3:]))) for argv in json.load(sys.stdin)]
+print(json.dumps([parsed, list(parser._option_string_actions)], default=str))
+"""
 
 
 def ask_vllm(script, cases=None, **env):
-    argv = [Path(os.environ["VLLM_VENV"], "bin/python"), "-c", PARSER + script]
+    return ask("VLLM_VENV", PARSER + script, cases, **env)
+
+
+def ask(venv, script, cases, **env):
+    argv = [Path(os.environ[venv], "bin/python"), "-c", script]
     options = {"input": json.dumps(cases), "env": os.environ | env}
     done = subprocess.run(argv, capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stderr
@@ -118,6 +135,32 @@ def test_no_flag_of_vllm_is_taken_for_the_start_of_another():
     flags = ask_vllm(FLAGS)
     assert len(flags) > 200
     assert [flag.name for flag in flags_in(flags, KNOWN_FLAGS)] == flags
+
+
+@pytest.mark.needs_venv("SGLANG_VENV")
+def test_sglang_parses_what_is_rendered(folder, tmp_path):
+    variants = [
+        "context: 8k, draft: google/gemma-4-26B-A4B-it-assistant",
+        "task: embed, listen: lan, api_key: {env: KEY}, args: --attention-backend flashinfer",
+        "workers: [b]",
+        "workers: [b], parallel: pipeline",
+    ]
+    rendered = [command for keys in variants for command in commands(folder, f"{SGLANG}, {keys}")]
+    cases = [as_started(command, tmp_path, key="#'0: \"{", available=2**27) for command in rendered]
+    parsed, flags = ask("SGLANG_VENV", SGLANG_PARSER, cases)
+    chat, embed, head, worker, _, stage = parsed
+    for options in parsed:
+        assert (options["model_path"], options["served_model_name"]) == ("/sparkform/model", "chat")
+        assert options["mem_fraction_static"] == 0.3737 and options["enable_metrics"]
+    assert (chat["host"], chat["port"], chat["context_length"]) == ("127.0.0.1", 8000, 8192)
+    assert chat["speculative_draft_model_path"] == "/sparkform/draft"
+    assert (embed["is_embedding"], embed["api_key"]) == (True, "#'0: \"{")
+    for rank, options in enumerate((head, worker)):
+        assert (options["node_rank"], options["nnodes"], options["tp_size"]) == (rank, 2, 2)
+        assert options["dist_init_addr"] == "192.168.100.10:50052"
+    assert (stage["tp_size"], stage["pp_size"]) == (1, 2)
+    assert len(flags) > 200
+    assert [flag.name for flag in flags_in(flags, sglang.KNOWN_FLAGS)] == flags
 
 
 @pytest.fixture(scope="module")

@@ -230,19 +230,16 @@ def test_defaults_make_the_command_when_there_is_none(imported):
     assert service.args == ("--dtype", "half", "--no-enable-prefix-caching", "--enforce-eager")
 
 
-def test_sglang_runs_as_a_container(imported):
+def test_sglang_has_an_engine_of_its_own(imported):
     service, notes = imported(
         "python3 -m sglang.launch_server --model-path={model} --host 0.0.0.0 --port 8200 "
-        "--mem-fraction-static 0.6 --speculative-draft-model-path acme/chick --cuda-graph-bs 1 2"
+        "--mem-fraction-static 0.6 --speculative-draft-model-path acme/chick --cuda-graph-bs 1 2 "
+        "--context-length 4096 --enable-metrics"
     )
-    assert " ".join(service.command) == (
-        "python3 -m sglang.launch_server --model-path={model} --mem-fraction-static 0.6 "
-        "--speculative-draft-model-path {draft} --cuda-graph-bs 1 2 --host {host} --port {port} "
-        "--served-model-name acme/owl-8b"
-    )
-    assert (service.engine, service.port, service.memory) == ("container", 8200, 0.6)
-    assert (str(service.draft), service.listen, service.api_key) == ("acme/chick", "lan", "none")
-    assert "cannot enforce a key" in notes
+    assert " ".join(service.args) == "--speculative-draft-model-path {draft} --cuda-graph-bs 1 2"
+    assert (service.engine, service.port, service.memory) == ("sglang", 8200, 0.6)
+    assert (str(service.draft), service.listen, service.context) == ("acme/chick", "lan", 4096)
+    assert service.key and service.alias == "acme/owl-8b" and "lets anyone in" in notes
 
 
 def test_an_unknown_server_runs_as_a_container(imported):

@@ -54,7 +54,7 @@ FAILURES = {
         "container toolkit was installed after it started"
     ),
     r"ibv_reg_mr\w* failed": (
-        "RDMA cannot register memory; on kernel 7.0.0-1019, boot with `kho=off`"
+        "RDMA cannot register memory; on kernel 7.0.0-1019, put `kho=off` in `system.kernel_args`"
     ),
     r"NCCL error|ncclSystemError": (
         "the ranks cannot talk; run `sparkform verify`, and set NCCL_DEBUG: INFO under `env`"

@@ -25,6 +25,9 @@ class Launch:
     rank: int = 0
     address: str = ""
     head_address: str = ""
+    # In bytes, what `share` comes to; and the port that this process was given.
+    memory: int = 0
+    port: int = 0
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,10 @@ class Command:
     loads_key_guard: bool = False
     # Whether it would download gpt-oss's vocabulary at each start.
     needs_vocabulary: bool = False
+    # Lines of shell, run at each start, that may add to its arguments.
+    steps: list[str] = field(default_factory=list)
+    # Whether they need AVAILABLE: in a group, the least that any of its hosts has available.
+    ranks_agree: bool = False
 
 
 def filled(words: Iterable[str], values: Mapping[str, object]) -> list[str]:
@@ -66,3 +73,11 @@ def unnamed_draft(service: Service, example: str) -> Iterator[Invalid]:
         yield Invalid("nothing tells the engine of this model", f"add {example}", at=("draft",))
     elif is_named and not service.draft:
         yield Invalid("`{draft}` stands for no model", "add `draft: org/repo`", at=("args",))
+
+
+def objections_to_ranks(service: Service) -> Iterator[Invalid]:
+    if service.parallel and not service.workers:
+        yield Invalid("one host has nothing to divide", "add `workers`", at=("parallel",))
+    for key in (key for key, model in service.models.items() if model.path and service.workers):
+        cause = "a model on one host cannot be brought to the others"
+        yield Invalid(cause, "name a repository, or a {file: PATH}", at=(key,))

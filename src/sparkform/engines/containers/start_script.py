@@ -44,6 +44,7 @@ def with_setup(service: Service, command: Command, slots: Collection[str]) -> li
         steps += _copies(service)
     elif service.mods:
         steps.append("WORKSPACE_DIR=$PWD")
+    steps += command.steps
     if not steps and service.command:
         # Such an image may have no shell.
         return command.argv

@@ -8,6 +8,7 @@ from sparkform.agent.paths import (
     AGENT,
     ALL_GPUS,
     API_KEY,
+    AVAILABLE,
     COMMAND,
     COMPILED,
     CONTAINER_LABEL,
@@ -16,6 +17,7 @@ from sparkform.agent.paths import (
     WITH_GPU,
 )
 from sparkform.agent.unit_text import Parts
+from sparkform.engines.claim import declared_bytes
 from sparkform.engines.containers.launch import CACHE, Command, Launch
 from sparkform.engines.containers.start_script import (
     AGENT_INSIDE,
@@ -53,6 +55,8 @@ def launch_of(placed: Placement) -> Launch:
         paths={key: paths[key] for key in placed.service.models},
         second_port=placed.second_port,
         rank=placed.rank,
+        memory=declared_bytes(placed.service.memory, placed.total),
+        port=placed.port,
         address=placed.group[placed.rank].addresses[0] if placed.group else "",
         head_address=placed.group[0].addresses[0] if placed.group else "",
     )
@@ -84,10 +88,11 @@ def container_parts(placed: Placement, command: Command) -> Parts:
     service, cache, prepared = placed.service, _cache(placed), preparation_of(placed, command)
     argv = [DOCKER, "run", *_options(placed), *_mounts(placed)]
     for slot, path in placed.secrets.items():
-        argv += _mount(path, f"{INSIDE}/secrets/{slot}", "readonly")
-    argv += _mount(AGENT, AGENT_INSIDE, "readonly") if command.loads_key_guard else []
+        argv += mount(path, f"{INSIDE}/secrets/{slot}", "readonly")
+    argv += mount(AGENT, AGENT_INSIDE, "readonly") if command.loads_key_guard else []
     for name, value in sorted(_variables(service, command).items()):
         argv += ["--env", f"{name}={value}"]
+    argv += ["--env", AVAILABLE] if placed.group and command.ranks_agree else []
     program, *arguments = with_setup(service, command, placed.secrets)
     argv += ["--entrypoint", program, prepared.tag if prepared else placed.program, *arguments]
     argv = [*WITH_GPU, *argv] if placed.gpu else argv
@@ -98,7 +103,7 @@ def container_parts(placed: Placement, command: Command) -> Parts:
         addresses = placed.group[placed.rank].addresses
         prepare += [word for address in addresses for word in ("--link", address)]
         gate += ["--address", addresses[0], "--in-group"]
-        argv = [*_supervisor(placed), "--", *argv]
+        argv = [*_supervisor(placed), *(["--agree"] if command.ranks_agree else []), "--", *argv]
     clear: list[object] = [*COMMAND, "container", "clear", placed.unit]
     return Parts(
         argv=argv,
@@ -116,12 +121,17 @@ def container_parts(placed: Placement, command: Command) -> Parts:
     )
 
 
-def _options(placed: Placement) -> list[str]:
-    options = ["--rm", "--pull", "never", "--name", placed.unit.removesuffix(".service")]
-    options += ["--label", f"{CONTAINER_LABEL}={placed.unit}"]
-    options += ["--cgroup-parent", slice_of(placed.port)]
+def unit_options(unit: str, cgroup: str, oom_score: int = 1000) -> list[str]:
+    """Give the options of `docker run` that tie a container to its unit."""
+    options = ["--pull", "never", "--name", unit.removesuffix(".service")]
+    options += ["--label", f"{CONTAINER_LABEL}={unit}", "--cgroup-parent", cgroup]
     # The client relays the output to the journal, and systemd's probe replaces a health check.
-    options += ["--init", "--log-driver", "none", "--no-healthcheck", "--oom-score-adj", "1000"]
+    options += ["--init", "--log-driver", "none", "--no-healthcheck"]
+    return [*options, "--oom-score-adj", str(oom_score)]
+
+
+def _options(placed: Placement) -> list[str]:
+    options = ["--rm", *unit_options(placed.unit, slice_of(placed.port))]
     # Shared memory of its own is freed with the container, however that ends.
     options += ["--network", "host", "--shm-size", "16g", "--ulimit", "core=0"]
     options += _AS_ROOT
@@ -150,13 +160,13 @@ def _variables(service: Service, command: Command) -> dict[str, str]:
 def _mounts(placed: Placement) -> list[str]:
     folders = {key: found.folder for key, found in placed.stored.items()}
     foreign = {f"{key}/{f.name}": f for key, files in placed.foreign.items() for f in files}
-    mounts = _mount(_cache(placed) / COMPILED, CACHE)
+    mounts = mount(_cache(placed) / COMPILED, CACHE)
     for inside, source in (folders | foreign).items():
-        mounts += _mount(source, f"{INSIDE}/{inside}", "readonly")
+        mounts += mount(source, f"{INSIDE}/{inside}", "readonly")
     return mounts
 
 
-def _mount(source: object, target: str, *flags: str) -> list[str]:
+def mount(source: object, target: str, *flags: str) -> list[str]:
     """Docker reads it as a line of CSV."""
     fields = "type=bind", f"source={source}", f"target={target}", *flags
     return ["--mount", ",".join(f'"{field}"' if "," in field else field for field in fields)]

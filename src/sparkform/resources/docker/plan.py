@@ -53,7 +53,8 @@ def _problems(
 
 
 def needs_gpu(node: Node) -> bool:
-    return node.spec.uses_gpu and any(member.service.image for member in node.members)
+    has_engine = node.spec.uses_gpu and any(member.service.image for member in node.members)
+    return has_engine or any(app.gpu for app in node.spec.enabled_apps.values())
 
 
 def _lacks(node: Node, found: ImageFacts, cdi: CdiFacts | None) -> Iterator[Invalid]:

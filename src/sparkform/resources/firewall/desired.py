@@ -29,6 +29,7 @@ def query(node: Node) -> TryPassages:
 def open_to_the_lan(node: Node) -> dict[str, int]:
     """Give each one's port, by its name."""
     ports = {m.name: m.port for m in node.members if not m.is_worker and m.service.listen == "lan"}
+    ports |= {n: a.port for n, a in node.spec.enabled_apps.items() if a.port and a.listen == "lan"}
     gateway = node.spec.gateway
     return ({"gateway": gateway.port} if gateway and gateway.listen == "lan" else {}) | ports
 

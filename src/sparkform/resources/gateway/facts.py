@@ -9,7 +9,7 @@ from dataclasses import field
 from ipaddress import IPv4Interface
 
 from sparkform.agent import haproxy
-from sparkform.agent.paths import UNITS
+from sparkform.agent.paths import APP_BRIDGE, UNITS
 from sparkform.agent.protocol import Data, Query
 from sparkform.agent.records import has_equal_copies
 from sparkform.agent.system import read_text, run
@@ -19,7 +19,7 @@ from sparkform.resources.gateway.records import IDENTITY, RECORD, Routing, store
 DOOR_SOCKET, DOOR_SERVICE = DOOR_UNITS = "sparkform.door.socket", "sparkform.door.service"
 OWN_SECRETS = "key-*.[0-9]*", "tls.[0-9]*"
 # Every host has these, with addresses that lead nowhere else.
-_INWARD = "lo", "docker", "br-", "veth", "virbr", "cni"
+_INWARD = "lo", "docker", "br-", "veth", "virbr", "cni", APP_BRIDGE
 
 
 class GatewayFacts(Data):

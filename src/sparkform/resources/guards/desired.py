@@ -26,8 +26,9 @@ _SPARED = "^(sshd.*|systemd.*|dbus-.*|NetworkManager|dockerd|containerd.*|tailsc
 def guard_files(
     node: Node, has_earlyoom: bool = True, has_units: bool = False, has_needrestart: bool = False
 ) -> dict[str, str]:
-    files = {EARLYOOM_SETTINGS: _earlyoom(node)} if has_earlyoom and node.members else {}
-    if node.members or node.spec.gateway or has_units:
+    is_guarded = has_earlyoom and (node.members or node.spec.enabled_apps)
+    files = {EARLYOOM_SETTINGS: _earlyoom(node)} if is_guarded else {}
+    if node.has_units or has_units:
         # A group's members wait for each other, and its workers' caches need sealing.
         seconds = 5 if any(member.service.workers for member in node.members) else 15
         timer = [("OnActiveSec", seconds), ("OnUnitInactiveSec", seconds), ("AccuracySec", 1)]

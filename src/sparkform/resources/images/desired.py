@@ -32,14 +32,19 @@ class WantedImage:
         return self.pin.builds.get(ARCHITECTURES.get(machine, machine)) if self.pin else None
 
 
+def image_named(name: str, node: Node, at: KeyPath) -> WantedImage:
+    """`at` is the service or app that names it."""
+    return WantedImage(name, (*at, "image"), None if is_local(name) else node.lock.images[name])
+
+
 def image_of(member: Member) -> WantedImage:
-    name = str(member.service.image)
-    pin = None if is_local(name) else member.node.lock.images[name]
-    return WantedImage(name, (*member.at, "image"), pin)
+    return image_named(str(member.service.image), member.node, member.at)
 
 
 def images_of(node: Node) -> list[WantedImage]:
     wanted = [image_of(member) for member in node.members if member.service.image]
+    for name, app in node.spec.enabled_apps.items():
+        wanted.append(image_named(app.image, node, ("hosts", node.name, "apps", name)))
     for index, name in enumerate(node.spec.images):
         at = "hosts", node.name, "images", index
         wanted.append(WantedImage(name, at, node.lock.images[name], is_listed=True))
@@ -47,12 +52,13 @@ def images_of(node: Node) -> list[WantedImage]:
 
 
 def local_images(node: Node) -> list[str]:
-    names = (member.service.image for member in node.members)
+    names = [member.service.image for member in node.members]
+    names += [app.image for app in node.spec.enabled_apps.values()]
     return sorted({name for name in names if name and is_local(name)})
 
 
 def uses_docker(fleet: Fleet) -> bool:
     return any(
-        host.images or any(service.image for service in host.enabled_services.values())
+        host.images or any(workload.image for workload in host.workloads.values())
         for host in fleet.hosts.values()
     )

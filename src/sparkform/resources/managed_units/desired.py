@@ -14,10 +14,8 @@ from sparkform.resources.units.desired import unit_text
 from sparkform.resources.units.records import Version
 from sparkform.spec.host import User
 from sparkform.spec.problems import Invalid
-from sparkform.spec.scalars import Name, Port, Section, Size, Variable, Words, matching
+from sparkform.spec.scalars import Health, Name, Port, Section, Size, Variable, Words
 from sparkform.spec.service import Setting
-
-Health = Annotated[str, matching(r"/[!-~]*", "a path", "write it like /metrics")]
 
 
 class ManagedUnit(Section):

@@ -53,20 +53,20 @@ class OwnersUnits:
         budget = budget_of(
             node, platform.profile.memory, {} if None in paused else strangers, claims
         )
-        labels = {m.label: m.name for m in node.members} | {name: name for name in claims}
+        labels = {m.label: m.name for m in node.members}
+        labels |= {name: name for name in (*claims, *node.spec.enabled_apps)}
         return budget.without(*(label for label, name in labels.items() if name in paused))
 
 
 def clashes(node: Node, units: OwnersUnits, platform: PlatformFacts) -> Iterator[Invalid]:
     """Find the names and ports that something else on the host has."""
     holders = {port: m.label for m in node.members for port in (m.port, m.second_port)}
-    if gateway := node.spec.gateway:
-        holders |= dict.fromkeys((gateway.port, gateway.hop_port), "the gateway")
+    holders |= node.spec.fixed_ports.items()
     holders |= platform.listeners.items()
     for one in units.staying.values():
         whose = f"{one.service}, which {one.declared_in} declares,"
-        if one.unit in map(service_unit, node.spec.services):
-            yield Invalid(f"{whose} has the name of a service", "rename one of them")
+        if one.unit in map(service_unit, (*node.spec.services, *node.spec.apps)):
+            yield Invalid(f"{whose} has the name of a service or app", "rename one of them")
         elif one.port and (holder := holders.setdefault(one.port, one.service)) != one.service:
             yield Invalid(f"{whose} needs port {one.port}, as {holder} does", "change one's port")
 

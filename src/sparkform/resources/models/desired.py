@@ -55,21 +55,30 @@ def sets_of(member: Member) -> dict[str, FileSet]:
         part = member.engine.part(service, key)
         if pin := member.node.lock.model(model, part):
             sets[key] = model_set(model, part, pin)
-    files = {name: path.path for name, path in sorted(service.files.items())}
     mods = {
         f"{mod}/{name}": path
         for mod, folder in service.mod_folders.items()
         for name, path in local_files(folder, "snapshot").items()
     }
-    for key, local in (("files", files), ("mods", mods)):
-        if pins := tuple(pin_file(path, name) for name, path in local.items()):
-            sets[key] = FileSet("files", f"{member.name}'s {key}", pins, local=local)
+    for key, local in (("files", service.local_files), ("mods", mods)):
+        sets |= {key: local_set(f"{member.name}'s {key}", local)} if local else {}
     return sets
 
 
+def local_set(label: str, files: dict[str, Path]) -> FileSet:
+    pins = tuple(pin_file(path, name) for name, path in files.items())
+    return FileSet("files", label, pins, local=files)
+
+
+def files_of_apps(node: Node) -> dict[str, FileSet]:
+    having = ((name, app) for name, app in node.spec.enabled_apps.items() if app.local_files)
+    return {name: local_set(f"{name}'s files", app.local_files) for name, app in having}
+
+
 def wanted_sets(node: Node) -> list[FileSet]:
-    """Give what its services read, and what it prefetches."""
+    """Give what its services and apps read, and what it prefetches."""
     sets = [s for member in node.members if member.holds_model for s in sets_of(member).values()]
+    sets += files_of_apps(node).values()
     for model in node.spec.prefetch:
         if pin := node.lock.model(model):
             sets.append(model_set(model, "gguf", pin))

@@ -24,6 +24,8 @@ def packages_of(node: Node) -> Packages:
         optional.append("libibverbs-dev")
     if node.spec.gateway:
         required += ["haproxy", "openssl"]
-    if node.members:
+    if node.spec.enabled_apps:
+        required.append("nftables")
+    if node.members or node.spec.enabled_apps:
         (optional if is_offline else required).append("earlyoom")
     return Packages(sorted(set(required)), sorted(set(optional) - set(required)))

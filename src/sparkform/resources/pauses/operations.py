@@ -82,7 +82,8 @@ def _restarting(name: str, node: Node, remote: Remote) -> UnitPlan:
 def _concerning(node: Node, name: str) -> list[Pause]:
     """Leave out a service that the host neither has nor should have, and note the rest."""
     found = read_units(node, here())
-    known = {*node.spec.services, *(called for _, called in node.fleet.works_for(node.name))}
+    known = {*node.spec.services, *node.spec.apps}
+    known.update(called for _, called in node.fleet.works_for(node.name))
     known.update(pause.service for pause in found.pauses if pause.service)
     known.update(one.service for one in OwnersUnits.of(found, {}, ()).recorded.values())
     asked = [p for p in pauses_for(name, node.fleet, node.name) if p.service in (None, *known)]

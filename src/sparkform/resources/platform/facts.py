@@ -13,7 +13,8 @@ from sparkform.agent.memory_usage import gpu_processes, meminfo
 from sparkform.agent.protocol import Data, Query
 from sparkform.agent.records import host_record
 from sparkform.agent.system import processes_in, read_text, run
-from sparkform.agent.systemd import running_jobs
+from sparkform.agent.systemd import is_up, running_jobs
+from sparkform.resources.units.records import read_records
 
 _DEFAULT_NVCC = "/usr/local/cuda/bin/nvcc"
 # The major version that DGX OS's driver runs.
@@ -128,7 +129,7 @@ class ReadPlatform(Query[PlatformFacts]):
                 for pid, (name, size) in on_gpu.items()
                 if pid not in own
             },
-            listeners=parse_listeners(sockets, own),
+            listeners=_without_apps(parse_listeners(sockets, own)),
             jobs=running_jobs() if has["systemd"] else [],
             gpu_hang=gpu_hang(),
         )
@@ -177,6 +178,15 @@ def parse_listeners(sockets: str, own_pids: set[int]) -> dict[int, str]:
         if not process or int(process[2]) not in own_pids:
             listeners[int(port)] = f"{process[1]} (pid {process[2]})" if process else "the kernel"
     return listeners
+
+
+def _without_apps(listeners: dict[int, str]) -> dict[int, str]:
+    """Docker holds an app's port, outside the app's own control group."""
+    if not (dockers := {port for port, name in listeners.items() if name.startswith("docker")}):
+        return listeners
+    versions = (one for r in read_records().values() for one in (r.current, r.trial) if one)
+    own = {one.port for one in versions if one.is_app and one.port in dockers and is_up(one.unit)}
+    return {port: name for port, name in listeners.items() if port not in own}
 
 
 def choose_toolkit(reports: dict[str, str]) -> Toolkit | None:

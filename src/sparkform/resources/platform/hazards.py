@@ -8,7 +8,8 @@ from sparkform.spec.problems import Invalid
 GPU_HANG_CURE = "the driver does not answer; reboot"
 DRIVER_595 = Invalid(
     "NVIDIA declared driver 595 unsupported on a Spark in June 2026",
-    "see DGX OS's release notes, and go back to the driver that they name",
+    "see DGX OS's release notes, go back to the driver that they name, and list its package "
+    "under `system.hold`",
 )
 _GPU_FAULTS = {
     "version mismatch": "the driver was updated and the old one is still loaded; reboot",
@@ -45,7 +46,7 @@ def moves(found: PlatformFacts) -> str:
 def handover(kernel: str) -> Invalid:
     return Invalid(
         f"kernel {kernel} keeps about 9 GiB from the GPU for kexec handover, and breaks RDMA",
-        "add `kho=off` to the kernel's command line, or boot the last 6.17 kernel",
+        "give the host `system: {kernel_args: [kho=off]}`, and run `sparkform ota`",
     )
 
 

@@ -19,6 +19,7 @@ from sparkform.resources.ownership.operations import plan_ownership, read_owners
 from sparkform.resources.packages.plan import query as packages_query
 from sparkform.resources.platform.facts import ReadPlatform, ReadProfile
 from sparkform.resources.preflight.plan import HostFacts, describe, plan
+from sparkform.resources.system.plan import query as system_query
 from sparkform.resources.units.plan import query as units_query
 from sparkform.runtime.operation import Change, Changes, carry_out, converging
 from sparkform.runtime.remote import Remote, here
@@ -33,6 +34,7 @@ def expect_every_role(node: Node, remote: Remote) -> None:
     remote.expected += [packages_query(node), GUARDS, ReadBuilds(), store_query(node)]
     remote.expected += [
         ReadOwnership(),
+        system_query(node),
         units_query(node),
         *([passages_query(node)] if node.fleet.has_groups else []),
         *([ReadGateway()] if node.spec.gateway else []),

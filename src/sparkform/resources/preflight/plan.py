@@ -9,6 +9,7 @@ from sparkform.agent.system import format_size
 from sparkform.fleet.advice import model_problems, overfilled
 from sparkform.fleet.node import Node
 from sparkform.fleet.plan import Plan
+from sparkform.resources.apps.desired import apps_of
 from sparkform.resources.builds.desired import builds_of, sources_to_compile
 from sparkform.resources.builds.facts import BuildFacts
 from sparkform.resources.links.host import netplan
@@ -90,6 +91,10 @@ def _problems(node: Node, found: HostFacts) -> Iterator[Problem]:
     budget = found.owners.budget(node, platform)
     yield from model_problems(node, budget.total)
     yield from overfilled(node, budget)
+    for app in apps_of(node):
+        if holder := platform.listeners.get(port := app.spec.port or 0):
+            cause = f"{holder} already listens on port {port} of {node.name}"
+            yield node.fleet.problem(Invalid(cause, "stop it, or change `port`"), *app.at, "port")
     for member in node.members:
         errors = []
         try:

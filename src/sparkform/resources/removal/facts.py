@@ -10,7 +10,7 @@ from pathlib import Path
 
 from sparkform.agent.docker import images_by_name
 from sparkform.agent.manifests import contents, read_manifest
-from sparkform.agent.paths import AGENT, BUILDS, IMAGES
+from sparkform.agent.paths import AGENT, BUILDS, IMAGES, VOLUMES
 from sparkform.agent.protocol import Data, Query
 from sparkform.agent.records import host_record
 from sparkform.agent.systemd import running_jobs
@@ -18,6 +18,7 @@ from sparkform.agent.unit_text import words_of
 from sparkform.resources.models.facts import STORE_SECTIONS
 from sparkform.resources.platform.facts import expanded, home
 from sparkform.resources.removal.host.released import has_released_name
+from sparkform.resources.units.host.data import size_of
 from sparkform.resources.units.records import Record, Version, read_records
 
 # An unfinished download is named for its hash, and each piece of it for its offset too.
@@ -39,6 +40,9 @@ class DiskUsage(Data):
     stores: list[str] = field(default_factory=list)
     # The items that each path which was asked about, or which a unit names, leads into.
     reached: dict[str, set[str]] = field(default_factory=dict)
+
+    # By path, the folder of each app's volumes.
+    volumes: dict[str, Item] = field(default_factory=dict)
 
 
 class ReadDiskUsage(Query[DiskUsage]):
@@ -64,7 +68,8 @@ class ReadDiskUsage(Query[DiskUsage]):
             for path in named
         }
         is_installed = AGENT.exists() or bool(records or record.files or record.owner)
-        return DiskUsage(records, items, is_installed, running_jobs(), stores, reached)
+        volumes = dict(_volumes(list(map(Path, stores))))
+        return DiskUsage(records, items, is_installed, running_jobs(), stores, reached, volumes)
 
 
 def paths_in(version: Version) -> set[str]:
@@ -95,6 +100,15 @@ def _items(stores: list[Path]) -> Iterator[tuple[Path, Item]]:
     for path in (path for store in stores for path in sorted(store.glob("partial/*"))):
         if re.fullmatch(PARTIAL, path.name) and path.is_file() and not path.is_symlink():
             yield path, Item("an unfinished download", _size(path))
+
+
+def _volumes(stores: list[Path]) -> Iterator[tuple[str, Item]]:
+    for folder in sorted(
+        {path.resolve() for store in stores for path in store.glob(f"{VOLUMES}/*")}
+    ):
+        if (manifest := read_manifest(folder)) and manifest.folder == folder.name:
+            names = ", ".join(sorted(path.name for path in folder.glob("[!.]*/")))
+            yield str(folder), Item(f"{manifest.label}: {names}", size_of(folder))
 
 
 def _ways(path: str) -> list[Path]:

@@ -21,9 +21,9 @@ def delete_unused(node: Node, previous: bool) -> Changes[None]:
 
 
 @operation
-def remove_everything(node: Node, models: bool) -> Changes[None]:
+def remove_everything(node: Node, models: bool, data: bool) -> Changes[None]:
     here().read_ahead(ReadOwnership(), usage := ReadDiskUsage(node.spec.storage))
-    return _remove(node, plan_destroy(here().read(usage), models))
+    return _remove(node, plan_destroy(here().read(usage), models, data))
 
 
 def _remove(node: Node, plan: Plan) -> Changes[None]:

@@ -14,7 +14,7 @@ from sparkform.resources.images.desired import images_of
 from sparkform.resources.models.desired import store_of, wanted_sets, worker_cache
 from sparkform.resources.mods.plan import preparations
 from sparkform.resources.platform.facts import Profile
-from sparkform.resources.removal.facts import DiskUsage, ReadDiskUsage, paths_among, paths_in
+from sparkform.resources.removal.facts import DiskUsage, Item, ReadDiskUsage, paths_among, paths_in
 from sparkform.resources.removal.host.delete import Delete
 from sparkform.resources.removal.host.destroy import UNSTOPPABLE_JOBS, StopEverything, Uninstall
 
@@ -46,14 +46,17 @@ def plan_prune(node: Node, profile: Profile, found: DiskUsage, previous: bool) -
     return made
 
 
-def plan_destroy(found: DiskUsage, models: bool) -> Plan:
+def plan_destroy(found: DiskUsage, models: bool, data: bool = False) -> Plan:
     doomed = {
         path: item
         for path, item in found.items.items()
         if models or PurePosixPath(path).parent.name not in ("models", "partial")
     }
+    volumes = {path: f"{item.label} ({path})" for path, item in found.volumes.items()}
+    warnings = [] if data else [f"{one} stay; --data deletes them" for one in volumes.values()]
+    doomed |= {p: Item(volumes[p], item.size) for p, item in found.volumes.items() if data}
     if not (doomed or found.is_installed):
-        return Plan()
+        return Plan(warnings=warnings)
     versions = (record.latest for record in found.records.values() if not record.parked)
     gone = [version.service for version in versions if version and not version.is_worker]
     units = [f"remove {unit}" for unit in found.records]
@@ -64,7 +67,7 @@ def plan_destroy(found: DiskUsage, models: bool) -> Plan:
         Step(Delete("delete", "files", list(doomed)), files),
         Step(Uninstall(list(map(Path, found.stores)), models), rest),
     ]
-    return Plan(steps, [job for job in found.jobs if job in UNSTOPPABLE_JOBS])
+    return Plan(steps, [job for job in found.jobs if job in UNSTOPPABLE_JOBS], warnings=warnings)
 
 
 def _whole(path: str) -> str:

@@ -6,7 +6,7 @@ from shlex import quote
 
 from sparkform.fleet.node import Member, Node
 from sparkform.resources.services.host.health_request import question
-from sparkform.spec import Secret
+from sparkform.spec import App, Secret, Service
 from sparkform.spec.host import LOCAL
 
 
@@ -30,13 +30,23 @@ def endpoint_lines(
             where = ", but a firewall keeps this machine from it"
         command = ("\n    " if is_narrow else " ").join(curl_parts(member, url, member.service.key))
         lines += [f"{member.name} {verb} at {url}{where}", f"  {command}"]
+    for name, app in node.spec.enabled_apps.items():
+        is_near = not app.port or app.listen == "lan" or node.spec.address == LOCAL
+        where = "" if is_near else f" on {node.name}, or here with `sparkform tunnel {name}`"
+        lines.append(
+            f"{name} runs{f' at {origin_of(node, app, hostname)}' if app.port else ''}{where}"
+        )
     return lines
 
 
 def url_of(member: Member, hostname: str) -> str:
-    is_open = member.service.listen == "lan" and member.node.spec.address != LOCAL
+    return f"{origin_of(member.node, member.service, hostname)}/v1"
+
+
+def origin_of(node: Node, workload: Service | App, hostname: str) -> str:
+    is_open = workload.listen == "lan" and node.spec.address != LOCAL
     address = hostname if is_open else "127.0.0.1"
-    return f"http://{f'[{address}]' if ':' in address else address}:{member.port}/v1"
+    return f"http://{f'[{address}]' if ':' in address else address}:{workload.port}"
 
 
 def curl_parts(member: Member, url: str, key: Secret | None) -> list[str]:

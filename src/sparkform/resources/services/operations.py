@@ -3,6 +3,8 @@ from dataclasses import replace
 
 from sparkform.fleet.node import Node
 from sparkform.fleet.plan import Step
+from sparkform.resources.apps.desired import HostedApp
+from sparkform.resources.apps.plan import room_queries
 from sparkform.resources.builds.facts import ReadBuilds
 from sparkform.resources.gateway.plan import plan_removal
 from sparkform.resources.images.plan import query as images_query
@@ -20,6 +22,8 @@ from sparkform.runtime.pyinfra_internals import has_executed_all
 from sparkform.runtime.remote import Remote, here
 from sparkform.runtime.run import Run, node_of
 from sparkform.runtime.width import width_of
+from sparkform.spec import BadInput
+from sparkform.spec.problems import Invalid
 
 
 def read_services(node: Node, remote: Remote) -> ServiceFacts:
@@ -71,4 +75,9 @@ def _switching(node: Node) -> Switching:
 
 def _plan(node: Node, remote: Remote) -> UnitPlan:
     found = read_services(node, remote)
-    return plan(node, found, owners_units(remote, found))
+    made = plan(node, found, owners_units(remote, found))
+    for query in room_queries(made):
+        if lack := remote.read(query):
+            fault = Invalid(lack, "run `sparkform prune`, or move `storage`", at=("volumes",))
+            raise BadInput([node.fleet.problem(fault, *HostedApp(node, query.version.service).at)])
+    return made

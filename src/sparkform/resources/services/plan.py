@@ -1,4 +1,4 @@
-"""Work out which of a host's services and workers start, change in place, or go."""
+"""Work out which of a host's services, workers and apps start, change in place, or go."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -6,6 +6,7 @@ from functools import partial
 from sparkform.agent.paths import GATEWAY_UNIT
 from sparkform.fleet.budget import budget_of
 from sparkform.fleet.node import Node, service_unit
+from sparkform.resources.apps.plan import hand_data_on, want_apps
 from sparkform.resources.builds.facts import InstalledBuild
 from sparkform.resources.images.desired import local_images
 from sparkform.resources.managed_units.plan import OwnersUnits
@@ -40,12 +41,14 @@ def plan(node: Node, found: ServiceFacts, owners: OwnersUnits) -> UnitPlan:
             made.exams |= {} if member.is_worker else {member.unit: exam_of(member)}
         except Invalid as error:
             problems.append(node.fleet.problem(error, *member.at))
+    problems += want_apps(node, made, found.profile, found.fingerprints)
     if problems:
         raise BadInput(problems)
     others = {*owners.recorded, *owners.staying, GATEWAY_UNIT}
     own = [unit for unit in found.records if unit not in others]
-    parked = [service_unit(name) for name in node.spec.services]
+    parked = [service_unit(name) for name in (*node.spec.services, *node.spec.apps)]
     made.let_go(own, parked, partial(_successors, node))
+    hand_data_on(made)
     made.yielding = [unit for unit in owners.yielding if unit not in made.wanted]
     return made
 
@@ -58,7 +61,7 @@ def _successors(node: Node, leaving: Version) -> dict[str, str]:
         for host, spec in node.fleet.hosts.items()
         for name, service in spec.enabled_services.items()
         if name == leaving.service or (service.alias or name) == alias
-        if host != node.name or leaving.is_worker
+        if (host != node.name or leaving.is_worker) and not leaving.is_app
     }
 
 

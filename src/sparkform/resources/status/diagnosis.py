@@ -30,7 +30,7 @@ def of_system(node: Node, found: PlatformFacts, boot: Boot, vitals: Vitals) -> I
         yield Invalid(f"its platform has moved since it was last healthy: {moved}", APPLY)
     if boot.bare_kernel:
         yield hazards.bare_kernel(boot.bare_kernel)
-    elif boot.wants_reboot and not boot.update:
+    elif boot.wants_reboot and not (boot.update or boot.only_settings):
         yield Invalid("an update is waiting for a reboot", _OTA)
     if boot.update:
         yield Invalid("an update was begun and has not been seen through", f"{_OTA} again")

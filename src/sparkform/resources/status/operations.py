@@ -4,6 +4,9 @@ from collections.abc import Iterator
 
 from sparkform.agent.paths import GATEWAY_UNIT
 from sparkform.fleet.node import Node, service_unit
+from sparkform.resources.apps.desired import HostedApp, apps_of
+from sparkform.resources.apps.host.container import ReadOverrun
+from sparkform.resources.apps.host.network import ExamineApp, ReachGateway
 from sparkform.resources.docker import plan as docker
 from sparkform.resources.docker.facts import ReadCdi
 from sparkform.resources.firewall.operations import group_faults, url_faults
@@ -29,14 +32,16 @@ from sparkform.resources.preflight.operations import (
 )
 from sparkform.resources.services import plan as services
 from sparkform.resources.services.desired import exam_of
-from sparkform.resources.services.endpoints import url_of
+from sparkform.resources.services.endpoints import origin_of, url_of
 from sparkform.resources.services.host.checkup import Checkup
 from sparkform.resources.services.operations import read_services
 from sparkform.resources.status import diagnosis, states
 from sparkform.resources.status.diagnosis import APPLY
 from sparkform.resources.status.facts import ReadVitals, Vitals
 from sparkform.resources.status.states import State
-from sparkform.resources.units.host.probe import Probe
+from sparkform.resources.system import plan as system
+from sparkform.resources.units.facts import UnitFacts
+from sparkform.resources.units.host.probe import Probe, probe_of
 from sparkform.resources.updates.facts import ReadBoot
 from sparkform.runtime.fleet_facts import read_hosts
 from sparkform.runtime.operation import Changes, operation
@@ -55,10 +60,11 @@ def report_status(node: Node) -> Changes[None]:
     platform, units, managed = found.platform, found.units, found.owners.recorded
     cgroups = {member.unit: member.cgroup for member in node.members} | {u: u for u in managed}
     cgroups |= {GATEWAY_UNIT: GATEWAY_UNIT} if node.spec.gateway else {}
+    cgroups |= {app.unit: app.cgroup for app in apps_of(node)}
     asks_gpu = gpu and not platform.gpu_hang
     reading, booting = ReadVitals(asks_gpu, cgroups, diagnosis.pings(node)), ReadBoot(gpu, asks_gpu)
     asks = {m.unit: Checkup(m.unit, exam_of(m)) for m in node.members if not m.is_worker}
-    probes = {unit: Probe(unit, one.port, one.health) for unit, one in managed.items()}
+    probes = {unit: probe_of(one) for unit, one in managed.items()}
     remote.read_ahead(reading, booting, *asks.values(), *probes.values())
     vitals, boot = remote.read(reading), remote.read(booting)
     wiring = remote.read(links.query(node))
@@ -79,7 +85,11 @@ def report_status(node: Node) -> Changes[None]:
         url = None if member.is_worker else url_of(member, hostname)
         url = shared_url if member.service.is_on_demand else url
         rows.append((member.label, url, states.of_service(member, units, vitals, condition)))
-    for name in node.spec.services.keys() - node.spec.enabled_services.keys():
+    for app in apps_of(node):
+        url = origin_of(node, app.spec, hostname) if app.spec.port else None
+        rows.append((app.name, url, _state_of_app(app, remote, units, vitals)))
+    enabled = {name for _, name in node.spec.workloads}
+    for name in (n for n in (*node.spec.services, *node.spec.apps) if n not in enabled):
         is_up = units.state(service_unit(name))["ActiveState"] == "active"
         rows.append((name, None, State("running" if is_up else "parked")))
     for unit, one in managed.items():
@@ -91,6 +101,7 @@ def report_status(node: Node) -> Changes[None]:
     faults: list[Fault] = [
         *preflight.plan(node, found).problems,
         *diagnosis.of_system(node, platform, boot, vitals),
+        *system.faults(node, remote.read(system.query(node))),
         *diagnosis.of_memory(node, platform, vitals),
         *diagnosis.of_files(node, found),
         *_docker_faults(node, remote, platform.profile),
@@ -125,6 +136,17 @@ def report_status(node: Node) -> Changes[None]:
         ],
     }
     yield from ()
+
+
+def _state_of_app(app: HostedApp, remote: Remote, units: UnitFacts, vitals: Vitals) -> State:
+    spec, gateway = app.spec, app.node.spec.gateway
+    lack = remote.read(Probe(app.unit, spec.port or 0, spec.health, app.cgroup))
+    fault = lack and f"has not {lack}"
+    if not fault and spec.uses_gateway and gateway:
+        fault = remote.read(ExamineApp(app.unit, ReachGateway(gateway.port))).failure
+    return states.of_app(
+        app, units, vitals.logs[app.unit], fault, remote.read(ReadOverrun(app.unit))
+    )
 
 
 def _boot_faults(node: Node, remote: Remote, vitals: Vitals) -> Iterator[Fault]:

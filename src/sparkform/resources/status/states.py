@@ -1,13 +1,17 @@
 """The state of each unit, with what is wrong and its cure. Pure."""
 
 import re
+import time
 from dataclasses import replace
 from typing import NamedTuple
 
 from sparkform.agent.paths import GATEWAY_UNIT
+from sparkform.agent.system import format_size
 from sparkform.agent.systemd import STARTING
 from sparkform.engines import likely_cause
 from sparkform.fleet.node import Member
+from sparkform.resources.apps.desired import HostedApp
+from sparkform.resources.apps.host.container import Overrun
 from sparkform.resources.services.host.checkup import Condition
 from sparkform.resources.status.diagnosis import APPLY
 from sparkform.resources.status.facts import Vitals
@@ -62,6 +66,23 @@ def of_managed(version: Version, units: UnitFacts, log: str, lack: str | None) -
     if lack:
         return State("mute", Invalid(f"{name} runs, but has not {lack}", logs))
     return State("answering" if version.health else "running")
+
+
+def of_app(app: HostedApp, units: UnitFacts, log: str, lack: str | None, overrun: Overrun) -> State:
+    name, logs = app.name, f"read `sparkform logs {app.name}`"
+    if units.is_paused(name):
+        return State("paused")
+    state = _if_down(app.unit, name, app.spec.port or 0, units, log, logs, APPLY)
+    state = state or (_hung(app.unit, name, "") if app.unit in units.hung else None)
+    state = state or (State("mute", Invalid(f"{name} runs, but {lack}", logs)) if lack else None)
+    state = state or State("answering" if app.spec.health else "running")
+    if overrun.limit != app.spec.memory:
+        return state
+    when = time.strftime("%Y-%m-%d %H:%M", time.localtime(overrun.time))
+    cause = f"{name} took more than its `memory` of {format_size(overrun.limit)} at {when}"
+    return state._replace(
+        fault=Invalid(f"{cause}, and the kernel ended it", f"raise its `memory`, and {APPLY}")
+    )
 
 
 def of_gateway(port: int, units: UnitFacts, log: str, is_answering: bool) -> State:

@@ -28,7 +28,7 @@ def differences(old: Version, new: Version) -> str:
 
 def _of_secrets(old: dict[str, str], new: dict[str, str]) -> list[str]:
     return [
-        f"{slot.replace('env-', 'env.').replace('-', '_')} "
+        f"{slot.replace('env-', 'env.').replace('file-', 'files.').replace('-', '_')} "
         + ("added" if slot not in old else "changed" if slot in new else "removed")
         for slot in old | new
         if old.get(slot) != new.get(slot)

@@ -57,6 +57,8 @@ class UnitPlan:
     deferred: dict[str, str] = field(default_factory=dict)
     # These go, or are parked, once other hosts do without them.
     retiring: dict[str, Retiring] = field(default_factory=dict)
+    # By a unit that is new, the one that goes and leaves it its data.
+    heirs: dict[str, str] = field(default_factory=dict)
     exams: dict[str, Exam] = field(default_factory=dict)
     # Others that may be stopped to make room, since a later operation changes them.
     yielding: list[str] = field(default_factory=list)
@@ -129,6 +131,7 @@ class UnitPlan:
             outdated={unit: why for unit, why in self.start.items() if why in _FORCED},
             hung=[unit for unit, why in self.start.items() if why == HUNG],
             switch_off=self.switch_off,
+            heirs=self.heirs,
             exams={u: exam for u, exam in self.exams.items() if u in self.start | self.repair},
             secrets=self.secrets,
         )

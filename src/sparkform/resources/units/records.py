@@ -61,6 +61,10 @@ class Version(Data):
     idle_seconds: int = 0
     # What it may need beyond its claim while it loads. On-demand units make way for that too.
     allowance: int = 0
+    # It serves no model, and has a network of its own.
+    is_app: bool = False
+    # The folders that it keeps its data in, by the path at which it sees each.
+    data: dict[str, str] = field(default_factory=dict)
 
     @property
     def called(self) -> str:
@@ -69,7 +73,7 @@ class Version(Data):
     @property
     def takes_requests(self) -> bool:
         """Whether a gateway may send it any, and a stop waits for those in flight."""
-        return not (self.is_worker or self.declared_in or self.unit == GATEWAY_UNIT)
+        return not (self.is_worker or self.declared_in or self.is_app or self.unit == GATEWAY_UNIT)
 
     def is_paused(self, pauses: Iterable[Pause]) -> bool:
         return self.unit != GATEWAY_UNIT and any(p.service in (None, self.service) for p in pauses)
@@ -145,6 +149,7 @@ def _version_from_file(unit: str) -> Version | None:
         return None
     images = [word for word in words_of(text, "ExecStart") if word.startswith(f"{IMAGES}/")]
     secrets = (path for path in (SECRETS / unit).glob("*") if str(path) in text)
+    is_app = given.get("ready") == unit and "--slice" in given
     return Version(
         unit=unit,
         text=text,
@@ -154,6 +159,8 @@ def _version_from_file(unit: str) -> Version | None:
         rank=given.get("--rank", ""),
         uses=[*images, *words_of(text, "RequiresMountsFor")],
         secrets={path.stem: str(path) for path in secrets},
-        declared_in=UNKNOWN_DEPLOY if given.get("ready") == unit else None,
+        declared_in=UNKNOWN_DEPLOY if given.get("ready") == unit and not is_app else None,
+        is_app=is_app,
+        cgroup=given.get("--slice"),
         health=given.get("--health"),
     )

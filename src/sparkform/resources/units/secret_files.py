@@ -11,7 +11,7 @@ from sparkform.spec import Secret
 from sparkform.spec.problems import Invalid, KeyPath
 
 SALT = token_hex(16)
-_VARIABLE = "env-"
+_VARIABLE, FILE = "env-", "file-"
 
 
 class Slot(NamedTuple):
@@ -63,12 +63,15 @@ def choose_files(unit: str, secrets: Mapping[str, Secret], found: UnitFacts) -> 
     chosen, record = SecretFiles(), found.records.get(unit)
     for slot, secret in secrets.items():
         in_use = record.latest.secrets.get(slot, "") if record and record.latest else ""
-        at = ("env", slot.removeprefix(_VARIABLE)) if _VARIABLE in slot else ("api_key",)
+        at: KeyPath = ("files",) if slot.startswith(FILE) else ("api_key",)
+        at = ("env", slot.removeprefix(_VARIABLE)) if slot.startswith(_VARIABLE) else at
         chosen.choose(Slot(unit, slot, in_use, at), secret, _content(slot, secret), found)
     return chosen
 
 
 def _content(slot: str, secret: Secret) -> str | None:
+    if slot.startswith(FILE):
+        return (text := secret.reveal()) and (f"{text}\n" if "\n" in text else text)
     if not slot.startswith(_VARIABLE):
         return (token := secret.reveal_token()) and f"{token}\n"
     if (value := secret.reveal()) is None:

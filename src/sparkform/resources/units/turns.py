@@ -23,6 +23,8 @@ def most_turns(fleet: Fleet) -> int:
         for called, service in host.enabled_services.items():
             replicas.setdefault(service.alias or called, []).append(name)
             groups.append([name, *service.workers])
+        for called in host.enabled_apps:
+            replicas.setdefault(called, []).append(name)
     heads = {host for hosts in replicas.values() if hosts[1:] for host in hosts}
     joined = clusters(heads, [*replicas.values(), *groups])
     return max((len(heads.intersection(hosts)) for hosts in joined), default=1)

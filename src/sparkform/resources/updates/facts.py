@@ -8,6 +8,7 @@ from pathlib import Path
 
 from sparkform.agent.fwupd import ASKING_SECONDS, Firmware, read_firmware
 from sparkform.agent.grub import coming_boots
+from sparkform.agent.paths import AWAITING_REBOOT
 from sparkform.agent.protocol import Data, Query
 from sparkform.agent.records import UpdateProgress, host_record
 from sparkform.agent.system import Failure, boot_id, read_text, run
@@ -40,6 +41,8 @@ class Boot(Data):
     pinned: str | None = None
     # The next boot's command line.
     arguments: list[str] = field(default_factory=list)
+    # Whether the owner's settings are all that wants a reboot.
+    only_settings: bool = False
 
     @property
     def awaits_reboot(self) -> bool:
@@ -68,10 +71,12 @@ class ReadBoot(Query[Boot]):
         queued = run("systemctl", "list-jobs", "--no-legend", _SECOND_UPDATE, check=False).stdout
         is_leaving = _SECOND_UPDATE in queued or Path("/run/systemd/shutdown/scheduled").exists()
         has_new_driver = self.gpu and self.asks_driver and "mismatch" in gpu_report()[1]
+        has_new_settings = bool(read_text(AWAITING_REBOOT))
         return Boot(
             id=boot_id(),
             bare_kernel=next(bare, None) if self.gpu else None,
-            wants_reboot=wants_reboot or has_new_driver,
+            wants_reboot=wants_reboot or has_new_driver or has_new_settings,
+            only_settings=has_new_settings and not (wants_reboot or has_new_driver),
             is_settled=activity in ("starting", "running", "degraded") and not is_leaving,
             update=host_record().update,
             running=running,

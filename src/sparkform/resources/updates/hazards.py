@@ -36,7 +36,7 @@ def stranding(pending: PendingUpdates) -> Invalid | None:
         if removed := re.findall(modules, "\n".join(pending.packages)):
             return Invalid(
                 f"it boots kernel {kernel}, and the update removes {removed[0]}, and so its GPU",
-                "let it boot the newest kernel, or keep that package with `sudo apt-mark hold`",
+                "let it boot the newest kernel, or list that package under `system.hold`",
             )
     return None
 

@@ -4,6 +4,7 @@ import pytest
 
 from sparkform.resources.services.host import watch
 from sparkform.resources.units.host import supervision
+from sparkform.resources.units.host.probe import Probe
 from sparkform.resources.units.host.seen import Seen
 from sparkform.resources.units.host.starts import Start, write_start
 from sparkform.resources.units.records import Record
@@ -107,7 +108,7 @@ def test_a_unit_of_the_owners_is_restarted_when_it_stops_passing_its_probe(
     monkeypatch, state, lack, ended
 ):
     monkeypatch.setattr(f"{Seen.__module__}.process_stat", lambda pid: ["exporter", state])
-    monkeypatch.setattr(supervision, "lack_of", lambda *probe: lack)
+    monkeypatch.setattr(Probe, "run", lambda probe: lack)
     assert ended_at(version(declared_in="deploy.py")) == ended
 
 

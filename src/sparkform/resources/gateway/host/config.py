@@ -11,10 +11,10 @@ A request passes these, where R stands for its alias:
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from sparkform.agent.haproxy import CONTROL, ENGINE_KEYS, engine_of, route_of
-from sparkform.agent.paths import GATEWAY
+from sparkform.agent.paths import APP_BRIDGE, GATEWAY
 from sparkform.resources.gateway.records import IDENTITY, Peer, Routing
 
 USER = "haproxy"
@@ -40,8 +40,8 @@ PATHS = (
 _ERROR_TYPES = {401: "authentication_error", 404: "not_found_error", 413: "request_too_large"}
 
 
-def config_text(routing: Routing, addresses: Sequence[str] = ()) -> str:
-    """`addresses` are those of the interface that it listens on, if it names one."""
+def config_text(routing: Routing, addresses: Mapping[str, Sequence[str]] = {}) -> str:
+    """`addresses` are those of the interfaces that it listens on: the owner's, and the apps'."""
     sections = [_global(routing), _defaults(), _public(routing, addresses), _inner(routing)]
     sections += [_serve(route_of(alias)) for alias in routing.services]
     sections += [_share(routing, alias, peers) for alias, peers in _replicas(routing).items()]
@@ -100,12 +100,14 @@ def _defaults() -> Iterator[str]:
     yield f"http-error {_error(504, 'the model gave no answer within two hours')}"
 
 
-def _public(routing: Routing, addresses: Sequence[str]) -> Iterator[str]:
+def _public(routing: Routing, addresses: Mapping[str, Sequence[str]]) -> Iterator[str]:
     tls = f" ssl crt {word(routing.tls)} alpn http/1.1" if routing.tls else ""
     yield from ("frontend public", f"maxconn {MOST_REQUESTS}", "backlog 4096")
     yield f"bind {'0.0.0.0' if routing.listen == 'lan' else '127.0.0.1'}:{routing.port}{tls}"
-    for address in addresses:
-        yield f"bind {address}:{routing.port} interface {word(routing.listen)}{tls}"
+    for name, own in addresses.items():
+        # The owner's certificate is not for the name that apps know it by.
+        options = f"interface {word(name)}{'' if name == APP_BRIDGE else tls}"
+        yield from (f"bind {address}:{routing.port} {options}" for address in own)
     yield from ("log global", "option dontlognull")
     yield 'log-format "%ci %[var(txn.who)] %HM %{+Q,+E}HP %[var(txn.alias)] %ST %Ta ms"'
     yield "stick-table type string len 80 size 100k store http_req_cnt"

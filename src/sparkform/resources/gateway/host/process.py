@@ -11,8 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from sparkform.agent import haproxy
-from sparkform.agent.paths import GATEWAY, GATEWAY_UNIT
-from sparkform.agent.system import Failure, if_free, read_text, run, tail, write_file
+from sparkform.agent.paths import APP_BRIDGE, GATEWAY, GATEWAY_UNIT
+from sparkform.agent.system import Failure, exclusively, if_free, read_text, run, tail, write_file
 from sparkform.agent.systemd import unit_state
 from sparkform.resources.gateway.host.config import config_text, files_beside
 from sparkform.resources.gateway.records import Routing, stored_routing
@@ -57,7 +57,8 @@ def lay_out(routing: Routing, text: str = "") -> None:
 def take_up(routing: Routing) -> None:
     """Have HAProxy check it, and then reload if it runs."""
     texts = [_text_for(routing)]
-    if len(set(re.findall(r"(?m)^# Interface \d+", f"{read_text(CONFIG)}\n{texts[0]}"))) > 1:
+    indexes = set(re.findall(r"(?m)^# Interface (\S+) (\d+)", f"{read_text(CONFIG)}\n{texts[0]}"))
+    if len(indexes) > len(dict(indexes)):
         # It would hand the socket of an interface that has gone on to the next process.
         texts.insert(0, config_text(routing))
     for text in texts:
@@ -81,10 +82,12 @@ def _reload() -> None:
     traffic.admit()
 
 
-def follow() -> None:
-    """Reload it if its interface has come, gone or moved, or if a change of routes broke off."""
-    with if_free(LOCK) as is_free:
-        if is_free and (routing := stored_routing()):
+def follow(waits: bool = False) -> None:
+    """Reload it if an interface has come, gone or moved, or if a change of routes broke off."""
+    if not stored_routing():
+        return
+    with exclusively(LOCK) if waits else if_free(LOCK) as is_free:
+        if (waits or is_free) and (routing := stored_routing()):
             running = worker().get("description", routing.digest)
             if running != routing.digest or read_text(CONFIG) != _text_for(routing):
                 take_up(routing)
@@ -92,11 +95,12 @@ def follow() -> None:
 
 def _text_for(routing: Routing) -> str:
     """An interface that is made anew has another index, and needs a new socket."""
-    if routing.listen not in ("localhost", "lan"):
+    heading, addresses = "", {}
+    for name in sorted({routing.listen, APP_BRIDGE} - {"localhost", "lan"}):
         with suppress(OSError, Failure):
-            index = socket.if_nametoindex(routing.listen)
-            (found,) = json.loads(run("ip", "-json", "address", "show", routing.listen).stdout)
+            index = socket.if_nametoindex(name)
+            (found,) = json.loads(run("ip", "-json", "address", "show", name).stdout)
             usable = (a for a in found["addr_info"] if a["scope"] == "global")
-            addresses = [a["local"] for a in usable if not a.get("tentative")]
-            return f"# Interface {index}\n{config_text(routing, addresses)}"
-    return config_text(routing)
+            addresses[name] = [a["local"] for a in usable if not a.get("tentative")]
+            heading += f"# Interface {name} {index}\n"
+    return heading + config_text(routing, addresses)

@@ -11,6 +11,7 @@ from sparkform.agent.records import change_host_record, copies_of, delete_state,
 from sparkform.agent.system import Failure, read_text, run
 from sparkform.agent.systemd import JOB_PREFIX, is_up
 from sparkform.agent.unit_text import HEADING
+from sparkform.resources.apps.host import network
 from sparkform.resources.bench.host.results import RESULTS
 from sparkform.resources.gateway.host.routes import remove_gateway
 from sparkform.resources.gateway.records import IDENTITY
@@ -20,6 +21,7 @@ from sparkform.resources.links.host import netplan
 from sparkform.resources.models.facts import STORE_SECTIONS
 from sparkform.resources.packages import host as packages
 from sparkform.resources.removal.host.delete import what_stays
+from sparkform.resources.system.host.changes import undo_all
 from sparkform.resources.units.host import lifecycle
 from sparkform.resources.units.records import read_records
 from sparkform.resources.updates import host as updates
@@ -49,7 +51,9 @@ class StopEverything(Request[list[str]]):
             remove_gateway()
         # Docker makes one for each container's port, and leaves it.
         run("systemctl", "stop", "sparkform-*.slice", "sparkform.slice", check=False)
+        network.take_down()
         netplan.remove_all()
+        left = undo_all()
         record = host_record()
         written = {path for path in self.guard_files if read_text(Path(path)).startswith(HEADING)}
         remove_files(record.files | written)
@@ -57,12 +61,14 @@ class StopEverything(Request[list[str]]):
         for user in record.users:
             run("userdel", user, check=False)
         changed = set(units_changed_by(written))
-        return [
+        left += [
             f"{unit} runs on with its own defaults, since no record says whether it ran before; "
             f"`sudo systemctl disable --now {unit}` turns it off"
             for unit in sorted(changed - record.borrowed.keys())
             if is_up(unit)
-        ] + ([f"the user {paths.USER} stays; `sudo userdel` removes it"] if has_user() else [])
+        ]
+        stays = f"the user {paths.USER} stays; `sudo userdel` removes it"
+        return left + ([stays] if has_user() else [])
 
 
 class Uninstall(Request[list[str]]):
@@ -74,12 +80,14 @@ class Uninstall(Request[list[str]]):
 
     def run(self) -> list[str]:
         record = host_record()
-        remove_if_empty(s / name for s in self.stores for name in (*STORE_SECTIONS, "partial"))
+        sections = *STORE_SECTIONS, "partial", paths.VOLUMES
+        remove_if_empty(store / name for store in self.stores for name in sections)
+        with_data = {store for store in self.stores if (store / paths.VOLUMES).exists()}
         for state in (paths.HOST_RECORD, RESULTS):
             delete_state(state)
-        # A store that still holds models stays on record, for a later run to find.
+        # A store that still holds models or data stays on record, for a later run to find.
         held = (s for s in self.stores if (s / "models").exists() or (s / "partial").exists())
-        if kept := set() if self.models else set(map(str, held)):
+        if kept := set(map(str, with_data.union(() if self.models else held))):
             with change_host_record() as remaining:
                 remaining.stores, remaining.folders = kept, record.folders
             # So that nothing stays in /opt.
@@ -90,5 +98,7 @@ class Uninstall(Request[list[str]]):
         tops = [*self.stores, paths.STATE.parent, paths.SECRETS.parent, paths.HOME]
         inner = [*copies_of(paths.RECORDS), *copies_of(paths.STATE), paths.SECRETS, paths.BUILDS]
         remove_if_empty([*inner, *tops, *map(Path, sorted(record.folders, reverse=True))])
-        emptied = dict.fromkeys(tops if self.models else tops[-2:])
+        emptied = dict.fromkeys(
+            t for t in (tops if self.models else tops[-2:]) if t not in with_data
+        )
         return list(filter(None, map(what_stays, emptied)))

@@ -13,6 +13,8 @@ import subprocess
 import time
 from contextlib import ExitStack, suppress
 
+from sparkform.agent.memory_usage import meminfo
+from sparkform.agent.paths import AVAILABLE
 from sparkform.agent.system import Failure
 from sparkform.resources.services.host import container
 from sparkform.resources.units.host import prestart
@@ -33,22 +35,28 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--turn", action="append", metavar="ADDRESS:PORT", help=f"or `{_HERE}`")
     parser.add_argument("--listen", metavar="ADDRESS:PORT")
     parser.add_argument("--head", metavar="ADDRESS")
+    parser.add_argument("--agree", action="store_true", help="on how much memory is available")
     divide = arguments.index("--")
     options, argv = parser.parse_args(arguments[:divide]), arguments[divide + 1 :]
     # The client gets the signal too, and passes it on; the unit removes what is left.
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
     if options.listen:
-        _follow(options.unit, options.claim, options.listen, options.head, argv)
+        _follow(options.unit, options.claim, options.listen, options.head, argv, options.agree)
     else:
-        _lead(options.unit, options.claim, options.turn, argv)
+        _lead(options.unit, options.claim, options.turn, argv, options.agree)
 
 
-def _lead(unit: str, claim: int, turns: list[str], argv: list[str]) -> None:
+def _lead(unit: str, claim: int, turns: list[str], argv: list[str], agree: bool) -> None:
     # No limit: a peer may boot much later, and waiting must use up no restart.
     while not (workers := _gather(unit, claim, turns)):
         prestart.pause(unit, "peers", 1)
     for worker in workers:
         worker.sendall(_GO)
+    if agree:
+        least = min(meminfo()["MemAvailable"] // 1024, *map(_hear_number, workers))
+        os.environ[AVAILABLE] = str(least)
+        for worker in workers:
+            worker.sendall(least.to_bytes(8))
     client, is_serving = subprocess.Popen(argv), False
     while client.poll() is None:
         for worker in select.select(list(workers), [], [], 0.5)[0]:
@@ -80,7 +88,7 @@ def _gather(unit: str, claim: int, turns: list[str]) -> dict[socket.socket, str]
     return {}
 
 
-def _follow(unit: str, claim: int, endpoint: str, head: str, argv: list[str]) -> None:
+def _follow(unit: str, claim: int, endpoint: str, head: str, argv: list[str], agree: bool) -> None:
     with socket.create_server(_split(endpoint)) as listener:
         while read_start(unit).stage != "ready":
             time.sleep(0.05)
@@ -88,11 +96,11 @@ def _follow(unit: str, claim: int, endpoint: str, head: str, argv: list[str]) ->
             connection, (address, _) = listener.accept()
             with connection, suppress(OSError):
                 if address == head:
-                    _work(unit, claim, _kept_alive(connection), argv)
+                    _work(unit, claim, _kept_alive(connection), argv, agree)
             note_stage(unit, "ready")
 
 
-def _work(unit: str, claim: int, head: socket.socket, argv: list[str]) -> None:
+def _work(unit: str, claim: int, head: socket.socket, argv: list[str], agree: bool) -> None:
     head.sendall(_HELLO)
     _expect(head, _TURN)
     try:
@@ -102,6 +110,9 @@ def _work(unit: str, claim: int, head: socket.socket, argv: list[str]) -> None:
         return
     head.sendall(_TURN)
     _expect(head, _GO)
+    if agree:
+        head.sendall((meminfo()["MemAvailable"] // 1024).to_bytes(8))
+        os.environ[AVAILABLE] = str(_hear_number(head))
     client, began = subprocess.Popen(argv), time.time()
     try:
         while client.poll() is None:
@@ -120,6 +131,12 @@ def _expect(peer: socket.socket, word: bytes) -> None:
         raise Failure(f"the rank at {peer.getpeername()[0]} cannot start: {_last_words(peer)}")
     if heard != word:
         raise ConnectionError("the other rank has gone")
+
+
+def _hear_number(peer: socket.socket) -> int:
+    if len(heard := peer.recv(8, socket.MSG_WAITALL)) < 8:
+        raise ConnectionError("the other rank has gone")
+    return int.from_bytes(heard)
 
 
 def _last_words(worker: socket.socket) -> str:

@@ -59,6 +59,10 @@ def main(arguments: list[str]) -> None:
         from sparkform.resources.gateway.host.upkeep import keep_up
 
         looks["the gateway's routes"] = keep_up
+    if any(record.latest and record.latest.is_app for record in records.values()):
+        from sparkform.resources.apps.host.network import shield
+
+        looks["the apps' firewall"] = shield
     with ThreadPoolExecutor(max(len(looks), 1)) as threads:
         for unit, outcome in zip(looks, threads.map(attempt, looks.values()), strict=True):
             if outcome.error:
@@ -66,7 +70,7 @@ def main(arguments: list[str]) -> None:
 
 
 def judge(version: Version, pids: set[int], seen: Seen) -> str | None:
-    if version.declared_in:
+    if version.declared_in or version.is_app:
         return judge_health(version, pids, seen)
     if not (stored := version.watch or read_start(version.unit).watch):
         return judge_life(version, pids, seen)

@@ -9,7 +9,7 @@ from sparkform.agent.protocol import Data, Outcome, attempt
 from sparkform.agent.records import host_record
 from sparkform.agent.system import Failure
 from sparkform.agent.systemd import is_up
-from sparkform.resources.units.host import lifecycle, recovery, traffic
+from sparkform.resources.units.host import data, lifecycle, recovery, traffic
 from sparkform.resources.units.host.eviction import fit_together, must_stop
 from sparkform.resources.units.host.exam import Exam, did_well, objection
 from sparkform.resources.units.host.usage import by_last_use
@@ -34,6 +34,8 @@ class Orders(Data):
     hung: list[str] = field(default_factory=list)
     # These are paused, and yet run or would boot.
     switch_off: list[str] = field(default_factory=list)
+    # By a unit that is new, the one that goes and leaves it its data.
+    heirs: dict[str, str] = field(default_factory=dict)
     exams: dict[str, Exam] = field(default_factory=dict)
     secrets: dict[str, str] = field(default_factory=dict, repr=False)
 
@@ -114,6 +116,8 @@ class Changeover:
 
         def prepare() -> None:
             recovery.secure_way_back([unit, *self.running], self.orders.capacity)
+            if lack := data.lack_of_room(version, self._earlier(unit)):
+                raise Failure(f"it was not switched: {lack}")
             lifecycle.stage(version, self.orders.secrets)
             # A renamed unit takes over from the one that has its port.
             ports = {self.healthy[u].port: u for u in self.leaving if u in self.healthy}
@@ -135,6 +139,7 @@ class Changeover:
             self._make_room(version)
             if not self.is_running(version):
                 self.stop(unit)
+                self._set_data_aside(version)
             self.running[unit] = version
             lifecycle.load_trial(version)
             self.died.add(unit)
@@ -167,11 +172,14 @@ class Changeover:
             recovery.free_ballast()
             old, new = self.healthy.get(unit), self.incoming.get(unit)
             is_retried = not (new and (new.group or new.is_on_demand)) and old in (None, new)
-            if unit in self.died and is_retried:
+            # What a trial wrote is taken back, so one with data must not go on writing.
+            if unit in self.died and is_retried and (old or not (new and new.data)):
                 # There is nothing better to return to, and it is tried again from time to time.
                 continue
             if not (old and self.is_running(old)):
                 self.stop(unit)
+                if new and not is_up(unit):
+                    attempt(partial(data.put_back, new))
             withdrawn = attempt(partial(lifecycle.withdraw_trial, unit, old))
             if old and old.is_on_demand and withdrawn.error is None:
                 # Its next request loads it.
@@ -202,6 +210,16 @@ class Changeover:
         recovery.free_ballast()
         if not self.is_way_back_blocked:
             attempt(partial(recovery.UNFINISHED.unlink, missing_ok=True))
+
+    def _earlier(self, unit: str) -> Version | None:
+        record = self.records.get(self.orders.heirs.get(unit, unit))
+        return record.current if record else None
+
+    def _set_data_aside(self, version: Version) -> None:
+        if version.data:
+            if heir_to := self.orders.heirs.get(version.unit):
+                self.stop(heir_to)
+            data.set_aside(version, self._earlier(version.unit), self.progress)
 
     def _make_room(self, version: Version) -> None:
         others, capacity = list(self.running.values()), self.orders.capacity

@@ -14,10 +14,11 @@ from sparkform.agent.system import Failure, read_text, run, tail, write_file
 from sparkform.agent.systemd import STARTING, unit_state
 from sparkform.agent.unit_text import revision
 from sparkform.resources.guards.host import add_user
+from sparkform.resources.units.host import data
 from sparkform.resources.units.host.exam import Exam
 from sparkform.resources.units.host.needs import lack_of_files, mend_files
 from sparkform.resources.units.host.prestart import WAITS
-from sparkform.resources.units.host.probe import lack_of
+from sparkform.resources.units.host.probe import probe_of
 from sparkform.resources.units.host.starts import RESTING, migrated_start, read_start, write_start
 from sparkform.resources.units.records import Record, Version, record_of, write_record
 
@@ -25,7 +26,7 @@ from sparkform.resources.units.records import Record, Version, record_of, write_
 PEER_SECONDS = 90
 # A unit that has crashed before must also stay up this long.
 SOAK_SECONDS = 30
-_SECRET = r"(api-key|env-\w+)\.\d+|\.sparkform-\w+"
+_SECRET = r"(api-key|(env|file)-\w+)\.\d+|\.sparkform-\w+"
 
 
 def reload() -> None:
@@ -116,7 +117,7 @@ def repair(version: Version, exam: Exam | None) -> str | None:
     """
     record, marks = record_of(version.unit), None
     if not (record.current and record.current.is_probed_like(version)):
-        if lack := lack_of(version.unit, version.port, version.health):
+        if lack := probe_of(version).run():
             raise Failure(f"it runs, but has not {lack}")
         if (marks := exam.take(version) if exam else None) and marks.failure:
             raise Failure(marks.failure)
@@ -134,6 +135,7 @@ def keep(version: Version, doubt: str | None) -> None:
     (TRIAL_UNITS / version.unit).unlink(missing_ok=True)
     run("systemctl", "disable" if version.is_on_demand else "enable", "--no-reload", version.unit)
     _drop_unused_secrets(version.unit)
+    data.drop_copies(version)
 
 
 def withdraw_trial(unit: str, healthy: Version | None) -> None:

@@ -23,6 +23,7 @@ from sparkform.agent.paths import CUDA_CACHES, RUNTIME, STARTS, UNITS, USER
 from sparkform.agent.system import Failure, exclusively, format_size, read_text, run, tail
 from sparkform.agent.systemd import STARTING, process_states, unit_state
 from sparkform.agent.unit_text import revision
+from sparkform.resources.units.host import data
 from sparkform.resources.units.host.needs import lack_of_files
 from sparkform.resources.units.host.starts import (
     RESTING,
@@ -77,6 +78,7 @@ def main(arguments: list[str]) -> None:
         pause(unit, RESTING, 1)
     if version:
         _await_needs(version)
+        data.put_back(version, is_starting=True)
     note_stage(unit, "gpu" if opener else "turn")
     if opener:
         _await_gpu(*opener)

@@ -4,14 +4,18 @@ import argparse
 import os
 import re
 import time
+from pathlib import Path
 
 from sparkform.agent.network import request, sockets
 from sparkform.agent.protocol import Query
-from sparkform.agent.system import Failure, process_stat, processes_in
+from sparkform.agent.system import Failure, process_stat, processes_in, read_text
 from sparkform.resources.units.host.starts import note_stage
+from sparkform.resources.units.records import Version
 
 # A program with no port shows only that it stays up.
 STAY_SECONDS = 3
+# As the kernel writes them in /proc/net.
+_LOOPBACK = "(0{16}FFFF0000)?.{6}7F|0{24}01000000"
 _ANY_ADDRESS = {"0.0.0.0": "127.0.0.1", "*": "127.0.0.1", "::": "::1"}
 
 
@@ -36,9 +40,27 @@ class Probe(Query[str | None]):
     unit: str
     port: int
     health: str | None
+    # The slice of a container that has a network of its own.
+    container: str | None = None
 
     def run(self) -> str | None:
-        return lack_of(self.unit, self.port, self.health)
+        """Say what the unit has yet to do, if anything."""
+        port, health, address = self.port, self.health, "127.0.0.1"
+        if self.container:
+            if lack := _lack_inside(processes_in(f"/{re.escape(self.container)}/"), port):
+                return lack
+        elif port:
+            # Only root can see whose a socket is.
+            own = processes_in(f"/{re.escape(self.unit)}") if os.geteuid() == 0 else None
+            if not (address := listening_address(port, own) or ""):
+                return f"listened on port {port}"
+        status = request(port, health, address=address)[0] if health else 200
+        return None if 200 <= status < 400 else f"answered {health} (HTTP {status})"
+
+
+def probe_of(version: Version) -> Probe:
+    container = version.cgroup if version.is_app else None
+    return Probe(version.unit, version.port, version.health, container)
 
 
 def main(arguments: list[str]) -> None:
@@ -46,26 +68,27 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("unit")
     parser.add_argument("--port", type=int, default=0)
     parser.add_argument("--health", help="a path that must answer")
+    parser.add_argument("--slice", help="where its container's processes are")
     parser.add_argument("--timeout", type=int, required=True)
     options = parser.parse_args(arguments)
     deadline = Deadline(options.timeout + STAY_SECONDS)
-    while lack := lack_of(options.unit, options.port, options.health):
+    probe = Probe(options.unit, options.port, options.health, options.slice)
+    while lack := probe.run():
         deadline.pause(lack, 0.2)
     for _ in range(0 if options.port else 10 * STAY_SECONDS):
         deadline.pause(f"stayed up for {STAY_SECONDS} s")
     note_stage(options.unit, "ready")
 
 
-def lack_of(unit: str, port: int, health: str | None) -> str | None:
-    """Say what the unit has yet to do, if anything."""
-    if not port:
-        return None
-    # Only root can see whose a socket is.
-    own = processes_in(f"/{re.escape(unit)}") if os.geteuid() == 0 else None
-    if not (address := listening_address(port, own)):
-        return f"listened on port {port}"
-    status = request(port, health, address=address)[0] if health else 200
-    return None if 200 <= status < 400 else f"answered {health} (HTTP {status})"
+def _lack_inside(pids: set[int], port: int) -> str | None:
+    """Docker holds the host's port whatever the container does, so look at its own sockets."""
+    if not pids or not port:
+        return None if pids else "started its container"
+    tables = (read_text(Path(f"/proc/{min(pids)}/net/{name}")) for name in ("tcp", "tcp6"))
+    found = re.findall(rf"(?m)^ *\d+: (\w+):{port:04X} \S+ 0A ", "".join(tables))
+    if found and all(re.fullmatch(_LOOPBACK, address) for address in found):
+        return f"listened on port {port} at 0.0.0.0, as it must inside a container"
+    return None if found else f"listened on port {port}"
 
 
 def listening_address(port: int, pids: set[int] | None) -> str | None:

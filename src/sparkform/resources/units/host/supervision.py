@@ -14,7 +14,7 @@ from sparkform.agent.system import process_stat, processes_in, run, write_note
 from sparkform.agent.systemd import STARTING, UnitState, unit_state
 from sparkform.resources.units.host import lifecycle
 from sparkform.resources.units.host.needs import absent_disks
-from sparkform.resources.units.host.probe import lack_of
+from sparkform.resources.units.host.probe import probe_of
 from sparkform.resources.units.host.seen import QUIET_SECONDS, Seen, is_frozen, read_seen
 from sparkform.resources.units.host.starts import migrated_start
 from sparkform.resources.units.records import Record, Version
@@ -65,7 +65,7 @@ def judge_life(version: Version, pids: set[int], seen: Seen) -> str | None:
 
 def judge_health(version: Version, pids: set[int], seen: Seen) -> str | None:
     """For a program that must go on passing its probe."""
-    if not is_frozen(pids) and not lack_of(version.unit, version.port, version.health):
+    if not is_frozen(pids) and not probe_of(version).run():
         seen.moved = seen.looked
     return seen.fault(BUSY_SECONDS)
 

@@ -1,0 +1,160 @@
+"""SGLang's server, on one host or as one rank of several."""
+
+from collections.abc import Iterator
+
+from sparkform.agent.paths import AVAILABLE
+from sparkform.engines.containers import launch
+from sparkform.engines.containers.engine import (
+    HIDDEN,
+    KEYED,
+    ONE_POOL,
+    UNCOUNTED,
+    ContainerEngine,
+)
+from sparkform.engines.containers.failures import FAILURES
+from sparkform.engines.containers.flags import amounts, flags_in, not_numbers, refused, spread
+from sparkform.engines.containers.launch import CACHE, KEY_FILE, Command, Launch
+from sparkform.spec import Service
+from sparkform.spec.problems import Invalid
+from sparkform.spec.scalars import GIB
+
+_KEYS = {
+    "model": "--model-path --model --revision",
+    "listen": "--host",
+    "port": "--port",
+    "alias": "--served-model-name",
+    "context": "--context-length",
+    "slots": "--max-running-requests",
+    "api_key": "--api-key",
+    "memory": "--mem-fraction-static",
+    "task": "--is-embedding",
+    "accelerator": "--device",
+    "workers": "--tp-size --tensor-parallel-size --pp-size --pipeline-parallel-size --nnodes "
+    "--node-rank --dist-init-addr --nccl-init-addr",
+}
+_KEYED = spread({flags: f"remove it, and set `{key}`" for key, flags in _KEYS.items()})
+_KEYED |= spread(
+    {
+        "--ssl-keyfile --ssl-certfile": "remove it, and set `gateway.tls`",
+        "--admin-api-key": "remove it: any user of the host could read it",
+        "--grpc-mode --smg-grpc-mode": "remove it: sparkform asks over HTTP",
+    }
+)
+# With each, it takes this many gigabytes beside its share.
+_COUNTED = "--hicache-size", "--cpu-offload-gb"
+_UNSIZED = spread({"--enable-hierarchical-cache --hicache-ratio": "add `--hicache-size`"})
+_UNCOUNTED = spread(
+    {
+        "--enable-lmcache --enable-flexkv --enable-hisparse --enable-paged-experts": ONE_POOL,
+        "--config": HIDDEN,
+    }
+)
+KNOWN_FLAGS = {*_KEYED, *_COUNTED, *_UNSIZED, *_UNCOUNTED}
+_FAILURES = {
+    r"Not enough memory\. Please try to increase|Loaded weights leave no GPU memory": (
+        "its share leaves too little for the KV cache; raise `memory`"
+    ),
+    r"context_length \(\d+\) is greater than the derived": (
+        "`context` is more than the model was trained for; lower it"
+    ),
+    r"argument --api-key: expected one argument": "SGLang takes no key that starts with a dash",
+    r"(launch_server\.py|sglang serve): error: ": (
+        "SGLang rejects something in `args`; the log names it, and flags move between its releases"
+    ),
+    r"No module named '?sglang": "this image has no SGLang; check `image`",
+    r"[Ww]atchdog timeout": "one step took SGLang over 300 s; raise `--watchdog-timeout` in `args`",
+}
+_VARIABLES = {
+    "HF_HUB_OFFLINE": "1",
+    "TRANSFORMERS_OFFLINE": "1",
+    # Otherwise each of the gateway's checks generates a token.
+    "SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION": "0",
+    "SGLANG_CACHE_DIR": f"{CACHE}/sglang",
+    "TRITON_CACHE_DIR": f"{CACHE}/triton",
+    "TORCHINDUCTOR_CACHE_DIR": f"{CACHE}/inductor",
+    "FLASHINFER_WORKSPACE_BASE": f"{CACHE}/flashinfer",
+    "CUDA_CACHE_PATH": f"{CACHE}/cuda",
+}
+# Hosts of a group may run different things beside it.
+_IN_A_GROUP = {"NCCL_CUMEM_ENABLE": "0", "SGLANG_ENABLE_TP_MEMORY_INBALANCE_CHECK": "0"}
+# In the container's own memory. SGLang reads a key only from its arguments or from such a file.
+KEY_CONFIG = "/dev/shm/sparkform.yaml"
+# In ten-thousandths. SGLang needs the rest for activations.
+_LARGEST_FRACTION = 9500
+
+
+class Sglang(ContainerEngine):
+    keys = frozenset({"context", "draft", "image", "mods", "parallel", "slots", "workers"})
+    failures = _FAILURES | FAILURES
+    # The last two count a request only at its end, and are all that older releases have.
+    progress_metrics = (
+        "sglang:realtime_tokens_total",
+        "sglang:num_used_tokens",
+        "sglang:prompt_tokens_total",
+        "sglang:generation_tokens_total",
+    )
+    # For data-parallel attention.
+    ports_above = 15
+
+    def check(self, service: Service) -> Iterator[Invalid]:
+        flags = flags_in(service.args, KNOWN_FLAGS)
+        yield from refused(flags, KEYED, _KEYED)
+        is_sized = "--hicache-size" in self.beside_share(service)
+        yield from refused(flags, UNCOUNTED, _UNCOUNTED | ({} if is_sized else _UNSIZED))
+        yield from not_numbers(flags, _COUNTED)
+        example = "--speculative-algorithm EAGLE3 --speculative-draft-model-path {draft}"
+        yield from launch.unnamed_draft(service, example)
+        yield from launch.objections_to_ranks(service)
+        if service.task == "rerank":
+            cause = "SGLang's rankings are not in the form that clients of /v1/rerank read"
+            yield Invalid(cause, "use llama.cpp or vLLM", at=("task",))
+
+    def beside_share(self, service: Service) -> dict[str, int]:
+        given = amounts(flags_in(service.args, KNOWN_FLAGS))
+        return {flag: int(given[flag] * GIB) for flag in _COUNTED if given.get(flag)}
+
+    def needs_second_port(self, service: Service) -> bool:
+        """Where ranks meet."""
+        return bool(service.workers)
+
+    def hosts_reading_at_once(self, service: Service) -> int:
+        return 1 if service.parallel == "pipeline" else len(service.workers) + 1
+
+    def command(self, service: Service, given: Launch) -> Command:
+        argv: list[object] = ["python3", "-m", "sglang.launch_server"]
+        argv += ["--model-path", given.paths["model"], "--served-model-name", given.alias]
+        argv += ["--host", "127.0.0.1" if given.rank else service.bind_address]
+        argv += ["--port", given.port, "--max-running-requests", service.slots]
+        argv += ["--context-length", service.context] if service.context else []
+        argv += ["--is-embedding"] if service.task == "embed" else []
+        argv += [] if given.gpu else ["--device", "cpu"]
+        # Without the second, a core spins for ever.
+        argv += ["--enable-metrics", "--sleep-on-idle"]
+        variables, steps = dict(_VARIABLES), _convert_share(given.memory)
+        if service.workers:
+            ranks = len(service.workers) + 1
+            argv += ["--pp-size" if service.parallel == "pipeline" else "--tp-size", ranks]
+            argv += ["--nnodes", ranks, "--node-rank", given.rank]
+            argv += ["--dist-init-addr", f"{given.head_address}:{given.second_port}"]
+            variables |= _IN_A_GROUP | {"SGLANG_HOST_IP": given.address}
+        if service.key and not given.rank:
+            # An older release logs all of its settings, the key too, at the level below.
+            argv += ["--config", KEY_CONFIG, "--log-level", "warning"]
+            text = "printf 'api-key: |-\\n  %s\\n' \"$key\""
+            steps.append(f"(umask 077; read -r key <{KEY_FILE}; {text} >{KEY_CONFIG})")
+        argv += launch.filled(service.args, {"draft": given.paths.get("draft")})
+        words, needs_vocabulary = list(map(str, argv)), launch.is_gpt_oss(service)
+        return Command(words, variables, None, False, needs_vocabulary, steps, ranks_agree=True)
+
+
+def _convert_share(memory: int) -> list[str]:
+    """SGLang's fraction is of the memory that is available when it starts, and not of the whole."""
+    return [
+        "while read -r name kib unit; do [ $name != MemAvailable: ] || break; done </proc/meminfo",
+        f"parts=$(({memory // 1024} * 10000 / ${{{AVAILABLE}:-$kib}}))",
+        f"[ $parts -le {_LARGEST_FRACTION} ] || parts={_LARGEST_FRACTION}",
+        'set -- "$@" --mem-fraction-static $(printf 0.%04d $parts)',
+    ]
+
+
+ENGINE = Sglang()

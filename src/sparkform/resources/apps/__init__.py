@@ -1,0 +1,1 @@
+"""Containers that serve no model, as units."""

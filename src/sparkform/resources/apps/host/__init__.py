@@ -1,0 +1,1 @@
+"""What runs around an app's container."""

@@ -1,0 +1,1 @@
+"""The host's own settings, which an owner opts in to."""

@@ -1,0 +1,137 @@
+"""A container that serves no model, such as a chat page or a monitor."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+from typing import Annotated
+
+from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo
+
+from sparkform.spec.image import ImageName
+from sparkform.spec.problems import Invalid
+from sparkform.spec.scalars import (
+    MIB,
+    Health,
+    LocalPath,
+    Name,
+    Port,
+    Section,
+    Size,
+    Variable,
+    Words,
+    parse_local_path,
+)
+from sparkform.spec.secret import Secret
+from sparkform.spec.service import Listen, Setting
+
+GATEWAY_MARK = "{gateway}"
+# Docker refuses less.
+_LEAST_MEMORY = 6 * MIB
+
+
+def _check_memory(size: int) -> int:
+    if size < _LEAST_MEMORY:
+        raise Invalid("no container runs in so little", "write a size such as `2 GiB`")
+    return size
+
+
+def _check_inner_path(text: str) -> str:
+    path = PurePosixPath(text)
+    if not re.fullmatch(r"(/[\w .+@=,-]+)+/?", text) or ".." in path.parts or not path.name:
+        raise Invalid(f"{text!a} is not a path inside the container", "write it like /app/data")
+    return str(path)
+
+
+def _check_file_name(text: str) -> str:
+    if text.startswith("/"):
+        return _check_inner_path(text)
+    if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,62}", text, re.ASCII):
+        fix = "write a name such as app.yml, or a full path inside the container"
+        raise Invalid(f"{text!a} is not a usable name", fix)
+    return text
+
+
+def _parse_file(value: object, info: ValidationInfo) -> LocalPath | Secret:
+    if isinstance(value, dict | Secret):
+        return Secret.model_validate(value, context=info.context)
+    return parse_local_path(value, info)
+
+
+File = Annotated[
+    LocalPath | Secret, PlainValidator(_parse_file, json_schema_input_type=str | Secret)
+]
+
+
+class App(Section):
+    image: ImageName = Field(
+        description="Its [image](containers.md#images). A name with no `/` is one built on the host"
+    )
+    memory: Annotated[Size, AfterValidator(_check_memory)] = Field(
+        description="A size: what the budget sets aside, and [its limit](apps.md#memory)"
+    )
+    port: Port | None = Field(
+        default=None, description="Where it listens in its container, and so on the host"
+    )
+    health: Health | None = Field(
+        default=None,
+        description="A path on `port` that must answer. Default: it must listen on `port`, or "
+        "else stay up",
+    )
+    listen: Listen = Field(default="localhost", description="`lan` opens `port` to the network")
+    command: Words = Field(
+        default=(),
+        description="A program and its arguments, or only flags for the image's own. Default: the "
+        "image's",
+    )
+    env: dict[Variable, Setting] = Field(
+        default_factory=dict,
+        description="Variables, as text or secrets. `{gateway}` stands for the gateway's URL",
+    )
+    files: dict[Annotated[str, AfterValidator(_check_file_name)], File] = Field(
+        default_factory=dict,
+        description="`{NAME: PATH}` or `{NAME: SECRET}`, shown in its working directory. NAME may "
+        "be a full path inside the container",
+    )
+    volumes: dict[Name, Annotated[str, AfterValidator(_check_inner_path)]] = Field(
+        default_factory=dict,
+        description="`{NAME: PATH}`: folders inside the container that [are kept](apps.md#volumes)",
+    )
+    gpu: bool = Field(default=False, description="`true` lets it use the GPU")
+    enabled: bool = Field(
+        default=True, description="`false` stops it and frees its memory, but keeps its files"
+    )
+
+    @property
+    def uses_gateway(self) -> bool:
+        return any(GATEWAY_MARK in str(text) for text in (*self.command, *self.env.values()))
+
+    @property
+    def local_files(self) -> dict[str, Path]:
+        """Those that are no secret, by their names in the host's store."""
+        plain = ((name, file) for name, file in self.files.items() if isinstance(file, LocalPath))
+        return {name.lstrip("/"): file.path for name, file in sorted(plain, key=lambda p: p[0])}
+
+    @property
+    def secret_files(self) -> dict[str, Secret]:
+        return {name: file for name, file in self.files.items() if isinstance(file, Secret)}
+
+    def objections(self) -> Iterator[Invalid]:
+        for key in ("health", "listen"):
+            if getattr(self, key) not in (None, "localhost") and not self.port:
+                yield Invalid(f"`{key}` needs a port, and none is given", "add `port`", at=(key,))
+        holders: dict[str, str] = {}
+        for name, path in self.volumes.items():
+            if (other := holders.setdefault(path, name)) != name:
+                yield Invalid(f"`{other}` is at {path} too", "keep one", at=("volumes", name))
+        alike: dict[str, str] = {}
+        for name in self.files:
+            if (other := alike.setdefault(plain_name(name), name)) != name:
+                yield Invalid(f"is too like `{other}`", "rename one", at=("files", name))
+        for name, value in self.env.items():
+            if isinstance(value, Secret) and re.match("DOCKER_|LD_", name):
+                cause = "Docker's own client would obey this variable"
+                yield Invalid(cause, "give the secret another name", at=("env", name))
+
+
+def plain_name(file: str) -> str:
+    return re.sub(r"\W", "_", file.lstrip("/"), flags=re.ASCII)
