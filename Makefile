@@ -30,7 +30,7 @@ lint: install
 	$(BIN)/mypy
 
 unit: lab-packages
-	$(BIN)/pytest -q --numprocesses=2 tests/unit
+	$(BIN)/pytest -q --numprocesses=3 --dist=worksteal tests/unit
 
 install: .venv/installed
 

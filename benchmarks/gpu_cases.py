@@ -25,12 +25,21 @@ class Declared:
     model: str
     # The service's keys that differ from the defaults.
     settings: Json = field(default_factory=dict)
+    draft: str | None = None
 
 
 CASES = {
     "gemma-4-31b": Declared("gemma-4-31b"),
     # CUDA converts a quantised cache to f16 as it attends, which no CPU test can show.
     "gemma-4-31b-q8": Declared("gemma-4-31b", {"context": "64k", "kv_cache_type": "q8_0"}),
+    "gemma-4-31b-mtp": Declared(
+        "gemma-4-31b", {"args": "--spec-type draft-mtp"}, "gemma-4-31b-assistant"
+    ),
+    "gemma-4-31b-dflash": Declared(
+        "gemma-4-31b",
+        {"args": "--spec-type draft-dflash --spec-draft-n-max 6"},
+        "gemma-4-31b-dflash",
+    ),
     "gpt-oss-120b": Declared("gpt-oss-120b"),
 }
 
@@ -64,7 +73,7 @@ class Case:
             server_setup(place(self.member, self.profile)),
             known_flags=read_json(self.build / MANIFEST)["flags"],
             program=str(self.build / "bin/llama-server"),
-            paths={"model": str(self.model)},
+            paths={key: str(one.file.path) for key, one in self.member.service.models.items()},
         )
         return server_argv(self.member.service, setup)
 
@@ -76,16 +85,21 @@ class Case:
 def declare(name: str, work: Path, archive: Path, blocks: int | None) -> Member:
     """Writes the case's model, unless an earlier run has."""
     declared = CASES[name]
-    path = work / f"{declared.model}{f'-{blocks}-blocks' if blocks else ''}.gguf"
-    if not path.exists():
-        model = random_model.MODELS[declared.model].but(tokenizer=True)
-        draft = path.with_suffix(".partial")
-        random_model.write_model(draft, model.cut_to(blocks) if blocks else model)
-        draft.rename(path)
+    path = _written(declared.model, work, blocks)
     # Runs of different cases can then share a machine.
     port = 30000 + 10 * list(CASES).index(name)
     service = {"model": {"file": str(path)}, "port": port} | declared.settings
+    service |= {"draft": {"file": str(_written(declared.draft, work))}} if declared.draft else {}
     return member_of(work / f"{name}.yaml", archive, service)
+
+
+def _written(name: str, work: Path, blocks: int | None = None) -> Path:
+    path = work / f"{name}{f'-{blocks}-blocks' if blocks else ''}.gguf"
+    if not path.exists():
+        model, unfinished = random_model.MODELS[name].but(tokenizer=True), path.with_suffix(".part")
+        random_model.write_model(unfinished, model.cut_to(blocks) if blocks else model)
+        unfinished.rename(path)
+    return path
 
 
 def member_of(inventory: Path, archive: Path, service: Json) -> Member:

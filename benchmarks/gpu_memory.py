@@ -53,11 +53,14 @@ def measure_memory(case: Case, log: Path, keep: Callable[[Json], None]) -> Json:
         "requests": len(load.timings),
         "prompt_tokens": sum(timing["prompt_n"] for timing in load.timings),
         "generated_tokens": sum(timing["predicted_n"] for timing in load.timings),
+        "drafted_tokens": sum(timing.get("draft_n", 0) for timing in load.timings),
         "fullest_prompt_cache": _largest(r"cache state: \d+ prompts, ([\d.]+) MiB", server.log),
         "largest_checkpoint": _largest(r"created context checkpoint.*= ([\d.]+) MiB", server.log),
     }
     if not found["chat"]["sound"]:
         found["failed"] = "the chat answer is degenerate"
+    if case.member.service.draft and not found["load"]["drafted_tokens"]:
+        found["failed"] = "its drafter proposed nothing"
     for moment, limit in (("at_start", claim.at_start), ("peak", claim.total)):
         if (excess := found[moment]["total"] - limit) > 0:
             found["failed"] = f"{moment} is {format_size(excess)} over the claim"

@@ -3,6 +3,7 @@
 services:
   chat:
     model: gemma-31b
+    draft: auto
     port: 30000
     context: 32k
     listen: lan

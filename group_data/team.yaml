@@ -8,4 +8,4 @@ gateway:
     webui: {env: KEY_WEBUI}
     prometheus: {env: KEY_PROMETHEUS}
 services:
-  chat: {model: gemma-31b}
+  chat: {model: gemma-31b, draft: auto}

@@ -8,6 +8,7 @@ hosts:
     services:
       chat:
         model: gemma-31b
+        draft: auto
         port: 30000
         context: 32k
         listen: lan

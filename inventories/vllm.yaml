@@ -10,6 +10,7 @@ hosts:
         engine: vllm
         image: vllm/vllm-openai:gemma4-cu130
         model: google/gemma-4-31B-it
+        draft: google/gemma-4-31B-it-assistant
         # vLLM fills its share, and takes more while it loads.
         memory: 0.65
         port: 8000
@@ -25,4 +26,5 @@ hosts:
       sparse:
         <<: *gemma
         model: google/gemma-4-26B-A4B-it
+        draft: google/gemma-4-26B-A4B-it-assistant
         memory: 0.55

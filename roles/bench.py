@@ -8,10 +8,11 @@ from sparkform.runtime.run import current_node
 
 
 @role("Bench")
-def speeds() -> None:
+def speeds(users: int | None = None) -> None:
     """Measure the host's services and links, for `sparkform bench` to show."""
-    time_services("Time each service through its API", current_node())
-    time_links("Time each link", current_node())
+    time_services("Time each service through its API", current_node(), users)
+    if not users:
+        time_links("Time each link", current_node())
 
 
 @role("Bench")

@@ -99,7 +99,8 @@ def test_an_image_is_locked_pulled_once_served_and_rolled_back(rig, registry, ba
     assert " -> sha256:" in rig.sparkform("lock", "--upgrade", registry.image)
     output = rig.apply(status=1)
     assert "image hash" in output and "no kernels for a GB10" in output
-    assert output.count("its last healthy version is answering again") >= 2
+    assert "its last healthy version is answering again" in output
+    assert "it was left as it is, since chat failed on spark-a" in output
     assert answers(a) and answers(b)
     assert len(containers(a)) == len(containers(b)) == 1 and len(images(a)) == 2
 

@@ -8,35 +8,21 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
-from huggingface_hub import snapshot_download
 
 from sparkform.agent.network import request
-from sparkform.lab import chat_model
-from sparkform.lab.cache import cached
-from sparkform.lab.smollm import convert
 from sparkform.resources.services.host.exam import ServiceExam
 from sparkform.resources.units.host.exam import Marks
 from support import broken_models, updates
 from support.crowd import tiny_model
 from support.prebuilt import on_this_machine
 from support.rig import answers, argv_of, pid, service, until
+from support.smollm import smollm
 
 A = "spark-a"
 IS_WHOLE = os.environ.get("SPARKFORM_GATE") == "all"
 SIZES, ROUNDS = (("135M", "360M", "1.7B"), 50) if IS_WHOLE else (("135M",), 2)
 BROKEN = broken_models.zeros_past_4_mib, broken_models.shuffled_weights
 EXAM = ServiceExam("chat", "chat", [], 64)
-
-
-def smollm(size):
-    def make(folder):
-        wanted = ["config.json", "model.safetensors", "tokenizer*.json"]
-        repo, checkpoint = f"HuggingFaceTB/SmolLM2-{size}-Instruct", folder.with_name("checkpoint")
-        snapshot_download(repo, allow_patterns=wanted, local_dir=checkpoint)
-        folder.mkdir()
-        convert(checkpoint, folder / "model.gguf")
-
-    return chat_model() if size == "135M" else cached(f"smollm-{size}", make) / "model.gguf"
 
 
 @contextmanager

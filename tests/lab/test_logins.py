@@ -10,6 +10,7 @@ import pytest
 
 from sparkform.agent.network import request
 from sparkform.lab import OWNER_PASSWORD
+from sparkform.ssh.diagnosis import is_turned_away
 from support.crowd import tiny_service
 from support.logins import PASSPHRASE, Logins
 from support.rig import until
@@ -108,7 +109,7 @@ def test_rsync_rides_the_same_login(rig, logins):
 
 def test_a_login_outwaits_the_penalty_for_those_that_failed(rig, logins):
     config = logins.write(f"IdentityFile {logins.folder}/stranger0")
-    refused = "ssh", "-F", config, "-oBatchMode=yes", "spark", "true"
-    until(lambda: b"denied" not in subprocess.run(refused, capture_output=True).stderr, 20, 0)
+    refused = f"ssh -F {config} -oBatchMode=yes spark true"
+    until(lambda: is_turned_away(subprocess.getoutput(refused)), 60, 0)
     logins.write(f'IdentityFile "{logins.folder}/own key"')
     assert "takes no login just now" in rig.apply()

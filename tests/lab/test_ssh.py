@@ -13,7 +13,7 @@ import pytest
 
 from sparkform.lab import OWNER_PASSWORD
 from support.gguf_models import TINY, write_shards
-from support.rig import CHAT, service, until
+from support.rig import BABBLE, CHAT, service, until
 
 A, B = "spark-a", "spark-b"
 
@@ -45,7 +45,7 @@ def test_every_client_goes_through_jump_hosts_and_refuses_a_changed_key(rig):
         )
     keys = {"address": "inner", "ssh": {"config": str(config)}}
     model = {"file": str(write_shards(rig.folder / "tiny.gguf", TINY, 1)[0])}
-    rig.declare(a=keys | {"services": {"chat": service(model=model)}})
+    rig.declare(a=keys | {"services": {"chat": service(model=model, **BABBLE)}})
     rig.apply()
     rig.sparkform("verify")
     assert "spark-a | " in rig.sparkform("logs", "chat")

@@ -57,6 +57,7 @@ _SNAPSHOTS = {
     "google/gemma-4-26B-A4B-it": 52,
     "google/gemma-4-26B-A4B-it-assistant": 1,
     "google/gemma-4-31B-it": 63,
+    "google/gemma-4-31B-it-assistant": 1,
     "nvidia/Qwen3-8B-FP8": 9,
     "openai/gpt-oss-20b": 14,
     "Qwen/Qwen3-235B-A22B-GPTQ-Int4": 125,

@@ -67,4 +67,6 @@ def _add_tokenizer(writer, model):
     writer.add_tokenizer_model("llama")
     writer.add_token_list(list(tokens))
     writer.add_token_types([int(kind) for kind in tokens.values()])
+    if model.architecture == "dflash":
+        writer.add_mask_token_id(0)
     writer.add_chat_template(CHAT_TEMPLATE)

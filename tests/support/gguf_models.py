@@ -105,6 +105,16 @@ def gemma_4(blocks, width, hidden, heads, full_kv_heads, sliding_kv_heads, windo
     )
 
 
+def drafter(kind, model, blocks=1):
+    """An EAGLE-3, DFlash or DSpark drafter for `model`, as wide as it is."""
+    width, total = (model.hyperparameters[key] for key in ("embedding_length", "block_count"))
+    heads, architecture = max(width // 128, 2), "eagle3" if kind == "eagle3" else "dflash"
+    made = transformer(architecture, blocks, width, 2 * width, heads, 2, 128)
+    keys = {"target_layers": [1, total // 2, total - 2], "target_hidden_size": width}
+    keys |= {"markov_rank": 32, "block_size": 8} if kind == "dspark" else {}
+    return made.but(keys, vocabulary=model.vocabulary, tokenizer=model.tokenizer)
+
+
 def nemotron(layout, width, expert):
     """`layout` has a letter a block: M for Mamba, * for attention, E for feed-forward."""
     hidden = [expert * (letter == "E") for letter in layout]

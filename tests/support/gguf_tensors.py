@@ -10,6 +10,7 @@ ENCODERS = ("bert", "nomic-bert", "modern-bert")
 GEMMAS = ("gemma2", "gemma3", "gemma4", "gemma4-assistant", "gemma-embedding")
 DELTA_NETS = ("qwen35", "qwen35moe", "qwen3next", "qwen4exp")
 NEMOTRONS = ("nemotron_h", "nemotron_h_moe")
+DRAFTERS = ("eagle3", "dflash")
 LATENT = ("deepseek2", "mistral4")
 
 
@@ -67,6 +68,13 @@ def _outside_blocks(model):
     get, kind = model.hyperparameters.get, model.architecture
     width = get("embedding_length")
     named = {"token_embd": (width, model.vocabulary)}
+    if kind in DRAFTERS:
+        named |= {"output": named["token_embd"], "output_norm": (width,)}
+        named["fc"] = (len(get("target_layers")) * width, width)
+        if rank := get("markov_rank"):
+            named |= dict.fromkeys(("markov_w1", "markov_w2"), (rank, model.vocabulary))
+            named |= {"conf_proj": (width + rank, 1), "conf_proj.bias": (1,)}
+        return named | ({"enc.output_norm": (width,)} if kind == "dflash" else {})
     if kind in ENCODERS:
         named["token_embd_norm"] = (width,)
     if kind in ("bert", "nomic-bert"):
@@ -116,6 +124,9 @@ class _Block:
         if self.kind == "qwen4exp":
             return self.streams() | self.mixer() | self.feed_forward()
         named = self.norms() | self.mixer() | self.feed_forward()
+        if self.kind == "eagle3":
+            wide = {n: (2 * self.width, named[n][1]) for n in ("attn_q", "attn_k", "attn_v")}
+            return named | wide | self.vectors("attn_norm_2")
         if self.kind == "gemma4-assistant":
             return named | {"layer_output_scale": (1,)}
         if self.predicts:
@@ -176,7 +187,7 @@ class _Block:
         named |= {"attn_k": (self.width, cached), "attn_v": (self.width, cached)}
         if self.kind == "gemma4" and size == self["attention.key_length"]:
             del named["attn_v"]
-        if self.kind.startswith(("qwen3", "qwen4", "gemma3", "gemma4", "gemma-")):
+        if self.kind.startswith(("qwen3", "qwen4", "gemma3", "gemma4", "gemma-", "dflash")):
             named |= {"attn_q_norm": (size,), "attn_k_norm": (size,)}
         if index := self["attention.indexer.key_length"]:
             named["indexer.q_proj"] = (self.width, index * self["attention.indexer.head_count"])

@@ -13,7 +13,7 @@ from support.registry import layer
 
 ROOT = Path(__file__).parents[2]
 PINS = pins.Lock, pins.ModelPin, pins.FilePin, pins.SourcePin, pins.LinkPin, pins.GroupPin
-PINS += pins.ImagePin, pins.ImageBuild
+PINS += pins.ImagePin, pins.ImageBuild, pins.DraftsPin
 
 
 @pytest.fixture

@@ -20,6 +20,8 @@ from sparkform.agent.system import (
 
 # A cut cable leaves sshd's process alive, so the lock also lapses unless it is renewed.
 LEASE_SECONDS = 120
+# A killed run's connection lasts until its last command has ended, which a look at a job does soon.
+_LAST_COMMAND_SECONDS = 4
 _PARENT, _START_TIME = 2, 20
 
 
@@ -61,6 +63,10 @@ class ReleaseLock(Request[None]):
 
 def take(holder: Holder) -> None:
     """Take the lock, or renew it."""
+    for _ in range(10 * _LAST_COMMAND_SECONDS):
+        if _current().get("id", holder.id) == holder.id:
+            break
+        time.sleep(0.1)
     with exclusively(DEPLOY_LOCK.with_suffix(".lock")):
         held = _current()
         if held and held["id"] != holder.id:

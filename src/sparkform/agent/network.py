@@ -2,7 +2,9 @@
 
 import http.client
 import json
+import re
 import socket
+from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -32,6 +34,11 @@ def request(
         return 0, str(error)
     finally:
         connection.close()
+
+
+def metric_values(metrics: str, names: Sequence[str | None]) -> list[str]:
+    lines = (line for line in metrics.splitlines() if re.split(r"[{ ]", line)[0] in names)
+    return [line.split()[-1] for line in lines]
 
 
 def read_key(file: str | None) -> str | None:

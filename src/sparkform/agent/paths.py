@@ -25,6 +25,8 @@ MANIFEST = ".sparkform.json"
 COMPILED = "compiled"
 # Matches what engines write in a cache folder: that, and the tensors of a worker.
 CACHED = f"{COMPILED}/.+|rpc/[0-9a-f]{{16}}"
+# Where a container sees what it is given.
+INSIDE = "/sparkform"
 CONTAINER_LABEL = "sparkform.unit"
 # A variable that tells each rank the KiB that the fullest of their hosts has available.
 AVAILABLE = "SPARKFORM_AVAILABLE"

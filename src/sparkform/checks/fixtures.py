@@ -35,6 +35,7 @@ _MEMBERS: dict[str, Callable[[Member], object]] = {
     "member": lambda member: True,
     "server": lambda member: not member.is_worker,
     "keyed_server": lambda member: not member.is_worker and member.service.key,
+    "drafting_server": lambda m: not m.is_worker and m.engine.uses_drafter(m.service),
     "lan_server": lambda member: not member.is_worker and member.service.listen == "lan",
     "group_member": lambda member: member.service.workers and member.holds_model,
     "native": lambda member: member.build_source,

@@ -1,5 +1,6 @@
 """Each service answers sensibly, and only to its key."""
 
+from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 from sparkform.agent.paths import API_KEY
 from sparkform.checks.fixtures import Reader
 from sparkform.fleet.node import Member, Node
-from sparkform.resources.services.desired import exam_of
+from sparkform.resources.services.desired import drafted_query, exam_of
 from sparkform.resources.services.host.exam import Examine
 from sparkform.resources.services.host.health_request import Ask
 from sparkform.resources.services.plan import ServiceFacts
@@ -16,20 +17,28 @@ from sparkform.ssh.shell import NoPassword
 
 
 def test_service_answers(agent: Reader, serving: ServiceFacts, server: Member) -> None:
-    secret, record = server.service.key, serving.records.get(server.unit)
-    key, key_file = secret.reveal_token() if secret else None, None
-    if secret and not key and record and record.current:
-        # The controller does not have the key, and only root may read the host's.
-        key_file = record.current.secrets[API_KEY]
+    key, key_file = _key_of(server, serving)
     # A frozen server would keep the questions waiting for minutes.
     assert server.unit not in serving.hung, f"{server.name} is hung"
     asked = Examine(exam_of(server), server.port, key, key_file)
     try:
         marks = agent(server.node, asked, as_root=bool(key_file))
     except NoPassword as error:
-        pytest.skip(f"{server.name} was not asked: {secret} is unset here, and {error}")
+        pytest.skip(f"{server.name} was not asked: {server.service.key} is unset here, and {error}")
     fault = marks.failure or marks.doubt or marks.unheard
     assert not fault, f"{server.name}: {fault}"
+
+
+def test_drafter_drafts(agent: Reader, serving: ServiceFacts, drafting_server: Member) -> None:
+    name, (key, key_file) = drafting_server.name, _key_of(drafting_server, serving)
+    query = replace(drafted_query(drafting_server, key_file, asks=True), key=key)
+    try:
+        proposed = agent(drafting_server.node, query, as_root=bool(key_file)).proposed
+    except NoPassword as error:
+        pytest.skip(f"{name} was not asked: its key is unset here, and {error}")
+    if proposed is None and not drafting_server.engine.drafted_metrics:
+        pytest.skip(f"the engine of {name} does not say what it drafts")
+    assert proposed, f"{name} has a drafter, and drafts no token"
 
 
 def test_key_is_enforced(agent: Reader, node: Node, keyed_server: Member) -> None:
@@ -44,3 +53,12 @@ def test_managed_units_answer(agent: Reader, serving: ServiceFacts, node: Node) 
             continue
         lack = agent(node, Probe(one.unit, one.port, one.health))
         assert not lack, f"{one.service} has not {lack}"
+
+
+def _key_of(server: Member, serving: ServiceFacts) -> tuple[str | None, str | None]:
+    """Give the key, or else the host's file of it, which only root may read."""
+    secret, record = server.service.key, serving.records.get(server.unit)
+    key = secret.reveal_token() if secret else None
+    if secret and not key and record and record.current:
+        return None, record.current.secrets[API_KEY]
+    return key, None

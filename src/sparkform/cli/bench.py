@@ -23,10 +23,13 @@ def bench(options: Namespace) -> int:
         raise BadInput.at(Place(key="--markdown"), "cannot go with --json", "keep one")
     if options.depths and not options.llama_bench:
         raise BadInput.at(Place(key="--depths"), "belongs to a sweep", "add --llama-bench SERVICE")
+    if options.users and options.llama_bench:
+        raise BadInput.at(Place(key="--users"), "cannot go with --llama-bench", "keep one")
     deploy, limit = ["sparkform.roles.bench.speeds"], options.limit
+    deploy += [f"users={options.users}"] if options.users else []
     if options.llama_bench:
         head, depths = _sweepable(options), _depths(options.depths)
-        if not options.yes and not _confirmed(head):
+        if not options.yes and not confirmed(head, "the whole sweep, often many minutes"):
             return FAILED
         arguments = f"service={head.group_key}", f"depths={json.dumps(depths)}"
         deploy, limit = ["sparkform.roles.bench.sweep", *arguments], list(head.devices)
@@ -72,9 +75,9 @@ def _depths(text: str | None) -> list[int]:
         raise BadInput.at(Place(key="--depths"), error.cause, "write it like 0,4096,32k") from None
 
 
-def _confirmed(head: Member) -> bool:
+def confirmed(head: Member, how_long: str) -> bool:
     if not sys.stdin.isatty():
         cause = f"this stops {head.name}, and there is no terminal to confirm on"
         raise BadInput.at(Place(), cause, "add -y")
-    outage = f"{head.name} on {head.head} stops for the whole sweep, often many minutes"
+    outage = f"{head.name} on {head.head} stops for {how_long}"
     return agreed(f"{outage}. Go ahead?")

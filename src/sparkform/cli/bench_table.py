@@ -42,6 +42,8 @@ def _test(result: Json) -> str:
         return f"TCP on {result['test']}"
     if result["method"] == "api":
         return f"{result['test']} of {result['tokens']}"
+    if result["method"] in ("users", "drafts"):
+        return str(result["test"])
     kind = "pp" if result["test"] == "prompt" else "tg"
     return f"{kind}{result['tokens']}" + (f" @ d{result['depth']}" if result["depth"] else "")
 
@@ -50,7 +52,8 @@ def _remarks(host: Json) -> list[str]:
     remarks = [f"failed: {error}" for error in host["errors"]]
     remarks += [f"warning: {warning}" for warning in host["warnings"]]
     for result in host["results"]:
-        if (_change(result) or 0) < -_NOTICEABLE:
+        loss = (_change(result) or 0) * {"ms": 1, "%": 0}.get(result["unit"], -1)
+        if loss > _NOTICEABLE:
             changed = ", ".join(result["last"]["changed"])
             since = f"; since then: {changed}" if changed else ""
             remarks.append(f"{result['subject']} is slower than on {result['last']['date']}{since}")

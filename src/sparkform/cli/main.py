@@ -15,6 +15,12 @@ def _whole(text: str) -> int:
     return int(text)
 
 
+def _users(text: str) -> int:
+    if not 1 <= _whole(text) <= 256:
+        raise argparse.ArgumentTypeError("give 1 to 256")
+    return int(text)
+
+
 _FLAGS: dict[str, tuple[tuple[str, ...], dict[str, Any]]] = {
     "inventory": (("-i", "--inventory"), {"help": "a file, or a name in inventories/"}),
     "json": (("--json",), {"action": "store_true", "help": "report as JSON"}),
@@ -55,6 +61,17 @@ _FLAGS: dict[str, tuple[tuple[str, ...], dict[str, Any]]] = {
         ("--llama-bench",),
         {"metavar": "SERVICE", "help": "stop it, sweep it with llama-bench, and restore it"},
     ),
+    "users": (("--users",), {"type": _users, "metavar": "N", "help": "that many ask at once"}),
+    "prompts": (
+        ("--prompts",),
+        {"metavar": "KINDS|FILE", "help": "any of code,edit,prose (default: all), or your own"},
+    ),
+    "temperature": (
+        ("--temperature",),
+        {"type": float, "default": 0, "help": "of each request (0)"},
+    ),
+    "time": (("--time",), {"default": "30m", "help": "the most that it may be down (30m)"}),
+    "full": (("--full",), {"action": "store_true", "help": "try every combination, and drop none"}),
     "depths": (("--depths",), {"metavar": "N,...", "help": "of the sweep (0,4k,8k,16k,32k)"}),
     "host": (
         ("host",),
@@ -109,7 +126,12 @@ _VERBS = {
     "bench": (
         "bench",
         "measure the speed of each service and link",
-        "json markdown llama-bench depths yes locked limit verbose",
+        "json markdown users llama-bench depths yes locked limit verbose",
+    ),
+    "tune": (
+        "tune",
+        "measure other settings of a service, and print the fastest",
+        "service prompts users temperature time full json yes locked limit verbose",
     ),
     "prune": (
         "deploy",

@@ -127,6 +127,8 @@ def _pins(lock: Lock) -> dict[str, str]:
     pins = {f"llama.cpp {key}": str(pin) for key, pin in lock.llama_cpp.items()}
     pins |= {key: str(pin) for key, pin in lock.models.items()}
     pins |= {f"image {name}": str(pin) for name, pin in lock.images.items()}
+    for key, drafts in lock.drafts.items():
+        pins[f"drafters of {key}"] = ", ".join(drafts.offered) or "none"
     for link in lock.links:
         for host, addresses in link.addresses.items():
             pins[f"{host} on {addresses[0].network}"] = ", ".join(str(a.ip) for a in addresses)

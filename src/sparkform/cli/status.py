@@ -62,11 +62,16 @@ def _usage(hosts: dict[str, Any]) -> str:
 
 def _services(hosts: dict[str, Any]) -> str:
     rows = [
-        [service["name"], name, service["state"], service["url"] or "-"]
+        [service["name"], name, _state(service), service["url"] or "-"]
         for name, host in hosts.items()
         for service in host.get("services", ())
     ]
     return _table(rows, ["service", "host", "state", "URL"])
+
+
+def _state(service: dict[str, Any]) -> str:
+    rate = service["acceptance"]
+    return str(service["state"]) + ("" if rate is None else f", {rate:.0%} of drafts kept")
 
 
 def _table(rows: list[list[str]], headings: list[str]) -> str:

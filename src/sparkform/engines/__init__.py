@@ -26,6 +26,8 @@ def check_service(service: Service) -> Iterator[Invalid]:
     if service.slots > engine.most_slots:
         cause = f"is out of range: {service.engine} has at most {engine.most_slots}"
         yield Invalid(cause, "lower it", at=("slots",))
+    if service.draft and service.task != "chat":
+        yield Invalid("only a chat service drafts", "remove `draft`", at=("draft",))
     yield from engine.check(service)
 
 

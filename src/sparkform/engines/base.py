@@ -8,6 +8,7 @@ from typing import ClassVar, Protocol
 from sparkform.agent.unit_text import Parts
 from sparkform.engines.claim import Claim
 from sparkform.engines.placement import Placement, Preparation
+from sparkform.lock.drafters import Offered
 from sparkform.lock.pins import Lock, Part
 from sparkform.spec import Host, LlamaCpp, Service
 from sparkform.spec.problems import Invalid
@@ -23,6 +24,16 @@ class Published:
     generation: float
     # The prompt's and the generation's, by depth, in the engine's own benchmark.
     sweep: Mapping[int, tuple[float, float]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Alternative:
+    """Other settings that a service might be faster with."""
+
+    label: str
+    # Keys of the service.
+    changes: Mapping[str, object] = field(default_factory=dict)
+    changes_answers: bool = False
 
 
 class Benchmark(Protocol):
@@ -46,9 +57,14 @@ class Engine(ABC):
     # Its metrics that move while it works, and the one that counts its requests in hand.
     progress_metrics: ClassVar[tuple[str, ...]] = ()
     busy_metric: ClassVar[str | None] = None
+    # Those that show drafted tokens, the best first; and the one that counts those accepted, or
+    # else gives their share.
+    drafted_metrics: ClassVar[tuple[str, ...]] = ()
+    accepted_metric: ClassVar[str] = ""
     published: ClassVar[tuple[Published, ...]] = ()
     # What it may take beyond its claim while it loads.
     start_up_allowance: ClassVar[int] = 0
+    can_be_tuned: ClassVar[bool] = False
     most_slots: ClassVar[float] = 256
     # It also takes this many ports above its second one.
     ports_above: ClassVar[int] = 0
@@ -91,6 +107,22 @@ class Engine(ABC):
     @abstractmethod
     def longest_request(self, service: Service, host: Host, lock: Lock) -> int | None:
         """Give it in tokens, if it is known."""
+
+    def with_drafter(self, service: Service, offered: Offered) -> Service:
+        """Put the best of the drafters on offer, or none, in the place of `draft: auto`."""
+        return service.model_copy(update={"draft": None})
+
+    def uses_drafter(self, service: Service) -> bool:
+        """Whether a model of some kind should propose tokens for any prompt."""
+        return bool(service.draft)
+
+    def ways_to_draft(self, service: Service, lock: Lock, offered: Offered) -> list[Alternative]:
+        """Give what `tune` tries, the likeliest first."""
+        return []
+
+    def further_settings(self, service: Service, prompt_tokens: int) -> list[Alternative]:
+        """Give what `tune` tries on top of each way to draft."""
+        return []
 
     def step_seconds(self, placed: Placement) -> int:
         """Give the longest that it may compute before its progress metrics move."""

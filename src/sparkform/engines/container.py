@@ -36,7 +36,11 @@ class AnyServer(ContainerEngine):
             flags = flags_in(getattr(service, key), key=key)
             yield from refused(flags, UNCOUNTED, uncounted)
             yield from not_numbers(flags, _COUNTED)
-        yield from launch.unnamed_draft(service, "`{draft}` to `command`")
+        if service.has_auto_draft:
+            cause = "`auto` must know the engine, to tell it of the drafter"
+            yield Invalid(cause, "name the drafter, or set `engine`", at=("draft",))
+        else:
+            yield from launch.unnamed_draft(service, "`{draft}` to `command`")
         text = " ".join((*service.command, *service.args))
         if not service.command:
             fix = "add `command:` with the program and its flags, using {model}, {host} and {port}"

@@ -14,6 +14,7 @@ from sparkform.engines.containers.engine import (
 from sparkform.engines.containers.failures import FAILURES
 from sparkform.engines.containers.flags import amounts, flags_in, not_numbers, refused, spread
 from sparkform.engines.containers.launch import CACHE, KEY_FILE, Command, Launch
+from sparkform.lock.drafters import Offered
 from sparkform.spec import Service
 from sparkform.spec.problems import Invalid
 from sparkform.spec.scalars import GIB
@@ -49,6 +50,9 @@ _UNCOUNTED = spread(
         "--config": HIDDEN,
     }
 )
+_ALGORITHM, _DRAFT = "--speculative-algorithm", "--speculative-draft-model-path"
+_ALGORITHMS = {"mtp": "NEXTN", None: "STANDALONE"}
+_ALGORITHMS |= {name: name.upper() for name in ("eagle", "eagle3", "dflash", "dspark")}
 KNOWN_FLAGS = {*_KEYED, *_COUNTED, *_UNSIZED, *_UNCOUNTED}
 _FAILURES = {
     r"Not enough memory\. Please try to increase|Loaded weights leave no GPU memory": (
@@ -93,6 +97,8 @@ class Sglang(ContainerEngine):
         "sglang:prompt_tokens_total",
         "sglang:generation_tokens_total",
     )
+    drafted_metrics = "sglang:spec_verify_calls_total", "sglang:spec_accept_length"
+    accepted_metric = "sglang:spec_accept_rate"
     # For data-parallel attention.
     ports_above = 15
 
@@ -102,8 +108,8 @@ class Sglang(ContainerEngine):
         is_sized = "--hicache-size" in self.beside_share(service)
         yield from refused(flags, UNCOUNTED, _UNCOUNTED | ({} if is_sized else _UNSIZED))
         yield from not_numbers(flags, _COUNTED)
-        example = "--speculative-algorithm EAGLE3 --speculative-draft-model-path {draft}"
-        yield from launch.unnamed_draft(service, example)
+        is_own = service.draft and _DRAFT in _flags(service) and not service.has_auto_draft
+        yield from launch.unnamed_draft(service, f"{_DRAFT} {{draft}}" if is_own else None)
         yield from launch.objections_to_ranks(service)
         if service.task == "rerank":
             cause = "SGLang's rankings are not in the form that clients of /v1/rerank read"
@@ -112,6 +118,14 @@ class Sglang(ContainerEngine):
     def beside_share(self, service: Service) -> dict[str, int]:
         given = amounts(flags_in(service.args, KNOWN_FLAGS))
         return {flag: int(given[flag] * GIB) for flag in _COUNTED if given.get(flag)}
+
+    def with_drafter(self, service: Service, offered: Offered) -> Service:
+        args = (_ALGORITHM, "NEXTN") if offered and _ALGORITHM not in _flags(service) else ()
+        return service.model_copy(update={"draft": None, "args": (*service.args, *args)})
+
+    def uses_drafter(self, service: Service) -> bool:
+        is_lookup = "NGRAM" in " ".join(service.args).upper()
+        return bool(service.draft) or (_ALGORITHM in _flags(service) and not is_lookup)
 
     def needs_second_port(self, service: Service) -> bool:
         """Where ranks meet."""
@@ -142,9 +156,21 @@ class Sglang(ContainerEngine):
             argv += ["--config", KEY_CONFIG, "--log-level", "warning"]
             text = "printf 'api-key: |-\\n  %s\\n' \"$key\""
             steps.append(f"(umask 077; read -r key <{KEY_FILE}; {text} >{KEY_CONFIG})")
+        if service.draft and _ALGORITHM not in _flags(service):
+            argv += [_ALGORITHM, _ALGORITHMS[launch.draft_method(service)]]
+        argv += (
+            [_DRAFT, given.paths["draft"]]
+            if service.draft and _DRAFT not in _flags(service)
+            else []
+        )
         argv += launch.filled(service.args, {"draft": given.paths.get("draft")})
         words, needs_vocabulary = list(map(str, argv)), launch.is_gpt_oss(service)
         return Command(words, variables, None, False, needs_vocabulary, steps, ranks_agree=True)
+
+
+def _flags(service: Service) -> set[str]:
+    names = {flag.name for flag in flags_in(service.args)}
+    return names | {whole for whole in (_ALGORITHM, _DRAFT) for n in names if whole.startswith(n)}
 
 
 def _convert_share(memory: int) -> list[str]:

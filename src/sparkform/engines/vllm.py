@@ -1,5 +1,6 @@
 """`vllm serve`, on one host or as one rank of several."""
 
+import json
 from collections.abc import Iterator
 
 from sparkform.engines.base import Published
@@ -13,6 +14,7 @@ from sparkform.engines.containers.engine import (
 )
 from sparkform.engines.containers.flags import Flag, amounts, flags_in, not_numbers, refused, spread
 from sparkform.engines.containers.launch import CACHE, Command, Launch
+from sparkform.lock.drafters import Offered
 from sparkform.lock.pins import Lock
 from sparkform.spec import Service
 from sparkform.spec.problems import Invalid
@@ -78,6 +80,8 @@ class Vllm(ContainerEngine):
     keys = frozenset({"context", "draft", "image", "mods", "parallel", "slots", "workers"})
     # A prompt is counted only at its first output token, and till then just the cache fills.
     progress_metrics = (*_COUNTERS, "vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc")
+    drafted_metrics = ("vllm:spec_decode_num_draft_tokens_total",)
+    accepted_metric = "vllm:spec_decode_num_accepted_tokens_total"
     published = (Published("gemma-4-31b nvfp4", None, 6.6),)
 
     def check(self, service: Service) -> Iterator[Invalid]:
@@ -87,14 +91,16 @@ class Vllm(ContainerEngine):
             cause = "the key cannot be made to guard every route of vLLM's Rust front end"
             yield Invalid(cause, "remove it", at=("env", "VLLM_USE_RUST_FRONTEND"))
         config = f'"method": "{method_of(str(service.draft)) or "METHOD"}", "model": "{{draft}}"'
-        yield from launch.unnamed_draft(service, f"--speculative-config '{{{config}, ...}}'")
+        is_own = _speculates(service) and not service.has_auto_draft
+        example = f"--speculative-config '{{{config}, ...}}'" if is_own else None
+        yield from launch.unnamed_draft(service, example)
         yield from launch.objections_to_ranks(service)
 
     def notes(self, service: Service, lock: Lock) -> list[str]:
         found, method = super().notes(service, lock), method_of(str(service.draft))
         if service.key and service.listen == "lan":
             found.append("its key guards every route but /health and /metrics")
-        if method and not any("method" in word for word in service.args):
+        if method and _speculates(service) and not any("method" in word for word in service.args):
             cause = "vLLM may tell a draft's method by its name, which it does not see here"
             found.append(f'warning: {cause}; add "method": "{method}" to `--speculative-config`')
         return found
@@ -110,6 +116,14 @@ class Vllm(ContainerEngine):
 
     def fixed_cache(self, service: Service) -> int:
         return int(amounts(flags_in(service.args, KNOWN_FLAGS)).get(_FIXED_CACHE, 0))
+
+    def with_drafter(self, service: Service, offered: Offered) -> Service:
+        args = _speculation("mtp") if offered and not _speculates(service) else []
+        return service.model_copy(update={"draft": None, "args": (*service.args, *args)})
+
+    def uses_drafter(self, service: Service) -> bool:
+        is_lookup = any(word in " ".join(service.args) for word in ("ngram", "suffix"))
+        return bool(service.draft) or (_speculates(service) and not is_lookup)
 
     def needs_second_port(self, service: Service) -> bool:
         """Where ranks meet."""
@@ -130,6 +144,10 @@ class Vllm(ContainerEngine):
             argv += ["--nnodes", ranks, "--node-rank", given.rank]
             argv += ["--master-addr", given.head_address, "--master-port", given.second_port]
             variables["VLLM_HOST_IP"] = given.address
+        if service.draft and not _speculates(service):
+            argv += _speculation(
+                launch.draft_method(service) or "draft_model", given.paths["draft"]
+            )
         argv += launch.filled(service.args, {"draft": given.paths.get("draft")})
         is_guarded = bool(service.key and not given.rank)
         # The last middleware is the first to see a request.
@@ -144,6 +162,20 @@ class Vllm(ContainerEngine):
 
 def method_of(draft: str) -> str | None:
     return next((method for word, method in _METHODS.items() if word in draft.lower()), None)
+
+
+def _speculates(service: Service) -> bool:
+    """Whether `args` say how."""
+    is_named = any("{draft}" in word for word in service.args)
+    return is_named or any(f.name.startswith(("--spec", "-sc")) for f in flags_in(service.args))
+
+
+def _speculation(method: str, model: str | None = None) -> list[str]:
+    tokens = 6 if method == "dflash" else 4 if model else 3
+    config = {"method": method, "num_speculative_tokens": tokens} | (
+        {"model": model} if model else {}
+    )
+    return ["--speculative-config", json.dumps(config)]
 
 
 def _check_flags(service: Service) -> Iterator[Invalid]:

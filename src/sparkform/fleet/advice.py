@@ -42,6 +42,8 @@ def notes(node: Node, budget: Budget) -> Iterator[str]:
             continue
         for note in member.engine.notes(member.service, node.lock):
             yield f"{member.name}: {note}"
+        if node.fleet.hosts[node.name].services[member.name].has_auto_draft:
+            yield f"{member.name}: `draft: auto` {_drafter(member)}"
         if member.layers:
             yield from _fits_alone(member, budget)
     yield from _loaded_together(budget)
@@ -56,6 +58,14 @@ def notes(node: Node, budget: Budget) -> Iterator[str]:
             f"{format_size(budget.allowance)} does not fit in the {format_size(spare)} "
             "that is spare, so loading may freeze the host; a lower `memory` is safer"
         )
+
+
+def _drafter(head: Member) -> str:
+    if head.service.draft:
+        return f"takes {head.service.draft.files[0]}"
+    if head.engine.uses_drafter(head.service):
+        return "takes the head inside its model"
+    return "finds no drafter beside or inside its model, so it has none"
 
 
 def _loaded_together(budget: Budget) -> Iterator[str]:

@@ -96,7 +96,7 @@ class Budget:
         )
 
     def __str__(self) -> str:
-        return indent(f"{self.bar()}\n{self.table()}", "  ")
+        return indent(f"{self.bar()}\n{self.table()}" if self.claims else self.bar(), "  ")
 
 
 def budget_of(

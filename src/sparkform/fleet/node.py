@@ -8,6 +8,7 @@ from sparkform.engines import ENGINES
 from sparkform.engines.base import Engine
 from sparkform.engines.claim import Claim
 from sparkform.fleet.apportion import apportion
+from sparkform.fleet.drafts import with_its_drafter
 from sparkform.lock.pins import Lock
 from sparkform.spec import Fleet, Host, LlamaCpp, Service
 from sparkform.spec.problems import KeyPath
@@ -33,13 +34,15 @@ class Node:
 
     @cached_property
     def spec(self) -> Host:
-        """With the ports that were chosen for its services."""
+        """With the ports and drafters that were chosen for its services."""
         host, ports = self.fleet.hosts[self.name], self.lock.ports
         chosen = {
             name: service.model_copy(update={"port": pin.port})
             for name, service in (host.services.items() if ports else ())
             if not service.has_own_port and (pin := ports.get(f"{self.name}/{name}"))
         }
+        for name, service in (host.services | chosen).items():
+            chosen |= {name: with_its_drafter(service, self.lock)} if service.has_auto_draft else {}
         return host.model_copy(update={"services": host.services | chosen}) if chosen else host
 
     def peer(self, name: str) -> "Node":

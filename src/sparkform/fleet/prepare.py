@@ -9,6 +9,7 @@ from sparkform.engines import ENGINES, check_service
 from sparkform.fleet.addresses import pin_links
 from sparkform.fleet.advice import model_problems, overfilled
 from sparkform.fleet.budget import budget_of
+from sparkform.fleet.drafts import pin_drafts
 from sparkform.fleet.node import Node
 from sparkform.fleet.ports import pin_ports
 from sparkform.fleet.split import pin_groups
@@ -55,6 +56,7 @@ def pin(
         lock = resolve(fleet, stored, ENGINES, locked=locked, upgrade=upgrade)
     except BadInput as error:
         raise BadInput([*findings.problems, *error.problems]) from None
+    lock = pin_drafts(fleet, lock, stored, locked)
     nodes = nodes_of(fleet, lock := pin_ports(fleet, lock, stored))
     findings.refuse(p for node in nodes for p in model_problems(node, node.total_memory()))
     lock = pin_groups(fleet, pin_links(fleet, lock))

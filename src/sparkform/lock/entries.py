@@ -9,6 +9,7 @@ from sparkform.lock.conflict import RESTORE, Side
 from sparkform.lock.consistency import inconsistency
 from sparkform.lock.pins import (
     FORMAT,
+    DraftsPin,
     GroupPin,
     ImagePin,
     LinkPin,
@@ -26,6 +27,7 @@ MAX_PIN_VALUES = 100_000
 _KINDS: dict[str | int, type[Pin]] = {
     "llama_cpp": SourcePin,
     "models": ModelPin,
+    "drafts": DraftsPin,
     "images": ImagePin,
     "links": LinkPin,
     "groups": GroupPin,

@@ -58,6 +58,15 @@ def by_quant(names: Collection[str], *roles: str) -> dict[str, list[str]]:
     return found
 
 
+def nearest_quant(known: Collection[str], quant: str) -> str:
+    """Drafters come in few quants, so llama.cpp takes the nearest in bits to the model's."""
+
+    def bits(name: str) -> int:
+        return int(found[0]) if (found := re.search(r"[0-9]{1,2}", name)) else 0
+
+    return quant if quant in known else min(known, key=lambda one: abs(bits(one) - bits(quant)))
+
+
 def drafters_in(names: Collection[str]) -> list[str]:
     return sorted(name for files in by_quant(names, *DRAFTERS).values() for name in files)
 

@@ -56,6 +56,18 @@ def pin_hub_model(model: Model, part: Part, hub: Hub, commit: str | None = None)
     return ask(model, hub, lambda: with_shape(pin, list(map(opened, names))))
 
 
+def read_config(model: Model, hub: Hub, commit: str) -> Mapping[str, object]:
+    address = Address(
+        file_source(hub, str(model.repo), commit, "config.json"), "config.json", aloud
+    )
+
+    def read() -> bytes:
+        with address.open_at_source(0, LARGEST_JSON) as response:
+            return response.read(LARGEST_JSON)
+
+    return as_object(ask(model, hub, read))
+
+
 def with_shape(pin: ModelPin, shards: list[BinaryIO]) -> ModelPin:
     try:
         return pin.model_copy(update={"shape": read_shape(shards)})

@@ -127,9 +127,18 @@ class PortPin(Pin):
     port: Port
 
 
+class DraftsPin(Pin):
+    # The commit or the hash of the model that they were looked for beside.
+    of: str
+    # By kind, the best first: a file of its repository, or none for a head inside the model.
+    offered: dict[str, Annotated[str, AfterValidator(check_file_name)] | None] = {}
+
+
 class Lock(Pin):
     llama_cpp: dict[str, SourcePin] = {}
     models: dict[str, ModelPin] = {}
+    # By the key of each model that has `draft: auto`.
+    drafts: dict[str, DraftsPin] = {}
     images: dict[str, ImagePin] = {}
     links: tuple[LinkPin, ...] = ()
     # By "HEAD/SERVICE".

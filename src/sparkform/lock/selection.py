@@ -1,12 +1,11 @@
 """Choose a model's files from a repository's listing. Nothing else does."""
 
-import re
 from collections.abc import Collection
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 
 from sparkform.lock.formats import CONVERT, has_other_suffix
-from sparkform.lock.gguf_names import by_quant, drafters_in, first_shard, shards_of
+from sparkform.lock.gguf_names import by_quant, drafters_in, first_shard, nearest_quant, shards_of
 from sparkform.lock.pins import DRAFTERS, ModelPin, Part, plain_part
 from sparkform.lock.snapshots import ReadJson, missing_weights, mistral_weights, snapshot_of
 from sparkform.spec import Model
@@ -87,8 +86,7 @@ def _by_quant(model: Model, part: Part, names: Collection[str]) -> str:
     matches = known.get(quant) or known.get(f"UD-{quant}")
     models = by_quant(names, "gguf")
     if not matches and part.startswith("draft") and (quant in models or f"UD-{quant}" in models):
-        # Drafters come in few quants, so llama.cpp takes the nearest to the model's.
-        matches = known[min(known, key=lambda other: abs(_bits(other) - _bits(quant)))]
+        matches = known[nearest_quant(known, quant)]
     if not matches:
         listing = ", ".join(f"{q} ({files[0]})" for q, files in known.items())
         fix = f"name an older `revision`, or one that exists: {listing}"
@@ -108,7 +106,3 @@ def _candidates(names: Collection[str], part: Part) -> dict[str, list[str]]:
     found = next(filter(None, (by_quant(names, role) for role in (*drafters, "gguf"))), None)
     # A name may mislead. The header then tells what the file is.
     return found or by_quant(names, *DRAFTERS, "imatrix")
-
-
-def _bits(quant: str) -> int:
-    return int(found[0]) if (found := re.search(r"[0-9]{1,2}", quant)) else 0

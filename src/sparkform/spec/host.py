@@ -201,7 +201,11 @@ class Host(Section):
                 return value
             if value in known:
                 return named(value)
-            if key == "mmproj" or value.endswith(".gguf"):
+            if (
+                key == "mmproj"
+                or value.endswith(".gguf")
+                or (key, value.lower()) == ("draft", "auto")
+            ):
                 return value
             likely = known if next(misses) <= MAX_PROBLEMS else ()
             fix = suggest(value, likely, "add it under `models`, or write org/repo:QUANT")

@@ -9,6 +9,7 @@ from pydantic import (
     Field,
     PlainValidator,
     ValidationInfo,
+    ValidatorFunctionWrapHandler,
     field_validator,
 )
 
@@ -30,7 +31,7 @@ from sparkform.spec.scalars import (
     choice,
 )
 from sparkform.spec.secret import Secret
-from sparkform.spec.sources import LlamaCpp, Model
+from sparkform.spec.sources import AUTO, LlamaCpp, Model
 
 # Each is a module of sparkform.engines. The first is the default.
 ENGINE_NAMES = "llama.cpp", "vllm", "sglang", "max", "container"
@@ -181,8 +182,8 @@ class Service(Section):
     )
     draft: Model | None = Field(
         default=None,
-        description="A model or [drafter](models.md#drafters) for speculative decoding. "
-        "A container's `args` name it `{draft}`",
+        description="`auto`, or a model or drafter, for [speculative decoding](tuning.md). "
+        "A container's `args` may name it `{draft}`",
     )
     image: ImageName | None = Field(
         default=None,
@@ -217,6 +218,11 @@ class Service(Section):
             return source
         return source | {"files" if word.endswith(".gguf") else "quant": word}
 
+    @field_validator("draft", mode="wrap")
+    @classmethod
+    def _or_auto(cls, value: object, parse: ValidatorFunctionWrapHandler) -> object:
+        return AUTO if isinstance(value, str) and value.lower() == "auto" else parse(value)
+
     @field_validator("expect")
     @classmethod
     def _only_for_chat(cls, value: object, info: ValidationInfo) -> object:
@@ -227,6 +233,10 @@ class Service(Section):
     @property
     def is_on_demand(self) -> bool:
         return self.start == "on-demand"
+
+    @property
+    def has_auto_draft(self) -> bool:
+        return self.draft is AUTO
 
     @property
     def has_own_port(self) -> bool:
@@ -254,4 +264,4 @@ class Service(Section):
     def models(self) -> dict[str, Model]:
         """Every model that it loads, by the key that names it."""
         named = {"model": self.model, "mmproj": self.mmproj, "draft": self.draft}
-        return {key: model for key, model in named.items() if model}
+        return {key: model for key, model in named.items() if model and model is not AUTO}

@@ -102,6 +102,8 @@ class Model(Section):
         return self
 
     def __str__(self) -> str:
+        if self is AUTO:
+            return "auto"
         if self.file:
             return f"file:{self.file.written}"
         if self.path:
@@ -109,6 +111,10 @@ class Model(Section):
         revision = "" if self.revision == "main" else f"@{self.revision}"
         selection = self.quant.upper() if self.quant else ",".join(self.files)
         return f"{self.repo}{revision}{':' if selection else ''}{selection}"
+
+
+# `draft: auto`. Once the model is pinned, `Node.spec` has the drafter in its place.
+AUTO = Model.model_construct()
 
 
 class LlamaCpp(Section):

@@ -9,6 +9,7 @@ from functools import partial
 from typing import IO, Any
 
 import gevent
+from pyinfra import logger
 
 from sparkform.fleet.node import Node
 from sparkform.runtime import pyinfra_internals as internals
@@ -147,7 +148,8 @@ class _OpenSsh(_Connector, SSHConnector):
             raise OSError(b"".join(command.errors()).decode(errors="replace").strip())
 
     def _log_in(self, route: Route, retries: int) -> Shell:
-        say = remote_of(self.host).say
+        # As warnings, which a verb shows even before it has changed anything.
+        say = partial(remote_of(self.host).say, level=logger.warning)
         log_in = partial(Shell, self.node.name, self.node.spec, route=route, say=say)
         for _ in range(retries):
             try:

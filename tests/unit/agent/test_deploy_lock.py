@@ -28,7 +28,7 @@ def test_a_request_that_outlives_its_connection_takes_no_lock(tmp_path):
     assert json.loads(held.read_text())["owner"] == "me"
 
 
-def test_a_lock_ends_with_its_process_or_its_lease(root, monkeypatch):
+def test_a_lock_ends_with_its_process_or_its_lease(pauses, root, monkeypatch):
     second = Holder("2", "second", os.getpid())
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as first:
         take(Holder("1", "first", first.pid))

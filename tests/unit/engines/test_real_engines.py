@@ -1,4 +1,4 @@
-"""Rendered commands against the real vLLM, SGLang and MAX. Each runs if a variable names its venv."""
+"""Rendered commands against the real vLLM, SGLang and MAX. Each needs a venv's variable."""
 
 import json
 import os

@@ -25,8 +25,8 @@ def test_its_fraction_is_of_what_is_available(folder, tmp_path, available, fract
 
 
 def test_alone_it_reads_what_its_host_has(folder, tmp_path):
-    argv = as_started(command(folder, KEYS.replace("32 GiB", "128 MiB")), tmp_path)
-    assert float(argv[-1]) == pytest.approx(2**27 / meminfo()["MemAvailable"], rel=0.3)
+    fraction = float(as_started(command(folder), tmp_path)[-1])
+    assert fraction == pytest.approx(min(2**35 / meminfo()["MemAvailable"], 0.95), rel=0.2)
 
 
 @pytest.mark.parametrize("key", ["plain", "007", "a:#'\"\\n%s$x", "{x}", "~"])

@@ -67,11 +67,12 @@ def keyed_variables(service: Service, keys: Mapping[str, str]) -> Iterator[Inval
         yield Invalid(f"{name} cannot be set in `env`", keys[name], at=("env", name))
 
 
-def unnamed_draft(service: Service, example: str) -> Iterator[Invalid]:
+def unnamed_draft(service: Service, example: str | None) -> Iterator[Invalid]:
+    """`example` is what to add to `args`; None if the engine's command names it by itself."""
     is_named = any("{draft}" in word for word in (*service.command, *service.args))
-    if service.draft and not is_named:
+    if service.draft and not is_named and example:
         yield Invalid("nothing tells the engine of this model", f"add {example}", at=("draft",))
-    elif is_named and not service.draft:
+    elif is_named and "draft" not in service.models:
         yield Invalid("`{draft}` stands for no model", "add `draft: org/repo`", at=("args",))
 
 
@@ -81,3 +82,11 @@ def objections_to_ranks(service: Service) -> Iterator[Invalid]:
     for key in (key for key, model in service.models.items() if model.path and service.workers):
         cause = "a model on one host cannot be brought to the others"
         yield Invalid(cause, "name a repository, or a {file: PATH}", at=(key,))
+
+
+def draft_method(service: Service) -> str | None:
+    """Tell a drafter's kind by the words in its name, in vLLM's terms."""
+    name = str(service.draft).lower()
+    words = {"eagle3": "eagle3", "eagle": "eagle", "dflash": "dflash", "dspark": "dspark"}
+    words |= {"assistant": "mtp", "mtp": "mtp"}
+    return next((method for word, method in words.items() if word in name), None)

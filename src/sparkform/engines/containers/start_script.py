@@ -3,11 +3,10 @@
 from collections.abc import Collection
 from shlex import quote
 
-from sparkform.agent.paths import API_KEY
+from sparkform.agent.paths import API_KEY, INSIDE
 from sparkform.engines.containers.launch import KEY_FILE, Command
 from sparkform.spec import Service
 
-INSIDE = "/sparkform"
 AGENT_INSIDE = f"{INSIDE}/onhost.pyz"
 _MODS = "/workspace/mods"
 # The entry point of NGC's images. It selects CUDA's libraries, and then runs its arguments.

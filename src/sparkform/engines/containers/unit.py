@@ -11,8 +11,8 @@ from sparkform.agent.paths import (
     AVAILABLE,
     COMMAND,
     COMPILED,
-    CONTAINER_LABEL,
     DOCKER,
+    INSIDE,
     LINK_SETTINGS,
     WITH_GPU,
 )
@@ -21,10 +21,10 @@ from sparkform.engines.claim import declared_bytes
 from sparkform.engines.containers.launch import CACHE, Command, Launch
 from sparkform.engines.containers.start_script import (
     AGENT_INSIDE,
-    INSIDE,
     preparing_steps,
     with_setup,
 )
+from sparkform.engines.docker_options import mount, unit_options
 from sparkform.engines.placement import Placement, Preparation
 from sparkform.spec import Service
 
@@ -121,15 +121,6 @@ def container_parts(placed: Placement, command: Command) -> Parts:
     )
 
 
-def unit_options(unit: str, cgroup: str, oom_score: int = 1000) -> list[str]:
-    """Give the options of `docker run` that tie a container to its unit."""
-    options = ["--pull", "never", "--name", unit.removesuffix(".service")]
-    options += ["--label", f"{CONTAINER_LABEL}={unit}", "--cgroup-parent", cgroup]
-    # The client relays the output to the journal, and systemd's probe replaces a health check.
-    options += ["--init", "--log-driver", "none", "--no-healthcheck"]
-    return [*options, "--oom-score-adj", str(oom_score)]
-
-
 def _options(placed: Placement) -> list[str]:
     options = ["--rm", *unit_options(placed.unit, slice_of(placed.port))]
     # Shared memory of its own is freed with the container, however that ends.
@@ -164,12 +155,6 @@ def _mounts(placed: Placement) -> list[str]:
     for inside, source in (folders | foreign).items():
         mounts += mount(source, f"{INSIDE}/{inside}", "readonly")
     return mounts
-
-
-def mount(source: object, target: str, *flags: str) -> list[str]:
-    """Docker reads it as a line of CSV."""
-    fields = "type=bind", f"source={source}", f"target={target}", *flags
-    return ["--mount", ",".join(f'"{field}"' if "," in field else field for field in fields)]
 
 
 def _supervisor(placed: Placement) -> list[str]:

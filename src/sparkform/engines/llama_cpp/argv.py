@@ -8,6 +8,7 @@ from sparkform.engines.llama_cpp import flags
 from sparkform.engines.llama_cpp.drafting import kind_of
 from sparkform.engines.llama_cpp.sizing import settings_for
 from sparkform.engines.llama_cpp.weights import left_on_disk
+from sparkform.lock.gguf_names import shards_of
 from sparkform.lock.shape import Shape
 from sparkform.spec import Service
 from sparkform.spec.problems import Invalid, suggest
@@ -87,7 +88,9 @@ def server_argv(service: Service, setup: ServerSetup) -> list[str]:
     if "draft" in setup.paths:
         add("--model-draft", setup.paths["draft"], "--device-draft", local_device)
         add("--gpu-layers-draft", 999 if setup.gpu else 0)
-        kind = None if "speculation" in overridden else _unrecognised(setup.shapes.get("draft"))
+        is_sharded = len(shards_of(setup.paths["draft"])) > 1
+        kind = _unrecognised(setup.shapes.get("draft"), is_sharded)
+        kind = None if "speculation" in overridden else kind
         if kind and (known is None or kind in known.get("--spec-type", "")):
             add("--spec-type", kind)
     if service.task == "chat" and not given & {"--jinja", "--no-jinja", "JINJA"}:
@@ -141,8 +144,8 @@ def _placement(setup: ServerSetup, with_layers: bool) -> list[object]:
     return [*words, "--tensor-split", ",".join(map(str, counts))] if setup.workers else words
 
 
-def _unrecognised(draft: Shape | None) -> str | None:
-    """Give its type, unless llama.cpp finds that by itself: for DFlash, and a model's own head."""
+def _unrecognised(draft: Shape | None, is_sharded: bool) -> str | None:
+    """Give its type, unless llama.cpp finds it: in the one file of a DFlash or MTP head."""
     kind = kind_of(draft) if draft else "draft-simple"
     is_assistant = draft and draft.architecture == "gemma4-assistant"
-    return kind if is_assistant or kind in ("draft-simple", "draft-eagle3") else None
+    return kind if is_sharded or is_assistant or kind in ("draft-simple", "draft-eagle3") else None

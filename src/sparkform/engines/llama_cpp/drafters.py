@@ -4,10 +4,14 @@ from collections.abc import Iterator
 
 from sparkform.engines.llama_cpp import flags
 from sparkform.engines.llama_cpp.architectures import DRAFTS_ONLY, KNOWN
+from sparkform.lock.drafters import Offered, beside
 from sparkform.lock.gguf_names import role_of
 from sparkform.lock.pins import DRAFTERS, Lock, ModelPin, Part
 from sparkform.spec import Service
 from sparkform.spec.problems import Invalid, KeyPath
+
+# As in owners' figures. For the others, those have llama.cpp's own 3.
+_LENGTHS = {"draft-dflash": 6}
 
 
 def part_of(service: Service, key: str) -> Part:
@@ -16,6 +20,23 @@ def part_of(service: Service, key: str) -> Part:
         return "projector" if key == "mmproj" else "gguf"
     asked = _asked(service)
     return next((kind for kind in DRAFTERS if kind in asked), "gguf" if asked else "draft")
+
+
+def with_drafter(service: Service, offered: Offered) -> Service:
+    """`--spec-type` may choose the kind."""
+    asked = [kind for kind in _asked(service) if kind.startswith("draft-")]
+    if not (kind := next((kind for kind in offered if not asked or kind in asked), None)):
+        return service.model_copy(update={"draft": None})
+    args = [] if asked else ["--spec-type", kind]
+    if kind in _LENGTHS and "draft_max" not in flags.counted(service):
+        args += ["--spec-draft-n-max", str(_LENGTHS[kind])]
+    draft = beside(service.model, file) if (file := offered[kind]) else None
+    return service.model_copy(update={"draft": draft, "args": (*service.args, *args)})
+
+
+def uses_drafter(service: Service) -> bool:
+    asked = _asked(service)
+    return any(kind.startswith("draft-") for kind in asked) if asked else bool(service.draft)
 
 
 def objections(service: Service, lock: Lock) -> Iterator[Invalid]:

@@ -74,5 +74,7 @@ def drafting(shape: Shape, settings: Settings, draft: Shape | None, copies: int)
 
 def kind_of(draft: Shape) -> str:
     """Give the type of speculation for a draft that comes without --spec-type."""
+    if "markov_w1.weight" in draft.tensor_bytes:
+        return "draft-dspark"
     kinds = _MTP, "draft-eagle3", "draft-dflash"
     return next((kind for kind in kinds if draft.can_draft(kind)), "draft-simple")

@@ -5,10 +5,11 @@ from dataclasses import replace
 
 from sparkform.agent.system import format_size
 from sparkform.agent.unit_text import Parts
-from sparkform.engines.base import Engine
+from sparkform.engines.base import Alternative, Engine
 from sparkform.engines.claim import Claim, declared_bytes
-from sparkform.engines.llama_cpp import drafters, flags, memory
+from sparkform.engines.llama_cpp import alternatives, drafters, flags, memory
 from sparkform.engines.llama_cpp.bench import PUBLISHED, LlamaBench
+from sparkform.engines.llama_cpp.drafting import kind_of
 from sparkform.engines.llama_cpp.failures import FAILURES
 from sparkform.engines.llama_cpp.sizing import (
     computed_claims,
@@ -21,6 +22,7 @@ from sparkform.engines.llama_cpp.sizing import (
 from sparkform.engines.llama_cpp.smaller import smaller_settings
 from sparkform.engines.llama_cpp.unit import unit_parts
 from sparkform.engines.placement import Placement
+from sparkform.lock.drafters import Offered
 from sparkform.lock.formats import CONVERT, has_other_suffix, not_gguf
 from sparkform.lock.pins import Lock, Part
 from sparkform.spec import Host, LlamaCpp, Service
@@ -32,6 +34,9 @@ class LlamaCppEngine(Engine):
     keys |= {"split", "ubatch", "workers"}
     failures, published = FAILURES, PUBLISHED
     progress_metrics, busy_metric = ("llamacpp:n_decode_total",), "llamacpp:requests_processing"
+    drafted_metrics = ("llamacpp:spec_decode_num_draft_tokens_total",)
+    accepted_metric = "llamacpp:spec_decode_num_accepted_tokens_total"
+    can_be_tuned = True
     worker_kind, workers_hold_model = "rpc", False
 
     def check(self, service: Service) -> Iterator[Invalid]:
@@ -47,8 +52,6 @@ class LlamaCppEngine(Engine):
         if service.model.path and service.workers:
             cause = "a model on the host cannot be measured, so it cannot be split"
             yield Invalid(cause, "name a repository, or a {file: PATH}", at=("model",))
-        if service.draft and service.task != "chat":
-            yield Invalid("only a chat service drafts", "remove `draft`", at=("draft",))
 
     def check_models(
         self, service: Service, host: Host, lock: Lock, total: int
@@ -113,6 +116,19 @@ class LlamaCppEngine(Engine):
 
     def unit_parts(self, placed: Placement) -> Parts:
         return unit_parts(placed)
+
+    def with_drafter(self, service: Service, offered: Offered) -> Service:
+        return drafters.with_drafter(service, offered)
+
+    def uses_drafter(self, service: Service) -> bool:
+        return drafters.uses_drafter(service)
+
+    def ways_to_draft(self, service: Service, lock: Lock, offered: Offered) -> list[Alternative]:
+        draft = shapes(service, lock).get("draft")
+        return alternatives.ways_to_draft(service, offered, kind_of(draft) if draft else None)
+
+    def further_settings(self, service: Service, prompt_tokens: int) -> list[Alternative]:
+        return alternatives.further_settings(service, prompt_tokens)
 
     def step_seconds(self, placed: Placement) -> int:
         if flags.has_uncounted(placed.service):

@@ -14,13 +14,13 @@ from sparkform.agent.paths import (
     DOCKER,
     GATEWAY_NAME,
     GATEWAY_UNIT,
+    INSIDE,
     VOLUMES,
 )
 from sparkform.agent.protocol import VERSION
 from sparkform.agent.system import format_size
 from sparkform.agent.unit_text import Parts, Settings, command
-from sparkform.engines.containers.start_script import INSIDE
-from sparkform.engines.containers.unit import mount, unit_options
+from sparkform.engines.docker_options import mount, unit_options
 from sparkform.fleet.node import Node, service_unit
 from sparkform.resources.apps.host.container import WORKING_FOLDER
 from sparkform.resources.images.desired import image_named

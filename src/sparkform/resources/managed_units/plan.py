@@ -66,7 +66,7 @@ def clashes(node: Node, units: OwnersUnits, platform: PlatformFacts) -> Iterator
     for one in units.staying.values():
         whose = f"{one.service}, which {one.declared_in} declares,"
         if one.unit in map(service_unit, (*node.spec.services, *node.spec.apps)):
-            yield Invalid(f"{whose} has the name of a service or app", "rename one of them")
+            yield Invalid(f"{whose} has the name of a service", "rename one of them")
         elif one.port and (holder := holders.setdefault(one.port, one.service)) != one.service:
             yield Invalid(f"{whose} needs port {one.port}, as {holder} does", "change one's port")
 

@@ -12,6 +12,7 @@ from sparkform.resources.builds.facts import InstalledBuild
 from sparkform.resources.images.desired import image_of
 from sparkform.resources.models.desired import host_files, sets_of, store_of, worker_cache
 from sparkform.resources.platform.facts import Profile
+from sparkform.resources.services.host.drafting import ReadDrafted
 from sparkform.resources.services.host.exam import ServiceExam
 from sparkform.resources.services.host.probe import WORKER
 from sparkform.resources.services.host.watch import Watched
@@ -109,6 +110,14 @@ def exam_of(member: Member) -> ServiceExam:
     longest = member.engine.longest_request(service, node.spec, node.lock) or _ANSWER_TOKENS
     expect = [(one.ask, one.contains) for one in service.expect]
     return ServiceExam(service.task, member.alias, expect, min(_ANSWER_TOKENS, longest // 2))
+
+
+def drafted_query(member: Member, key_file: str | None, asks: bool = False) -> ReadDrafted:
+    """With `asks`, a server that has a drafter is made to show it."""
+    engine = member.engine
+    metrics = list(engine.drafted_metrics), engine.accepted_metric
+    asks = asks and engine.uses_drafter(member.service)
+    return ReadDrafted(member.port, member.alias, *metrics, asks, key_file=key_file)
 
 
 def _watched(member: Member, placed: Placement) -> Watched | None:

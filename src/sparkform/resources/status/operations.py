@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sparkform.agent.paths import GATEWAY_UNIT
+from sparkform.agent.paths import API_KEY, GATEWAY_UNIT
 from sparkform.fleet.node import Node, service_unit
 from sparkform.resources.apps.desired import HostedApp, apps_of
 from sparkform.resources.apps.host.container import ReadOverrun
@@ -31,7 +31,7 @@ from sparkform.resources.preflight.operations import (
     read_with_every_role,
 )
 from sparkform.resources.services import plan as services
-from sparkform.resources.services.desired import exam_of
+from sparkform.resources.services.desired import drafted_query, exam_of
 from sparkform.resources.services.endpoints import origin_of, url_of
 from sparkform.resources.services.host.checkup import Checkup
 from sparkform.resources.services.operations import read_services
@@ -84,7 +84,11 @@ def report_status(node: Node) -> Changes[None]:
         condition = None if member.is_worker else remote.read(asks[member.unit])
         url = None if member.is_worker else url_of(member, hostname)
         url = shared_url if member.service.is_on_demand else url
-        rows.append((member.label, url, states.of_service(member, units, vitals, condition)))
+        state = states.of_service(member, units, vitals, condition)
+        if state.word == "answering" and (current := units.records[member.unit].current):
+            query = drafted_query(member, current.secrets.get(API_KEY), asks=True)
+            state = states.with_drafting(state, member, remote.read(query))
+        rows.append((member.label, url, state))
     for app in apps_of(node):
         url = origin_of(node, app.spec, hostname) if app.spec.port else None
         rows.append((app.name, url, _state_of_app(app, remote, units, vitals)))
@@ -128,6 +132,7 @@ def report_status(node: Node) -> Changes[None]:
         ],
         "services": [
             {"name": name, "state": state.word, "url": url, "next_try": state.next_try}
+            | {"acceptance": state.acceptance}
             for name, url, state in rows
         ],
         "problems": [

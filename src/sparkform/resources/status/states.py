@@ -13,6 +13,7 @@ from sparkform.fleet.node import Member
 from sparkform.resources.apps.desired import HostedApp
 from sparkform.resources.apps.host.container import Overrun
 from sparkform.resources.services.host.checkup import Condition
+from sparkform.resources.services.host.drafting import Drafted
 from sparkform.resources.status.diagnosis import APPLY
 from sparkform.resources.status.facts import Vitals
 from sparkform.resources.units.facts import UnitFacts
@@ -21,6 +22,9 @@ from sparkform.resources.units.host.starts import LONGEST_DELAY, RESTING, Start,
 from sparkform.resources.units.records import Record, Version
 from sparkform.spec.problems import Invalid
 
+# A step that checks three drafted tokens costs about half as much again as a plain one.
+LOW_ACCEPTANCE, _ENOUGH_DRAFTED = 0.2, 1000
+
 
 class State(NamedTuple):
     # For a table.
@@ -28,6 +32,8 @@ class State(NamedTuple):
     fault: Invalid | None = None
     # Of one that has died: the most seconds until it is tried again.
     next_try: int | None = None
+    # The share of drafted tokens that it has kept.
+    acceptance: float | None = None
 
 
 def of_service(member: Member, units: UnitFacts, vitals: Vitals, found: Condition | None) -> State:
@@ -53,6 +59,18 @@ def of_service(member: Member, units: UnitFacts, vitals: Vitals, found: Conditio
         cure = f"run `sudo systemctl restart {unit}`"
         return State("slow", Invalid(f"{name} holds no GPU memory, so it runs on the CPU", cure))
     return State(found.word if found and found.word != "absent" else "running")
+
+
+def with_drafting(state: State, member: Member, found: Drafted) -> State:
+    name, tune = member.name, f"run `sparkform tune {member.name}`, or remove its `draft`"
+    fault = None
+    if found.proposed == 0 and member.engine.uses_drafter(member.service):
+        cure = f"read `sparkform logs {name}`, and check `draft` and `args`"
+        fault = Invalid(f"{name} has a drafter, and drafts no token", cure)
+    elif (found.proposed or 0) >= _ENOUGH_DRAFTED and (found.acceptance or 0) < LOW_ACCEPTANCE:
+        kept = f"{name} keeps only {found.acceptance or 0:.0%} of the tokens that it drafts"
+        fault = Invalid(f"{kept}, which probably costs speed", tune)
+    return state._replace(fault=state.fault or fault, acceptance=found.acceptance)
 
 
 def of_managed(version: Version, units: UnitFacts, log: str, lack: str | None) -> State:

@@ -97,7 +97,7 @@ def test_refusals(folder, app, host, key, cause):
 def test_it_is_budgeted_and_keeps_its_port_from_services(folder, sparkform):
     node = app_with(folder, "port: 30000", f"services: {{chat: {{model: {TINY}}}}}").node
     assert budget_of(node).counted["page"] == 2 * GIB and node.spec.services["chat"].port == 30001
-    folder.host("apps: {page: {image: page, memory: 115 GiB}}")
+    folder.host("apps: {page: {image: page, memory: 115 GiB}, small: {image: page, memory: 1 GiB}}")
     status, _, errors = sparkform("check")
     assert status == 2 and "park page with `enabled: false`" in errors
 

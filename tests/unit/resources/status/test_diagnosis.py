@@ -38,7 +38,7 @@ ANSWER = Condition("answering")
 )
 def test_the_state_of_a_service(folder, units, vitals, reply, word):
     (chat,) = folder.service().nodes()["a"].members
-    state, fault, _ = states.of_service(chat, units, vitals, reply)
+    state, fault, *_ = states.of_service(chat, units, vitals, reply)
     assert (state, fault is None) == (word, word in ("answering", "busy"))
 
 

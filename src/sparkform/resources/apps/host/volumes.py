@@ -70,6 +70,7 @@ def _fill(folder: Path, source: str, owner: tuple[int, int]) -> None:
         # The image has no such folder.
         made = [work / _FILLING]
         made[0].mkdir()
+    if made[0].stat().st_uid == 0 and not any(made[0].iterdir()):
         os.chown(made[0], *owner)
     made[0].rename(folder)
     shutil.rmtree(work)

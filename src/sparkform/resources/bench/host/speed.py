@@ -1,6 +1,7 @@
 """Time a service through the OpenAI API, by the clock alone, so that all engines compare."""
 
 import json
+import math
 import secrets
 import time
 from statistics import median
@@ -11,6 +12,7 @@ from sparkform.agent.jobs import Job, Progress
 from sparkform.agent.network import read_key, request
 from sparkform.agent.protocol import Data
 from sparkform.agent.system import Failure, Json
+from sparkform.resources.bench.host.streams import Server, converse, generation_speed
 from sparkform.resources.services.host.health_request import question
 
 ROUNDS = 3
@@ -59,6 +61,39 @@ class TimeService(Job[dict[str, Speed]]):
         return found
 
 
+class TimeUsers(TimeService):
+    users: int
+
+    def run(self, progress: Progress) -> dict[str, Speed]:
+        key = read_key(self.key_file)
+        client = _Client(self.run_id, self.port, self.task, self.model, key)
+        progress("warming up")
+        words = client.words_for(self.prompt_tokens)
+        client.send(0, 2)
+        progress(f"timing {self.users} users")
+        prompts = [[_story(words) for _ in range(ROUNDS)] for _ in range(self.users)]
+        options = {"max_tokens": self.new_tokens} | client.endless
+        answers, seconds = converse(Server(self.port, self.model, key), prompts, options, 3600)
+        tokens, waits = [answer.tokens for answer in answers], sorted(a.first for a in answers)
+        figures = {
+            "total": sum(tokens) / seconds,
+            "each": median(generation_speed([answer]) for answer in answers),
+            "first token, median": 1000 * median(waits),
+            "first token, 95th percentile": 1000 * waits[math.ceil(0.95 * len(waits)) - 1],
+        }
+        return {name: Speed(round(median(tokens)), value) for name, value in figures.items()}
+
+
+def _filler(words: int) -> str:
+    """A new beginning each time, which no prompt cache has seen."""
+    filler = (_WORDS[index % len(_WORDS)] for index in range(words))
+    return " ".join([str(secrets.randbelow(9 * 10**7) + 10**7), *filler])
+
+
+def _story(words: int) -> str:
+    return f"{_filler(words)}\nWrite a very long story."
+
+
 def _rate(timings: list[tuple[int, float]]) -> Speed:
     if not (usable := [(count, seconds) for count, seconds in timings if min(count, seconds) > 0]):
         raise Failure("it handled too few tokens to be timed")
@@ -90,12 +125,10 @@ class _Client:
     def send(self, words: int, new_tokens: int = 1) -> Timing:
         if not is_held_by(self.run_id):
             raise Failure("the run that asked for it has ended")
-        # A new beginning each time, which no prompt cache has seen.
-        filler = (_WORDS[index % len(_WORDS)] for index in range(words))
-        text = " ".join([str(secrets.randbelow(9 * 10**7) + 10**7), *filler])
+        text = _filler(words)
         path, body = question(self.task, self.model)
         if self.task == "chat":
-            message = {"role": "user", "content": f"{text}\nWrite a very long story."}
+            message = {"role": "user", "content": _story(words)}
             body |= {"messages": [message], "max_tokens": new_tokens}
             body |= self.endless if new_tokens > 1 else {}
         else:

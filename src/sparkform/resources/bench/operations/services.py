@@ -4,10 +4,12 @@ from functools import partial
 
 from sparkform.agent.paths import API_KEY
 from sparkform.fleet.node import Member, Node
-from sparkform.resources.bench.host.speed import TimeService
+from sparkform.resources.bench.host.speed import TimeService, TimeUsers
 from sparkform.resources.bench.operations import session
 from sparkform.resources.bench.operations.running import running
 from sparkform.resources.bench.reference_speeds import model_label, published
+from sparkform.resources.services.desired import drafted_query
+from sparkform.resources.services.host.drafting import Drafted, ReadDrafted
 from sparkform.resources.services.operations import read_services
 from sparkform.resources.services.plan import ServiceFacts
 from sparkform.runtime.jobs import perform
@@ -16,29 +18,29 @@ from sparkform.runtime.remote import here
 from sparkform.runtime.run import Refusal
 
 _PROMPT_TOKENS = {"chat": 2048, "embed": 512, "rerank": 512}
-_NEW_TOKENS = 128
+_NEW_TOKENS, _USERS_PROMPT = 128, 512
 
 
 @operation
-def time_services(node: Node) -> Changes[None]:
+def time_services(node: Node, users: int | None) -> Changes[None]:
     if heads := [member for member in node.members if not member.is_worker]:
         serving = read_services(node, here())
         for head in heads:
             if serving.is_paused(head.name) or serving.is_asleep(head.unit):
                 session.report(head.head, "notes", f"{head.name} is paused or asleep")
                 continue
-            yield Change(partial(_time, head, serving), f"time {head.name}")
+            yield Change(partial(_time, head, serving, users), f"time {head.name}")
 
 
-def _time(head: Member, serving: ServiceFacts) -> None:
+def _time(head: Member, serving: ServiceFacts, users: int | None) -> None:
     try:
-        _measure(head, serving)
+        _measure(head, serving, users)
     except Refusal as refusal:
         # The host's other services can still be measured.
         session.report(head.head, "warnings", f"{head.name} was not measured: {refusal}")
 
 
-def _measure(head: Member, serving: ServiceFacts) -> None:
+def _measure(head: Member, serving: ServiceFacts, users: int | None) -> None:
     remote, found, service = here(), running(head, serving), head.service
     longest = head.engine.longest_request(service, head.head_spec, head.node.lock)
     room = longest // 2 if longest else max(_PROMPT_TOKENS.values())
@@ -53,19 +55,48 @@ def _measure(head: Member, serving: ServiceFacts) -> None:
         prompt_tokens=min(_PROMPT_TOKENS[service.task], room),
         new_tokens=min(_NEW_TOKENS, room),
     )
+    if users and service.task == "chat":
+        # Those that are served at once may share one context.
+        share = room // min(users, service.slots)
+        job = TimeUsers(**vars(job), users=users)
+        job.prompt_tokens, job.new_tokens = min(_USERS_PROMPT, share), min(_NEW_TOKENS, share // 2)
+    drafted = drafted_query(head, job.key_file)
+    before = remote.call(drafted)
     with session.undisturbed(head.devices), session.clocks_watched(session.remotes(head.devices)):
         timings = perform(remote, job)
-    results = [
-        session.Measurement(
-            head.name,
-            "api",
-            test,
-            tokens=timing.tokens,
-            value=timing.value,
-            model=model_label(head),
-            published=published(head, test),
-            ceiling=found.ceiling() if test == "generation" else None,
-        )
-        for test, timing in timings.items()
-    ]
+    measured = partial(session.Measurement, head.name, model=model_label(head))
+    if isinstance(job, TimeUsers):
+        results = [
+            measured(
+                "users",
+                f"{test}, {users} users",
+                one.value,
+                "ms" if "first" in test else "tokens/s",
+                tokens=one.tokens,
+            )
+            for test, one in timings.items()
+        ]
+    else:
+        results = [
+            measured(
+                "api",
+                test,
+                timing.value,
+                tokens=timing.tokens,
+                published=published(head, test),
+                ceiling=found.ceiling() if test == "generation" else None,
+            )
+            for test, timing in timings.items()
+        ]
+    if (rate := _acceptance(drafted, before, remote.call(drafted))) is not None:
+        results.append(measured("drafts", "drafted tokens kept", 100 * rate, "%"))
     session.record(head.head, results, found.setting)
+
+
+def _acceptance(query: ReadDrafted, before: Drafted, after: Drafted) -> float | None:
+    """Give that of the tokens drafted between two readings."""
+    earlier, now = before.proposed or 0, after.proposed or 0
+    if after.acceptance is None or not query.accepted_metric.endswith("_total"):
+        return after.acceptance
+    kept = after.acceptance * now - (before.acceptance or 0) * earlier
+    return kept / (now - earlier) if now > earlier else None

@@ -2,14 +2,14 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import field
 from functools import partial
 from pathlib import Path
 
 from sparkform.agent.jobs import is_running
-from sparkform.agent.network import read_key, request, sockets
+from sparkform.agent.network import metric_values, read_key, request, sockets
 from sparkform.agent.paths import API_KEY, GATEWAY_UNIT
 from sparkform.agent.protocol import Data, attempt, decode
 from sparkform.agent.system import exclusively
@@ -90,8 +90,8 @@ def server_fault(watched: Watched, version: Version, pids: set[int], seen: Seen)
     key = read_key(version.secrets.get(API_KEY))
     status, metrics = request(version.port, "/metrics", key=key)
     counted, busy = (
-        _values(metrics, watched.progress_metrics),
-        _values(metrics, [watched.busy_metric]),
+        metric_values(metrics, watched.progress_metrics),
+        metric_values(metrics, [watched.busy_metric]),
     )
     # The bytes that workers have sent move within a long batch, though not over RDMA.
     traffic = sorted(re.findall(r"bytes_received:(\d+)", peers("established")))
@@ -118,11 +118,6 @@ def worker_fault(watched: Watched, version: Version, pids: set[int], seen: Seen)
     if not is_queued and not is_frozen(pids):
         seen.moved = seen.looked
     return "its head cannot get in" if seen.looked - seen.moved > watched.patience else None
-
-
-def _values(metrics: str, names: Sequence[str | None]) -> list[str]:
-    lines = (line for line in metrics.splitlines() if re.split(r"[{ ]", line)[0] in names)
-    return [line.split()[-1] for line in lines]
 
 
 def _to_workers(version: Version, pids: set[int], state: str) -> str:

@@ -178,8 +178,8 @@ class Changeover:
                 continue
             if not (old and self.is_running(old)):
                 self.stop(unit)
-                if new and not is_up(unit):
-                    attempt(partial(data.put_back, new))
+                if new and new.data:
+                    attempt(partial(_put_data_back, new))
             withdrawn = attempt(partial(lifecycle.withdraw_trial, unit, old))
             if old and old.is_on_demand and withdrawn.error is None:
                 # Its next request loads it.
@@ -270,3 +270,8 @@ class Changeover:
         outcome = self.outcomes.setdefault(old.unit, UnitOutcome())
         outcome.restored, outcome.not_restored = error is None, error
         self.put_back(displaced)
+
+
+def _put_data_back(version: Version) -> None:
+    if not is_up(version.unit):
+        data.put_back(version)

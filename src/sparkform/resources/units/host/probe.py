@@ -82,9 +82,12 @@ def main(arguments: list[str]) -> None:
 
 def _lack_inside(pids: set[int], port: int) -> str | None:
     """Docker holds the host's port whatever the container does, so look at its own sockets."""
-    if not pids or not port:
-        return None if pids else "started its container"
-    tables = (read_text(Path(f"/proc/{min(pids)}/net/{name}")) for name in ("tcp", "tcp6"))
+    if not port:
+        return None if pids else "started"
+    paths = (
+        Path(f"/proc/{pid}/net/{name}") for pid in sorted(pids)[:1] for name in ("tcp", "tcp6")
+    )
+    tables = map(read_text, paths)
     found = re.findall(rf"(?m)^ *\d+: (\w+):{port:04X} \S+ 0A ", "".join(tables))
     if found and all(re.fullmatch(_LOOPBACK, address) for address in found):
         return f"listened on port {port} at 0.0.0.0, as it must inside a container"

@@ -1,0 +1,24 @@
+from sparkform.fleet.node import Member
+from sparkform.resources.tuning.desired import with_drafters
+from sparkform.resources.tuning.operations import Terms, race_settings
+from sparkform.resources.tuning.prompts import prompts_named
+from sparkform.roles.models import models
+from sparkform.runtime.operation import refuse_now, role
+from sparkform.runtime.run import current_node, current_run
+from sparkform.spec.problems import Invalid
+
+
+@role("Tune")
+def tune(
+    service: str, prompts: str | None, users: int, temperature: float, seconds: int, full: bool
+) -> None:
+    """Try other settings in the place of one of this host's services. No file here is written."""
+    node, current_run().lock_is_due = current_node(), False
+    try:
+        head, offered = with_drafters(Member(node, node.name, service))
+    except Invalid as error:
+        return refuse_now(error)
+    models(head.node)
+    terms = Terms(prompts_named(prompts), users, temperature, seconds, full)
+    race_settings("Race the candidates, and restore the service", head.node, head, offered, terms)
+    return None

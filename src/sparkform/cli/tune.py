@@ -1,0 +1,117 @@
+"""The verb that measures other settings of a service, and prints the fastest: tune."""
+
+import json
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+
+from tabulate import tabulate
+
+from sparkform.agent.system import Json
+from sparkform.cli.bench import confirmed
+from sparkform.cli.child import run_pyinfra
+from sparkform.cli.exits import FAILED
+from sparkform.cli.select_service import service_named
+from sparkform.cli.summary import failures
+from sparkform.fleet.node import Member
+from sparkform.resources.tuning.prompts import prompts_named
+from sparkform.runtime.width import show
+from sparkform.spec import BadInput
+from sparkform.spec.problems import Invalid, Place
+from sparkform.spec.scalars import parse_duration
+
+_HEADINGS = "Candidate", "Tokens/s", "Gain", "95% within", "Kept", "Rounds"
+
+
+def tune(options: Namespace) -> int:
+    head, seconds = service_named(options.service, options), _seconds(options.time)
+    if not head.engine.can_be_tuned or head.service.task != "chat":
+        cause = f"`{head.name}` is not a llama.cpp chat service"
+        raise BadInput.at(
+            Place(), cause, "try settings by hand, and compare with `sparkform bench`"
+        )
+    if not 0 <= options.temperature <= 2:
+        raise BadInput.at(Place(key="--temperature"), "is out of range", "give 0 to 2")
+    prompts_named(options.prompts)
+    outage = f"up to {options.time}. {_meanwhile(head)}"
+    if options.yes:
+        show(f"{head.name} on {head.head} stops for {outage}.", file=sys.stderr)
+    elif not confirmed(head, outage):
+        return FAILED
+    terms = (
+        head.name,
+        options.prompts,
+        options.users or 1,
+        options.temperature,
+        seconds,
+        options.full,
+    )
+    given = Namespace(**vars(options) | {"yes": True, "limit": [head.head]})
+    # pyinfra would take an argument with `=` in it for a keyword.
+    words = (json.dumps(term).replace("=", r"\u003d") for term in terms)
+    status, report = run_pyinfra(given, "sparkform.roles.tune.tune", *words)
+    found = report.hosts[head.head].findings if head.head in report.hosts else {}
+    if not report.is_complete:
+        show(f"If {head.name} was stopped, {head.head} restores it by itself.", file=sys.stderr)
+    if options.json and found:
+        print(json.dumps(found, indent=2))
+    elif found and not status:
+        show(_table(found), "", *_remarks(found, head))
+        print(found["yaml"] or "", end="")
+    for line in failures(report.hosts):
+        show(line, file=sys.stderr)
+    return status
+
+
+def _seconds(text: str) -> int:
+    try:
+        if seconds := parse_duration(text):
+            return seconds
+    except Invalid:
+        pass
+    raise BadInput.at(Place(key="--time"), "is not a length of time", "write it like 20m or 1h")
+
+
+def _meanwhile(head: Member) -> str:
+    fleet = head.node.fleet
+    replicas = [
+        name
+        for name, host in fleet.hosts.items()
+        for called, service in host.enabled_services.items()
+        if name != head.head and (service.alias or called) == head.alias
+    ]
+    own = head.node.spec.enabled_services
+    sleepers = [name for name in own if own[name].is_on_demand and name != head.name]
+    words = f"Its replicas on {', '.join(replicas)} go on" if replicas else "It has no replica"
+    return words + (f"; {', '.join(sleepers)} cannot be loaded meanwhile" if sleepers else "")
+
+
+def _table(found: Json) -> str:
+    def cells(row: Json) -> list[str]:
+        is_other = row is not found["candidates"][0]
+        return [
+            row["label"] + (" *" if row["changes_answers"] else ""),
+            f"{row['speed']:.1f}",
+            f"{row['gain']:.2f}" if row["gain"] and is_other else "",
+            "{:.2f} to {:.2f}".format(*row["interval"]) if row["interval"] and is_other else "",
+            "" if row["acceptance"] is None else f"{row['acceptance']:.0%}",
+            str(row["rounds"]),
+        ]
+
+    timed = [row for row in found["candidates"] if row["speed"]]
+    timed.sort(key=lambda row: (-row["rounds"], -(row["gain"] or 0)))
+    return tabulate(list(map(cells, timed)), _HEADINGS, disable_numparse=True)
+
+
+def _remarks(found: Json, head: Member) -> Iterator[str]:
+    rows = {row["label"]: row for row in found["candidates"]}
+    yield "Speeds include reading the prompt. Kept is the share of drafted tokens that were right."
+    if any(row["changes_answers"] and row["speed"] for row in rows.values()):
+        yield "* Another `kv_cache_type` can change the answers."
+    yield from (f"{label} was left out: {why}" for label, why in found["left_out"].items())
+    yield from (f"{label} failed: {row['error']}" for label, row in rows.items() if row["error"])
+    if not (pick := rows.get(found["pick"])):
+        yield f"\nNo gain stands out from the noise. Keep {head.name} as it is."
+        return
+    caution = " It can change the answers." if pick["changes_answers"] else ""
+    yield f"\nFor {pick['gain']:.2f} times the speed, give {head.name} these keys.{caution}"

@@ -1,0 +1,81 @@
+"""Stream answers as several users at once, and time each."""
+
+import http.client
+import json
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+from sparkform.agent.protocol import Data
+from sparkform.agent.system import Failure, Json
+
+
+class Answer(Data):
+    # Seconds to its first token and to its last.
+    first: float
+    last: float
+    tokens: int
+    # Where the server says so.
+    drafted: int = 0
+    accepted: int = 0
+
+
+class Server(Data):
+    port: int
+    model: str
+    key: str | None
+
+
+def converse(
+    server: Server, users: Sequence[Sequence[str]], options: Json, seconds: float
+) -> tuple[list[Answer], float]:
+    """Each user asks its prompts in turn. Give the answers, and the time that all of it took."""
+    began = time.perf_counter()
+
+    def ask_all(prompts: Sequence[str]) -> list[Answer]:
+        return [_stream(server, prompt, options, began + seconds) for prompt in prompts]
+
+    with ThreadPoolExecutor(len(users)) as threads:
+        answers = [answer for found in threads.map(ask_all, users) for answer in found]
+    return answers, time.perf_counter() - began
+
+
+def generation_speed(answers: Sequence[Answer]) -> float:
+    """Give one user's tokens a second, from the first token on."""
+    seconds = sum(answer.last - answer.first for answer in answers)
+    return sum(answer.tokens - 1 for answer in answers) / seconds if seconds else 0
+
+
+def _stream(server: Server, prompt: str, options: Json, deadline: float) -> Answer:
+    body = {"model": server.model, "messages": [{"role": "user", "content": prompt}], **options}
+    body |= {"stream": True, "stream_options": {"include_usage": True}}
+    headers = {"Content-Type": "application/json"}
+    headers |= {"Authorization": f"Bearer {server.key}"} if server.key else {}
+    began, times, totals = time.perf_counter(), list[float](), Json()
+    connection = http.client.HTTPConnection(
+        "127.0.0.1", server.port, timeout=max(deadline - began, 1)
+    )
+    try:
+        with closing(connection):
+            connection.request("POST", "/v1/chat/completions", json.dumps(body), headers)
+            if (reply := connection.getresponse()).status != 200:
+                raise Failure(
+                    f"it answered {reply.status} {reply.read(300).decode(errors='replace')}"
+                )
+            for event in (json.loads(line[5:]) for line in reply if line.startswith(b"data: {")):
+                if "error" in event:
+                    raise Failure(f"it broke off: {str(event['error'])[:300]}")
+                if time.perf_counter() > deadline:
+                    raise TimeoutError("timed out")
+                deltas = (choice.get("delta") or {} for choice in event.get("choices") or ())
+                if any(text for delta in deltas for key, text in delta.items() if key != "role"):
+                    times.append(time.perf_counter() - began)
+                totals |= (event.get("usage") or {}) | (event.get("timings") or {})
+    except (OSError, http.client.HTTPException, ValueError) as error:
+        raise Failure(f"it gave no whole answer: {error}") from None
+    if not totals.get("completion_tokens"):
+        raise Failure("its answers do not count their tokens, so it cannot be timed")
+    ended = time.perf_counter() - began
+    drafts = totals.get("draft_n", 0), totals.get("draft_n_accepted", 0)
+    return Answer(times[0] if times else ended, ended, totals["completion_tokens"], *drafts)

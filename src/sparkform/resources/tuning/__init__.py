@@ -1,0 +1,1 @@
+"""Try other settings in a service's place, and find the fastest."""

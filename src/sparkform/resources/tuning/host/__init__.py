@@ -1,0 +1,1 @@
+"""The race between settings, which runs on the host."""
