@@ -1,7 +1,7 @@
 from sparkform.fleet.node import Node
 from sparkform.resources.builds.operations import rehash_builds
 from sparkform.resources.models.operations import rehash_models
-from sparkform.resources.status.operations import report_status
+from sparkform.resources.status.operations import report_details, report_status
 from sparkform.runtime.operation import role
 from sparkform.runtime.run import current_node
 
@@ -10,6 +10,13 @@ from sparkform.runtime.run import current_node
 def status(node: Node | None = None) -> None:
     """Read what `sparkform status` shows. Nothing changes."""
     report_status("Read the host, and ask each unit", node or current_node())
+
+
+@role("Describe")
+def describe(node: Node | None = None) -> None:
+    """Read what `sparkform status --report` writes."""
+    status(node := node or current_node())
+    report_details("Read each unit's memory and log", node)
 
 
 @role("Rehash")

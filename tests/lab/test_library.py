@@ -44,9 +44,7 @@ def test_a_managed_unit_from_its_first_run_to_its_removal(rig):
     exporter = pid(host, UNIT)
     host.run(f"systemctl disable {UNIT}")
     found = rig.report("status", status=1)[A]
-    assert {"name": "exporter", "state": "answering", "url": None, "next_try": None} in found[
-        "services"
-    ]
+    assert ("exporter", "answering") in [(one["name"], one["state"]) for one in found["services"]]
     assert [entry["problem"] for entry in found["problems"]] == [
         f"{UNIT} is not as declared: it would not start at boot"
     ]

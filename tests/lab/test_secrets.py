@@ -1,6 +1,7 @@
 """Plant every kind of secret, use every verb at its loudest, and look everywhere."""
 
 import base64
+import json
 import os
 import secrets
 import threading
@@ -115,3 +116,27 @@ def test_no_secret_shows_anywhere(rig, llama_cpp_build, tmp_path_factory):
     files.update(p for p in kept if any(word.encode() in p.read_bytes() for word in planted))
     assert not files
     assert not [line for line in seen.splitlines() if any(word in line for word in planted)]
+
+
+def test_a_report_names_no_secret_host_user_or_address(rig):
+    rig.env |= (values := {name: secrets.token_hex(8) for name in ("KEY", "PRIVATE", "PERSON")})
+    chat = service(api_key={"env": "KEY"}, env={"PRIVATE": {"env": "PRIVATE"}})
+    gateway = {"keys": {"keyholder": {"env": "PERSON"}}}
+    rig.declare(a={"gateway": gateway, "services": {"chat": chat}})
+    rig.apply()
+    host = rig.host("a")
+    planted = [*values.values(), "keyholder", "lodger", "spark-a", "attic", host.address, "fd00::7"]
+    host.run("useradd lodger; hostname attic")
+    # As the engine's own line, so from its control group.
+    group = "/sys/fs/cgroup$(systemctl show -P ControlGroup sparkform-chat)/cgroup.procs"
+    host.run(f"echo $$ >{group}; (cat; sleep 1) | systemd-cat", input=f"said {' '.join(planted)}\n")
+    # Only the host knows these now.
+    del rig.env["KEY"], rig.env["PRIVATE"]
+    rig.sparkform("status", "--report", "report.json")
+    text = (rig.folder / "report.json").read_text()
+    assert not [word for word in (*planted, "/home/nvidia") if word in text]
+    (found,) = json.loads(text)["hosts"].values()
+    unit = found["units"]["sparkform-chat.service"]
+    assert any(line.startswith("said <secret> <secret> <secret> <user-") for line in unit["log"])
+    assert 100 * 2**20 < unit["resident"] < unit["claim"] and found["platform"]["kernel"]
+    assert "cannot be written" in rig.sparkform("status", "--report", "no/such", status=2)

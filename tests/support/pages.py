@@ -18,7 +18,7 @@ class Example(NamedTuple):
 
 def examples(language):
     found = []
-    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))):
+    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))):
         text = page.read_text()
         for block in re.finditer(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
             found.append(Example(page.name, text.count("\n", 0, block.start()) + 1, block[1]))

@@ -3,6 +3,7 @@
 import argparse
 import sys
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from sparkform.cli.exits import BAD_INPUT, FAILED
@@ -43,6 +44,10 @@ _FLAGS: dict[str, tuple[tuple[str, ...], dict[str, Any]]] = {
         {"action": "store_true", "help": "do not halt for one"},
     ),
     "deep": (("--deep",), {"action": "store_true", "help": "hash every file, and wake sleepers"}),
+    "report": (
+        ("--report",),
+        {"type": Path, "metavar": "FILE", "help": "also write it for a maintainer, anonymised"},
+    ),
     "junit": (("--junit",), {"metavar": "FILE", "help": "also write JUnit XML"}),
     "hosts": (("--hosts",), {"type": int, "default": 2, "help": "how many (default 2)"}),
     "name": (("--name",), {"default": "default", "help": "the lab's name"}),
@@ -99,7 +104,11 @@ _VERBS = {
         "json locked limit take-over diff verbose",
     ),
     "apply": ("deploy", "converge the hosts", "yes json locked limit take-over diff verbose"),
-    "status": ("status", "show the fleet, and what is wrong with it", "json locked limit verbose"),
+    "status": (
+        "status",
+        "show the fleet, and what is wrong with it",
+        "json report locked limit verbose",
+    ),
     "verify": (
         "verify",
         "test the hosts against the fleet's files",

@@ -9,6 +9,8 @@ from tabulate import tabulate
 
 from sparkform.cli.child import run_pyinfra
 from sparkform.cli.exits import FAILED
+from sparkform.cli.report import check_writable, report_of
+from sparkform.cli.select_service import selected_nodes
 from sparkform.runtime.report_format import HostReport
 from sparkform.runtime.width import fitted, show
 from sparkform.spec.scalars import GIB
@@ -17,13 +19,20 @@ _VERSIONS = "DGX OS", "kernel", "driver", "CUDA"
 
 
 def status(options: Namespace) -> int:
-    outcome, report = run_pyinfra(options, "sparkform.roles.status", is_plan=True)
+    if options.report:
+        check_writable(options.report)
+    role = "inspection.describe" if options.report else "status"
+    outcome, report = run_pyinfra(options, f"sparkform.roles.{role}", is_plan=True)
     hosts = {name: _findings(host) for name, host in report.hosts.items()}
     if options.json:
         print(json.dumps({"hosts": hosts}, indent=2))
     elif hosts:
         parts = _platforms(hosts), _usage(hosts), _services(hosts), _problems(hosts)
         show("\n\n".join(filter(None, parts)))
+    if options.report and hosts:
+        found = {name: host.details or hosts[name] for name, host in report.hosts.items()}
+        options.report.write_text(report_of(selected_nodes(options)[0].fleet, found))
+        show(f"Wrote {options.report}. Read it before you share it.", file=sys.stderr)
     return outcome or (FAILED if any(host["problems"] for host in hosts.values()) else 0)
 
 

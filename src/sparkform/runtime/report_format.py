@@ -22,6 +22,8 @@ class HostReport(Data):
     # What `status` or `bench` found, as their --json prints it.
     findings: Json = field(default_factory=dict)
     errors: list[str] = field(default_factory=list)
+    # For `status --report`.
+    details: Json = field(default_factory=dict)
 
 
 class Report(Data):

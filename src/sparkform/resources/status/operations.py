@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from sparkform.agent.paths import API_KEY, GATEWAY_UNIT
+from sparkform.agent.protocol import encode
 from sparkform.fleet.node import Node, service_unit
 from sparkform.resources.apps.desired import HostedApp, apps_of
 from sparkform.resources.apps.host.container import ReadOverrun
@@ -38,6 +39,7 @@ from sparkform.resources.services.operations import read_services
 from sparkform.resources.status import diagnosis, states
 from sparkform.resources.status.diagnosis import APPLY
 from sparkform.resources.status.facts import ReadVitals, Vitals
+from sparkform.resources.status.host import Describe
 from sparkform.resources.status.states import State
 from sparkform.resources.system import plan as system
 from sparkform.resources.units.facts import UnitFacts
@@ -85,7 +87,8 @@ def report_status(node: Node) -> Changes[None]:
         url = None if member.is_worker else url_of(member, hostname)
         url = shared_url if member.service.is_on_demand else url
         state = states.of_service(member, units, vitals, condition)
-        if state.word == "answering" and (current := units.records[member.unit].current):
+        generates = state.word in ("answering", "senseless")
+        if generates and (current := units.records[member.unit].current):
             query = drafted_query(member, current.secrets.get(API_KEY), asks=True)
             state = states.with_drafting(state, member, remote.read(query))
         rows.append((member.label, url, state))
@@ -140,6 +143,17 @@ def report_status(node: Node) -> Changes[None]:
             for cause, fix in dict.fromkeys((_placed(fault), fault.fix) for fault in faults)
         ],
     }
+    yield from ()
+
+
+@operation
+def report_details(node: Node) -> Changes[None]:
+    """Add what `status --report` needs, after `report_status`."""
+    remote = here()
+    report, platform = remote.run.report(node.name), read_host(node, remote).platform
+    facts = {"identity": platform.identity, "profile": platform.profile}
+    told = report.findings | encode(facts) | {"meminfo": platform.meminfo}
+    report.details = remote.read(Describe(told, node.spec.uses_gpu and not platform.gpu_hang))
     yield from ()
 
 

@@ -70,7 +70,7 @@ def with_drafting(state: State, member: Member, found: Drafted) -> State:
     elif (found.proposed or 0) >= _ENOUGH_DRAFTED and (found.acceptance or 0) < LOW_ACCEPTANCE:
         kept = f"{name} keeps only {found.acceptance or 0:.0%} of the tokens that it drafts"
         fault = Invalid(f"{kept}, which probably costs speed", tune)
-    return state._replace(fault=state.fault or fault, acceptance=found.acceptance)
+    return state._replace(fault=fault or state.fault, acceptance=found.acceptance)
 
 
 def of_managed(version: Version, units: UnitFacts, log: str, lack: str | None) -> State:

@@ -1,0 +1,83 @@
+"""Write what a maintainer needs to know of a fleet, and not whose it is: status --report."""
+
+import getpass
+import json
+import os
+import platform
+import re
+import socket
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from pydantic import BaseModel
+
+from sparkform.agent.system import Json
+from sparkform.lock.hub_access import token_of
+from sparkform.resources.status.anonymity import Anonymiser
+from sparkform.resources.status.host import hiding, rewritten
+from sparkform.spec import BadInput, Fleet, Host, Secret
+from sparkform.spec.host import LOCAL
+from sparkform.spec.image import Image
+from sparkform.spec.problems import Invalid, Place
+from sparkform.ssh.route import Route, Unreachable
+
+_PUBLIC_REGISTRIES = {"docker.io", "ghcr.io", "nvcr.io", "quay.io"}
+
+
+def check_writable(path: Path) -> None:
+    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+        fix = "name a file in a folder that exists, like report.json"
+        raise BadInput.at(Place(key="--report"), f"{path} cannot be written", fix)
+
+
+def report_of(fleet: Fleet, found: Mapping[str, Json]) -> str:
+    """`found` has each host's description, or for one that could not be read its problems."""
+    hosts, users = [socket.gethostname(), *fleet.hosts], [getpass.getuser()]
+    secrets, told = list[str](), {name: dict(one) for name, one in found.items()}
+    for host in fleet.hosts.values():
+        hosts += _machines(host)
+        users += _people(host)
+        secrets += _secrets(host)
+        with suppress(Invalid):
+            secrets.append(token_of(host.hub) or "")
+    for one in told.values():
+        hosts += one.pop("host_names", ())
+        users += one.pop("user_names", ())
+    versions = {name: version(name) for name in ("sparkform", "pyinfra")}
+    versions |= {"python": platform.python_version(), "system": platform.platform()}
+    hide, anonymise = hiding(secrets), Anonymiser(hosts, users)
+    safe = rewritten(told, lambda text: anonymise(hide(text)))
+    return json.dumps({"controller": versions, "hosts": safe}, indent=2) + "\n"
+
+
+def _secrets(value: object) -> Iterator[str]:
+    if isinstance(value, Secret):
+        with suppress(Invalid):
+            yield value.reveal() or ""
+    elif isinstance(value, BaseModel | dict):
+        for inner in dict(value).values():
+            yield from _secrets(inner)
+
+
+def _machines(host: Host) -> Iterator[str]:
+    yield from (host.address, _ssh_setting(host, "hostname"))
+    yield from re.findall(r"[\w.-]*[a-zA-Z][\w.-]*", _ssh_setting(host, "proxyjump"))
+    images = (*host.images, *(one.image for one in host.workloads.values() if one.image))
+    registries = {*host.registries, *(Image.parse(name).registry for name in images)}
+    yield from (urlsplit(f"//{name}").hostname or "" for name in registries - _PUBLIC_REGISTRIES)
+
+
+def _people(host: Host) -> Iterator[str]:
+    yield host.ssh.user or _ssh_setting(host, "user")
+    yield from (account.user for account in host.registries.values())
+    # A key is named after whoever holds it, unless that is one of the fleet's own apps.
+    yield from host.gateway.named_keys.keys() - host.apps.keys() if host.gateway else ()
+
+
+def _ssh_setting(host: Host, key: str) -> str:
+    with suppress(Unreachable):
+        return "" if host.address == LOCAL else Route(host.address, host.ssh).setting(key)
+    return ""

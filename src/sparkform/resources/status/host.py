@@ -1,0 +1,85 @@
+"""Describe a host for a maintainer. Its secrets are taken out before anything leaves it."""
+
+import pwd
+import re
+import socket
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from sparkform.agent.memory_usage import gpu_processes
+from sparkform.agent.paths import SECRETS
+from sparkform.agent.protocol import Query
+from sparkform.agent.records import host_record
+from sparkform.agent.system import Json, processes_in, read_text, run, tail
+from sparkform.resources.units.records import Version, read_records
+
+HIDDEN = "<secret>"
+_LOG_LINES = 80
+# Those of people, on Debian and Ubuntu.
+_USER_IDS = range(1000, 60000)
+
+
+class Describe(Query[Json]):
+    """`host_names` and `user_names` in the reply are for the controller to replace."""
+
+    findings: Json
+    asks_gpu: bool
+
+    def run(self) -> Json:
+        hide = hiding(_stored_secrets())
+        on_gpu = gpu_processes() if self.asks_gpu else None
+        versions = (record.latest for record in read_records().values() if record.latest)
+        units = {one.unit: _unit(one, on_gpu, hide) for one in versions}
+        owner = host_record().owner
+        claimant = re.match(r"([^@\s]+)@([^:\s]+)", owner.label if owner else "")
+        users = [user.pw_name for user in pwd.getpwall() if user.pw_uid in _USER_IDS]
+        return dict(rewritten(self.findings | {"units": units}, hide)) | {
+            "host_names": [socket.gethostname(), *([claimant[2]] if claimant else [])],
+            "user_names": users + ([claimant[1]] if claimant else []),
+        }
+
+
+def hiding(secrets: Iterable[str]) -> Callable[[str], str]:
+    """Give a function that takes them out of a text, also where it has but one of their lines."""
+    lines = {line.strip() for secret in secrets for line in secret.splitlines()} - {""}
+    pattern = re.compile("|".join(map(re.escape, sorted(lines, key=len, reverse=True))) or "(?!)")
+    return lambda text: pattern.sub(HIDDEN, text)
+
+
+def rewritten(value: Any, change: Callable[[str], str]) -> Any:
+    """Change every text in a JSON value, keys too."""
+    if isinstance(value, dict):
+        return {change(key): rewritten(inner, change) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [rewritten(inner, change) for inner in value]
+    return change(value) if isinstance(value, str) else value
+
+
+def _stored_secrets() -> Iterator[str]:
+    for path in filter(Path.is_file, SECRETS.rglob("*")):
+        text = read_text(path)
+        variable = path.name.startswith("env-") and re.fullmatch(r'(?s)\w+="(.*)"\n', text)
+        yield re.sub(r"\\(.)", r"\1", variable[1]) if variable else text
+
+
+def _unit(
+    version: Version, on_gpu: dict[int, tuple[str, int]] | None, hide: Callable[[str], str]
+) -> Json:
+    pids = processes_in(f"/{re.escape(version.cgroup or version.unit)}")
+    options = "--quiet", "--output=cat", f"--lines={_LOG_LINES}"
+    log = run("journalctl", *options, f"--unit={version.unit}", check=False).stdout
+    return {
+        "settings": version.settings,
+        "claim": version.claim,
+        "resident": sum(_size(pid, "VmRSS") for pid in pids),
+        "resident_peak": sum(_size(pid, "VmHWM") for pid in pids),
+        "gpu": None if on_gpu is None else sum(on_gpu[pid][1] for pid in pids & on_gpu.keys()),
+        # Hidden first, since a secret that is cut short would no longer be found.
+        "log": tail(hide(log), _LOG_LINES).splitlines(),
+    }
+
+
+def _size(pid: int, name: str) -> int:
+    found = re.search(rf"{name}:\s+(\d+) kB", read_text(Path(f"/proc/{pid}/status")))
+    return int(found[1]) * 1024 if found else 0
