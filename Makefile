@@ -6,7 +6,7 @@ AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo -H --preserve-env)
 # Each worker has a lab of its own, and much of a lab test is waiting.
 LAB_OPTIONS ?= --numprocesses=3 --dist=worksteal --durations=5
 
-.PHONY: demo test bench faults lint unit install lab-packages
+.PHONY: demo test bench faults proof-webui proof-gpu lint unit install lab-packages
 
 demo: install lab-packages
 	$(AS_ROOT) $(BIN)/python -B -m sparkform lab demo
@@ -23,6 +23,16 @@ faults: install lab-packages
 		$(BIN)/python -B -m pytest -p no:cacheprovider $(LAB_OPTIONS) \
 		tests/lab/test_walk.py tests/lab/test_gate.py tests/lab/test_on_demand.py \
 		tests/lab/test_faults.py
+
+proof-webui: lab-packages
+	$(BIN)/pip install --quiet --editable '.[proofs]'
+	@AS_ROOT="$(AS_ROOT)" .ci/apt-install chromium
+	$(AS_ROOT) $(BIN)/python -B -m pytest -p no:cacheprovider tests/lab/proofs/test_webui.py
+
+# Only packs, since the proof itself runs on another machine.
+proof-gpu: install
+	$(BIN)/python tests/gpu/host.py pack build/gpu-proof
+	@echo "Copy this checkout to the GPU machine, and as root: python3 tests/gpu/host.py run build/gpu-proof"
 
 lint: install
 	$(BIN)/ruff check

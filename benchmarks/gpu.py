@@ -3,7 +3,7 @@
     python benchmarks/gpu.py results/
 
 It needs an NVIDIA GPU, CUDA 13 and CMake, but neither root nor systemd. With `--archive` it needs
-no network. It exits with 1 if a step fails or a server outgrows its claim. See docs/gpu.md.
+no network. It exits with 1 if a step fails or a server outgrows its claim. See docs/project/gpu.md.
 """
 
 import argparse

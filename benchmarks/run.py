@@ -1,4 +1,4 @@
-"""Measure sparkform beside what it replaces, in the lab. docs/speed.md has the method.
+"""Measure sparkform beside what it replaces, in the lab. docs/project/speed.md has the method.
 
     python benchmarks/run.py [ROW...]
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).parents[2]
+PAGES = ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))
 
 
 class Example(NamedTuple):
@@ -18,7 +19,7 @@ class Example(NamedTuple):
 
 def examples(language):
     found = []
-    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))):
+    for page in PAGES:
         text = page.read_text()
         for block in re.finditer(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
             found.append(Example(page.name, text.count("\n", 0, block.start()) + 1, block[1]))

@@ -15,7 +15,7 @@ import yaml
 from sparkform.cli.main import parser
 from sparkform.spec import Host
 from support.gguf_models import TINY, write_shards
-from support.pages import ROOT, examples
+from support.pages import PAGES, ROOT, examples
 from support.registry import layer
 
 FLEETS = [e for e in examples("yaml") if not e.text.startswith(("# .github/", "# recipes/"))]
@@ -70,3 +70,17 @@ def test_every_command_that_is_shown_parses():
 
 def test_every_python_example_compiles():
     assert [compile(example.text, str(example), "exec") for example in examples("python")]
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    def anchors(page):
+        headings = re.findall(r"(?m)^#+ (.*)", page.read_text())
+        return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+    broken = []
+    for page in PAGES:
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {path}#{anchor}")
+    assert not broken

@@ -95,7 +95,7 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     items[:] = [
         item
         for item in items
-        if "node" not in getattr(item, "fixturenames", ())
+        if "node" not in getattr(getattr(item, "callspec", None), "params", ())
         or not any("empty parameter set" in m.kwargs.get("reason", "") for m in item.own_markers)
     ]
     if is_set(WAKE_VARIABLE):

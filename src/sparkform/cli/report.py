@@ -58,7 +58,7 @@ def _secrets(value: object) -> Iterator[str]:
         with suppress(Invalid):
             yield value.reveal() or ""
     elif isinstance(value, BaseModel | dict):
-        for inner in dict(value).values():
+        for inner in (value if isinstance(value, dict) else vars(value)).values():
             yield from _secrets(inner)
 
 

@@ -1,1 +1,1 @@
-"""One folder for each thing that sparkform manages. docs/architecture.md explains their files."""
+"""One folder for each thing that sparkform manages. See docs/project/architecture.md."""

@@ -172,7 +172,8 @@ class Service(Section):
     ubatch: Count | None = Field(
         default=None,
         description="The micro-batch. The default is at most `context`, and equals it to embed or "
-        "rerank. It is 1024 for a model with [large sliding windows](gpu.md#defaults-for-speed). "
+        "rerank. It is 1024 for a model with large "
+        "[sliding windows](project/gpu.md#defaults-for-speed). "
         "Default: 2048; 512 on a CPU",
     )
     mmproj: Model | None = Field(

@@ -17,16 +17,18 @@ VARIABLES = "ENV PATH=/usr/bin PYTHONPATH=/opt/site DATA_DIR=/app/backend/data"
 # A lab host has no internet, and the small model has no use for further tasks or for tools.
 OFFLINE = {"OFFLINE_MODE": "true", "RAG_EMBEDDING_ENGINE": "openai", "WEBUI_AUTH": "false"}
 OFFLINE |= {f"ENABLE_{task}_GENERATION": "false" for task in ("TITLE", "TAGS", "FOLLOW_UP")}
+OFFLINE["DEFAULT_MODEL_METADATA"] = '{"capabilities": {"builtin_tools": false}}'
 
 
 def install(root):
     assert sys.version_info[:2] == (3, 11), (
         "the image has Debian 12's Python; use PYTHON=python3.11"
     )
-    system = "--mode=root", "--variant=essential", "--include=python3,libgomp1,ca-certificates"
+    system = "--mode=root", "--variant=essential", "--include=python3,libgomp1,libstdc++6"
     subprocess.run(["mmdebstrap", *system, "bookworm", root, mirror()], check=True)
     pip = sys.executable, "-m", "pip", "install", "--quiet", "--no-compile"
-    subprocess.run([*pip, f"--target={root}/opt/site", "open-webui"], check=True)
+    # Its Redis client needs the second before Python 3.11.3, which pip cannot know of the image.
+    subprocess.run([*pip, f"--target={root}/opt/site", "open-webui", "async-timeout"], check=True)
 
 
 def test_a_browser_picks_a_sleeping_model_and_gets_its_answer(rig):
@@ -40,7 +42,8 @@ def test_a_browser_picks_a_sleeping_model_and_gets_its_answer(rig):
     app = example["hosts"]["spark-a"]["apps"]["webui"] | {"image": "open-webui"}
     app["env"] |= OFFLINE
     rig.env |= {"KEY_WEBUI": "the-pages-key", "WEBUI_SECRET": "signs-its-logins-and-is-long-enough"}
-    services = {"chat": service(), "writer": service(start="on-demand", context=8192)}
+    writer = service(start="on-demand", context=8192, args=["--temp", "0"])
+    services = {"chat": service(), "writer": writer}
     gateway = {"keys": {"webui": {"env": "KEY_WEBUI"}}}
     memory = {"total": "16 GiB", "reserve": "1 GiB"}
     rig.declare(

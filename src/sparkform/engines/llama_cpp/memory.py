@@ -1,4 +1,4 @@
-"""The most memory that llama-server and its RPC workers take. See docs/memory-claim.md."""
+"""The most memory that llama-server and its RPC workers take. See docs/project/memory-claim.md."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -60,7 +60,7 @@ def settings_for(service: Service, shape: Shape | None, gpu: bool) -> Settings:
 
 
 def _chat_ubatch(service: Service, shape: Shape | None, gpu: bool) -> int:
-    """The best published Spark results use 2048. See "Defaults for speed" in docs/gpu.md."""
+    """The best published Spark results use 2048. docs/project/gpu.md has the reasons."""
     if not gpu:
         return 512
     # An image may have to fit one micro-batch.
