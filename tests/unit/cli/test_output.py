@@ -45,7 +45,7 @@ def test_status_fits_80_columns_and_loses_nothing(narrow, monkeypatch, capsys, n
     }
     report = type("Report", (), {"hosts": {name: HostReport(findings=findings)}})
     monkeypatch.setattr(status, "run_pyinfra", lambda *_, **__: (0, report))
-    status.status(type("Options", (), {"json": False}))
+    status.status(type("Options", (), {"json": False, "report": None}))
     output = capsys.readouterr().out
     assert max(map(len, output.splitlines())) <= 80
     assert all(cell in output for cell in (*versions.values(), service["url"], "2048 GiB"))
