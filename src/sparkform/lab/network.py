@@ -35,6 +35,22 @@ def free_subnet(routed: Iterable[str]) -> IPv4Network:
     )
 
 
+def subnet_with_uplink(rack: str, label: str) -> IPv4Network:
+    """Join this machine to a namespace's `management` bridge, at a free subnet's first address."""
+    with locked(Path("/var/lib")):  # Or two labs could choose one subnet.
+        routes = json.loads(run("ip", "-json", "-4", "route", "show", "table", "all"))
+        subnet = free_subnet(route["dst"] for route in routes)
+        uplink = f"sparklab{subnet[0].packed[:3].hex()}"
+        run("ip", "link", "add", uplink, "type", "veth", "peer", "uplink", "netns", rack)
+        run("ip", "link", "set", uplink, "alias", label, "addrgenmode", "none")
+        # Not even a host that gives itself a default route gets past this machine.
+        Path(f"/proc/sys/net/ipv4/conf/{uplink}/forwarding").write_text("0")
+        run("ip", "address", "add", f"{subnet[1]}/24", "dev", uplink)
+        run("ip", "link", "set", uplink, "up")
+    _ip(rack, "link set uplink addrgenmode none master management up")
+    return subnet
+
+
 class Network:
     def __init__(self, label: str) -> None:
         self._lock = threading.Lock()
@@ -43,18 +59,8 @@ class Network:
         self._bridge_of: dict[Port, str] = {}
         run("ip", "netns", "add", _RACK)
         _ip(_RACK, "link add management type bridge", "link set management addrgenmode none up")
-        with locked(Path("/var/lib")):  # Or two labs could choose one subnet.
-            routes = json.loads(run("ip", "-json", "-4", "route", "show", "table", "all"))
-            self._subnet = free_subnet(route["dst"] for route in routes)
-            self.gateway = str(self._subnet[1])
-            uplink = f"sparklab{self._subnet[0].packed[:3].hex()}"
-            run("ip", "link", "add", uplink, "type", "veth", "peer", "uplink", "netns", _RACK)
-            run("ip", "link", "set", uplink, "alias", label, "addrgenmode", "none")
-            # Not even a host that gives itself a default route gets past this machine.
-            Path(f"/proc/sys/net/ipv4/conf/{uplink}/forwarding").write_text("0")
-            run("ip", "address", "add", f"{self.gateway}/24", "dev", uplink)
-            run("ip", "link", "set", uplink, "up")
-        _ip(_RACK, "link set uplink addrgenmode none master management up")
+        self._subnet = subnet_with_uplink(_RACK, label)
+        self.gateway = str(self._subnet[1])
 
     def address(self, host: str) -> str:
         return str(self._subnet[self._number(host)])
