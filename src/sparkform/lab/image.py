@@ -61,7 +61,10 @@ def bootstrap(root: Path, packages: Sequence[str], *options: str) -> None:
         *(f"--dpkgopt={option}" for option in DPKG_OPTIONS),
         f"--customize-hook={stock}",
         f"--customize-hook={configure}",
-        *(*options, SUITE, root, mirror()),
+        *options,
+        SUITE,
+        root,
+        mirror(),
     )
     # Last, since mmdebstrap needs its own sources until it has cleaned up.
     (root / "etc/apt/sources.list").write_text("deb [trusted=yes] file:/srv/apt ./\n")
