@@ -12,7 +12,7 @@ import pytest
 from support import updates
 from support.clients import GATEWAY, KEY, ask, chat, streaming
 from support.crowd import commands_of_an_idle_run, tiny_service
-from support.rig import CHAT, pid, service, show, until
+from support.rig import CHAT, pid, send, service, show, until
 
 UNIT = "sparkform.gateway.service"
 
@@ -63,14 +63,16 @@ def test_no_stream_is_cut_by_any_change(rig):
 
     with streaming(c) as far:
         time.sleep(1)
-        a.run(f"systemctl mask --runtime {CHAT}; kill -KILL {pid(a)}; systemctl stop {CHAT}")
+        a.run(f"systemctl mask --runtime {CHAT}")
+        send(a, "KILL")
+        a.run(f"systemctl stop {CHAT}")
         killed = time.monotonic()
         time.sleep(3)
     assert all(start < killed for start, _, _ in far.failures) and far.longest < 30
 
     a.run(f"systemctl unmask --runtime {CHAT}; systemctl start {CHAT}")
     until(lambda: all('ready{alias="chat"} 2' in ask(h, "/metrics")[1] for h in (a, b, c)), 10)
-    b.run(f"kill -STOP {pid(b)}")
+    send(b, "STOP")
     for host in (a, b, c):
         until(lambda host=host: 'ready{alias="chat"} 1' in ask(host, "/metrics")[1], 30)
     assert [chat(host, seconds=10)[0] for host in (a, b, c, c)] == [200] * 4

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from support.rig import CHAT, PORT, answers, argv_of, pid, service, show, until
+from support.rig import CHAT, PORT, answers, argv_of, pid, send, service, show, until
 
 A, B, C = "spark-a", "spark-b", "spark-c"
 WORKER = "sparkform.rpc.chat.50052.service"
@@ -88,7 +88,7 @@ def test_a_group_recovers_from_boots_in_either_order_and_from_a_killed_worker(ri
     before = pid(head)
     # As if it had died while it wrote its last tensor.
     worker.run("truncate -s 4096 $(ls -t /var/lib/sparkform/cache/*/rpc/* | head -1)")
-    worker.run(f"kill -9 {pid(worker, WORKER)}")
+    send(worker, "KILL", WORKER)
     assert recovers(head, before)
 
 

@@ -3,7 +3,7 @@ from itertools import pairwise
 from sparkform.agent.memory_usage import meminfo
 from support.crowd import tiny_model
 from support.nvidia import hold_gpu_memory, make_spark
-from support.rig import (
+from support.rig import send, (
     PORT,
     answers,
     is_untouched,
@@ -55,7 +55,7 @@ def test_low_memory_costs_the_engine_and_not_ssh_or_a_larger_bystander(rig):
 
     until(lambda: resident(bystander) > 2 * resident(engine))
     # Stopped, it outlives the signal until its memory has been reported free, as real memory is.
-    host.run(f"kill -STOP {engine}")
+    send(host, "STOP")
     # earlyoom 1.8 measures what is available against what programs hold.
     held = {"MemAvailable": 200_000, "AnonPages": meminfo()["MemTotal"] // 1024 - 200_000}
     report_memory(host, SwapTotal=16 * GIB, SwapFree=16 * GIB, **held)

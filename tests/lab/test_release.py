@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from support import release
-from support.rig import CHAT, PORT, pid, post, service, show, until
+from support.rig import CHAT, PORT, pid, post, send, service, show, until
 
 A, B = "spark-a", "spark-b"
 KEY = "release-key-5c1e"
@@ -89,7 +89,7 @@ def test_this_code_takes_over_what_the_release_converged(released_source, rig, l
     assert (rig.hub.requests, lock.read_bytes()) == ([], pins)
 
     # The watch knows a process that the release started.
-    b.run(f"kill -STOP {(frozen := pid(b, KEYED))}")
+    frozen = send(b, "STOP", KEYED)
     until(lambda: pid(b, KEYED) not in (0, frozen), 120, 2)
     until(lambda: completion(b, port=PORT + 1, key=KEY) == 200)
 

@@ -2,7 +2,7 @@ import subprocess
 
 from support import updates
 from support.nvidia import cuda_build
-from support.rig import CHAT, PORT, pid, report_memory, service, show, until
+from support.rig import CHAT, PORT, report_memory, send, service, show, until
 
 A, B = "spark-a", "spark-b"
 
@@ -44,7 +44,7 @@ def test_status_shows_the_fleet_and_diagnoses_each_fault(rig, llama_cpp_build):
     assert a.run("cat /run/gpu-hangs; rm /run/gpu-hangs").stdout == "asked\n"
 
     a.run("cd /var/lib/sparkform/models/*; rm *.gguf; touch SmolLM2-Q8_0.gguf")
-    a.run(f"kill -KILL {pid(a)}")
+    send(a, "KILL")
     b.power_off()
     until(lambda: (show(a, "NRestarts"), show(a, "SubState")) == ("4", "auto-restart"), 120)
     report = rig.report("status", status=1)

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from support.crowd import tiny_service
 from support.host_faults import dropped_packets, held_port
-from support.rig import CHAT, PORT, answers, completes, pid, post, service, show, until
+from support.rig import CHAT, PORT, answers, completes, pid, post, send, service, show, until
 
 A, B = "spark-a", "spark-b"
 SLOW, CRASHING = "sparkform-slow.service", "sparkform-crashing.service"
@@ -35,16 +35,16 @@ def test_a_frozen_server_returns_a_slow_one_is_spared_and_crashes_never_end_one(
         for _ in range(7):
             host.run(f"systemctl restart {CRASHING}")
         with held_port(host, PORT + 2):
-            host.run(f"kill -KILL {(killed := pid(host, CRASHING))}")
+            killed = send(host, "KILL", CRASHING)
             time.sleep(25)
         until(lambda: is_back(killed), 30)
         for _ in range(5):
             until(lambda: show(host, "ActiveState", CRASHING) == "active")
-            host.run(f"kill -KILL {(killed := pid(host, CRASHING))}")
+            killed = send(host, "KILL", CRASHING)
             until(lambda killed=killed: is_back(killed), 60, 2)
 
     with ThreadPoolExecutor() as threads:
-        host.run(f"kill -STOP {(frozen := pid(host))}")
+        frozen = send(host, "STOP")
         began = time.monotonic()
         found = rig.report("status", status=1)[A]
         others = [threads.submit(spend_long_on_one_prompt), threads.submit(crash)]

@@ -172,6 +172,14 @@ def pid(host, unit=CHAT):
     return int(show(host, "MainPID", unit))
 
 
+def send(host, signal, unit=CHAT):
+    """A stopped unit's process is given as 0, which to `kill` means the tests themselves."""
+    process = pid(host, unit)
+    assert process, f"{unit} has no process"
+    host.run(f"kill -{signal} {process}")
+    return process
+
+
 def argv_of(host, unit=CHAT):
     return host.run(f"cat /proc/{pid(host, unit)}/cmdline").stdout.split("\0")[:-1]
 

@@ -8,7 +8,7 @@ from random import Random
 from support import host_faults
 from support.clients import GATEWAY, KEY, chat
 from support.crowd import tiny_service
-from support.rig import PORT, pid, show, until
+from support.rig import PORT, pid, send, show, until
 
 A, C = "spark-a", "spark-c"
 WORKER = "sparkform.rpc.pair.50052.service"
@@ -115,12 +115,12 @@ class Walk:
 
     def kill(self, name):
         host, unit = self.a_process_of(name)
-        host.run(f"kill -KILL {(killed := pid(host, unit))}")
+        killed = send(host, "KILL", unit)
         until(lambda: pid(host, unit) != killed)
 
     def freeze(self, name):
         host, unit = self.a_process_of(name)
-        host.run(f"kill -STOP {(frozen := pid(host, unit))}")
+        frozen = send(host, "STOP", unit)
         assert self.states()[name] != "answering" or pid(host, unit) != frozen
         until(lambda: pid(host, unit) != frozen, 120, 2)
 
