@@ -5,8 +5,9 @@ AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo -H --preserve-env)
 
 # Each worker has a lab of its own, and much of a lab test is waiting.
 LAB_OPTIONS ?= --numprocesses=3 --dist=worksteal --durations=5
+PROVE := $(AS_ROOT) $(BIN)/python -B -m pytest -p no:cacheprovider -v
 
-.PHONY: demo test bench faults proof-webui proof-gpu lint unit install lab-packages
+.PHONY: demo test bench faults proof-arm64 proof-docker proof-webui proof-gpu lint unit install lab-packages
 
 demo: install lab-packages
 	$(AS_ROOT) $(BIN)/python -B -m sparkform lab demo
@@ -24,10 +25,19 @@ faults: install lab-packages
 		tests/lab/test_walk.py tests/lab/test_gate.py tests/lab/test_on_demand.py \
 		tests/lab/test_faults.py
 
+proof-arm64: lab-packages
+	@AS_ROOT="$(AS_ROOT)" .ci/apt-install arch-test binfmt-support cmake e2fsprogs \
+		g++-aarch64-linux-gnu mtools qemu-efi-aarch64 qemu-system-arm qemu-user-static
+	$(AS_ROOT) update-binfmts --enable qemu-aarch64
+	$(PROVE) tests/lab/proofs/test_arm64.py
+
+proof-docker: lab-packages
+	$(PROVE) tests/lab/proofs/test_docker.py
+
 proof-webui: lab-packages
 	$(BIN)/pip install --quiet --editable '.[proofs]'
 	@AS_ROOT="$(AS_ROOT)" .ci/apt-install chromium
-	$(AS_ROOT) $(BIN)/python -B -m pytest -p no:cacheprovider tests/lab/proofs/test_webui.py
+	$(PROVE) tests/lab/proofs/test_webui.py
 
 # Only packs, since the proof itself runs on another machine.
 proof-gpu: install
