@@ -3,12 +3,13 @@ from itertools import pairwise
 from sparkform.agent.memory_usage import meminfo
 from support.crowd import tiny_model
 from support.nvidia import hold_gpu_memory, make_spark
-from support.rig import send, (
+from support.rig import (
     PORT,
     answers,
     is_untouched,
     pid,
     report_memory,
+    send,
     service,
     show,
     until,
