@@ -4,10 +4,18 @@ import json
 import os
 import signal
 
+import pytest
+
+from sparkform.agent.network import request
+from sparkform.engines.llama_cpp.alternatives import ways_to_draft
+from sparkform.resources.tuning.prompts import KINDS
+from sparkform.spec import Service
 from support import gguf_models as models
 from support.clients import GATEWAY, KEY, chat
+from support.local_server import serving
 from support.random_weights import write_model
 from support.rig import answers, argv_of, service, until
+from support.smollm import smollm
 
 
 def small(model, blocks, **keys):
@@ -29,6 +37,7 @@ REPOSITORIES = {
         for k in ("dflash", "dspark", "eagle3")
     },
 }
+_, *NGRAMS = ways_to_draft(Service(model="lab/chat"), {}, None)
 
 
 def publish(rig, name):
@@ -54,6 +63,15 @@ def test_each_drafter_that_auto_can_pick_proposes_tokens(rig):
     (found,) = rig.report("status", status=1).values()
     assert {s["name"] for s in found["services"] if s["acceptance"] is not None} == set(services)
     assert any("idle has a drafter, and drafts no" in p["problem"] for p in found["problems"])
+
+
+@pytest.mark.parametrize("way", NGRAMS, ids=lambda way: way.label)
+def test_what_tune_offers_goes_on_drafting_after_its_first_request(llama_cpp_build, way):
+    with serving(llama_cpp_build, smollm("135M"), "--parallel", 1, *way.changes["args"]) as port:
+        for text in (prompt.partition("\n\n")[2] for prompt in KINDS["edit"][:2]):
+            body = {"prompt": f"{text}\n\n{text[:60].rpartition(' ')[0]}", "n_predict": 40}
+            _, reply = request(port, "/completion", body | {"temperature": 0}, timeout=120)
+            assert json.loads(reply)["timings"].get("draft_n_accepted"), text
 
 
 def test_tune_measures_candidates_and_writes_no_file(rig):

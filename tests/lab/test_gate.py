@@ -1,11 +1,8 @@
 """The gate reads real models' answers. SPARKFORM_GATE=all asks three models 50 times each."""
 
 import os
-import socket
-import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import pytest
 
@@ -14,8 +11,8 @@ from sparkform.resources.services.host.exam import ServiceExam
 from sparkform.resources.units.host.exam import Marks
 from support import broken_models, updates
 from support.crowd import tiny_model
-from support.prebuilt import on_this_machine
-from support.rig import answers, argv_of, pid, service, until
+from support.local_server import serving
+from support.rig import answers, argv_of, pid, service
 from support.smollm import smollm
 
 A = "spark-a"
@@ -23,20 +20,6 @@ IS_WHOLE = os.environ.get("SPARKFORM_GATE") == "all"
 SIZES, ROUNDS = (("135M", "360M", "1.7B"), 50) if IS_WHOLE else (("135M",), 2)
 BROKEN = broken_models.zeros_past_4_mib, broken_models.shuffled_weights
 EXAM = ServiceExam("chat", "chat", [], 64)
-
-
-@contextmanager
-def serving(build, model):
-    with socket.create_server(("127.0.0.1", 0)) as unused:
-        port = unused.getsockname()[1]
-    flags = "--model", model, "--port", port, "--ctx-size", 2048, "--threads", 1
-    words = list(map(str, (*on_this_machine(build / "llama-server"), *flags)))
-    with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
-        try:
-            until(lambda: request(port, "/health")[0] == 200, 120)
-            yield port
-        finally:
-            server.kill()
 
 
 @pytest.mark.parametrize("is_loaded", [False, True], ids=["idle", "under load"])

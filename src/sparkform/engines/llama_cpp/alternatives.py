@@ -10,12 +10,13 @@ from sparkform.spec import Model, Service
 _SPECULATION = re.compile(r"(--|LLAMA_ARG_)(spec|draft)([-_].*)?", re.IGNORECASE)
 _LENGTHS, _BLOCK_LENGTHS = (3, 6, 2), (6, 12, 3)
 # These guess from the text so far. A short match guesses often, which pays if checking is cheap.
+# The ngram-map kinds take each prompt to continue the last, and stop guessing where it does not.
 _NGRAMS = {
     "n-grams, 3 then 8": ("ngram-simple", {"size-n": 3, "size-m": 8}),
     "n-grams, 3 then 16": ("ngram-simple", {"size-n": 3, "size-m": 16}),
     "n-grams, 2 then 4": ("ngram-simple", {"size-n": 2, "size-m": 4}),
+    "n-grams, 4 then 12": ("ngram-simple", {"size-n": 4, "size-m": 12}),
     "n-grams, 6 then 32": ("ngram-simple", {"size-n": 6, "size-m": 32}),
-    "n-gram map, 3 then 12": ("ngram-map-k", {"size-n": 3, "size-m": 12}),
     "shared n-grams, 8 then 16": ("ngram-mod", {"n-match": 8, "n-min": 4, "n-max": 16}),
     "shared n-grams, 24 then 64": ("ngram-mod", {}),
 }
