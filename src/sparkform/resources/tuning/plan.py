@@ -33,7 +33,8 @@ def findings_of(
             "error": own.error,
         }
         rows += [row] if own.speeds or own.error else []
-    best = winner(speeds, is_full)
+    labels = [candidate.label for candidate in candidates]
+    best = winner(speeds, [labels.index(one.base) for one in candidates], is_full)
     pick = None if best is None else candidates[best]
     return {
         "candidates": rows,

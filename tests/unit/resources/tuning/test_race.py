@@ -22,7 +22,7 @@ def raced(truth, seed, is_full=False, turns_allowed=10**6, noise=0.03, drift=0.0
 
     race = Race(BASES, measure, lambda: len(turns) / turns_allowed)
     race.run_all() if is_full else race.run()
-    return winner([race.speeds.get(index, {}) for index in range(len(BASES))], is_full), turns
+    return winner(race.speeds, BASES, is_full), turns
 
 
 def test_its_pick_is_near_the_best_in_a_third_of_the_turns():
@@ -36,6 +36,14 @@ def test_its_pick_is_near_the_best_in_a_third_of_the_turns():
 def test_equal_candidates_seldom_give_a_winner(noise):
     picks = [raced([1], seed, noise=noise)[0] for seed in range(200)]
     assert sum(pick is not None for pick in picks) <= (0 if noise < 0.02 else 14)
+
+
+@pytest.mark.parametrize("is_full", [False, True])
+@pytest.mark.parametrize(("added", "least", "most"), [(1, 0, 6), (1.3, 190, 200)])
+def test_a_further_setting_is_picked_only_for_a_gain_of_its_own(added, least, most, is_full):
+    truth = [*MIXED, *(added * speed for speed in MIXED)]
+    picks = [raced(truth, seed, is_full)[0] for seed in range(200)]
+    assert least <= sum(pick > 10 for pick in picks) <= most
 
 
 def test_one_that_fails_is_dropped_and_nothing_is_compared_with_a_failure():

@@ -11,7 +11,8 @@ MOST_FINALS, _LEAST_FINALS = 6, 3
 # A gain must be this large, and surely more than the second, to be worth a restart.
 _WORTHWHILE, _SURE = 1.05, 1.02
 # How many challengers go on from each heat, if they are within this share of the leader.
-_GOING_ON, _NEAR = (4, 2, 2), 0.85
+# One round alone says little.
+_GOING_ON = (4, 0.7), (2, 0.85), (2, 0.85)
 # The share of the time that heats may take.
 _HEATS = 0.6
 
@@ -21,7 +22,7 @@ Speeds = Mapping[int, float]
 
 @dataclass(frozen=True)
 class Gain:
-    """Over the declared settings, with its 95% interval."""
+    """Over other settings, with its 95% interval."""
 
     ratio: float
     low: float = 0
@@ -30,6 +31,10 @@ class Gain:
     @property
     def is_real(self) -> bool:
         return self.ratio >= _WORTHWHILE and self.low > _SURE
+
+    @property
+    def may_be_real(self) -> bool:
+        return self.ratio > 1 and self.high >= _WORTHWHILE
 
 
 def gain(speeds: Speeds, declared: Speeds, first_round: int = 0) -> Gain | None:
@@ -47,11 +52,17 @@ def first_final(is_full: bool) -> int:
     return 0 if is_full else len(_GOING_ON)
 
 
-def winner(speeds: Sequence[Speeds], is_full: bool) -> int | None:
+def winner(speeds: Sequence[Speeds], bases: Sequence[int], is_full: bool) -> int | None:
     """The declared settings come first, here and below."""
-    gains = {i: gain(own, speeds[0], first_final(is_full)) for i, own in enumerate(speeds) if i}
-    real = {index: one.ratio for index, one in gains.items() if one and one.is_real}
+    found = {i: _gains(speeds, i, bases[i], first_final(is_full)) for i in range(1, len(speeds))}
+    real = {i: gains[0].ratio for i, gains in found.items() if all(g.is_real for g in gains)}
     return max(real, key=real.__getitem__, default=None)
+
+
+def _gains(speeds: Sequence[Speeds], index: int, base: int, first_round: int) -> list[Gain]:
+    """Over the declared settings. A further setting must also add to what it builds on."""
+    rivals = (0,) if base == index else (0, base)
+    return [gain(speeds[index], speeds[one], first_round) or Gain(0, 0, 0) for one in rivals]
 
 
 @dataclass
@@ -62,7 +73,10 @@ class Race:
     measure: Callable[[int, int], float | None]
     # Gives the share of the time that has gone.
     used: Callable[[], float]
-    speeds: dict[int, dict[int, float]] = field(default_factory=dict)
+    speeds: list[dict[int, float]] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.speeds = [{} for _ in self.bases]
 
     def run_all(self) -> None:
         live = list(range(1, len(self.bases)))
@@ -71,32 +85,35 @@ class Race:
 
     def run(self) -> None:
         live = [index for index, base in enumerate(self.bases) if index == base and index]
-        for number, count in enumerate(_GOING_ON):
-            if number == len(_GOING_ON) - 1 and self.speeds.get(0):
+        for number, (count, near) in enumerate(_GOING_ON):
+            if number == len(_GOING_ON) - 1 and self.speeds[0]:
                 leader = next((index for index in live if self._ratio(index) > _SURE), 0)
                 live += [i for i, base in enumerate(self.bases) if base == leader and i != base]
             live = sorted(self._round(number, live, _HEATS), key=self._ratio, reverse=True)
             best = max([1, *map(self._ratio, live)])
-            live = [index for index in live[:count] if self._ratio(index) >= _NEAR * best]
+            live = [index for index in live[:count] if self._ratio(index) >= near * best]
+        self._run_finals(live)
+
+    def _run_finals(self, live: list[int]) -> None:
+        # Each further setting runs beside what it builds on.
+        live = list(dict.fromkeys(i for index in live for i in (index, self.bases[index]) if i))
         first = first_final(is_full=False)
         for number in range(first, first + MOST_FINALS):
             live = self._round(number, live, 1)
             if number + 1 - first >= _LEAST_FINALS:
-                gains = {
-                    i: gain(self.speeds[i], self.speeds[0], first) or Gain(0, 0, 0) for i in live
-                }
-                live = [i for i in live if gains[i].ratio > 1 and gains[i].high >= _WORTHWHILE]
-                if not live or max(map(gains.__getitem__, live), key=lambda g: g.ratio).is_real:
+                gains = {i: _gains(self.speeds, i, self.bases[i], first) for i in live}
+                live = [i for i in live if all(one.may_be_real for one in gains[i])]
+                leader = max(live, key=lambda i: gains[i][0].ratio, default=None)
+                if leader is None or all(one.is_real for one in gains[leader]):
                     return
 
     def _round(self, number: int, live: Iterable[int], until: float) -> list[int]:
         """Give those that have not failed. Every other round runs backwards."""
         order, failed = [0, *live], set()
         for index in order[:: -1 if number % 2 else 1] if order[1:] else ():
-            own = self.speeds.setdefault(index, {})
             if self.used() < (until if index else 1):
                 if speed := self.measure(index, number):
-                    own[number] = speed
+                    self.speeds[index][number] = speed
                 elif index:
                     failed.add(index)
                 else:
