@@ -14,13 +14,16 @@ find /run/sparkform /run/systemd/system.control /run/NetworkManager/system-conne
     -maxdepth 1 -path '/run/sparkform/*' -o -name '*sparkform*' -printf 'path %p: %y\\n' \
     -o -name 'netplan-*' -printf 'path %p: %y\\n'
 """
-# The order of a record's keys follows that of jobs. Files' dates and fleets' ids differ too.
+# The order of a record's keys follows that of jobs. Fleets' ids differ too, as do the dates of
+# files and of accounts.
 _DIGESTS = """
-import contextlib, hashlib, json, sys
+import contextlib, hashlib, json, re, sys
 lasting = lambda found: {k: v for k, v in found.items() if k not in ("written", "owner")}
 for path in sys.argv[1:]:
     with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
         content = file.read()
+        if path == "/etc/shadow":
+            content = re.sub(rb"(?m)^([^:]*:[^:]*:)[0-9]+", lambda match: match[1], content)
         with contextlib.suppress(ValueError):
             if path.endswith(".json"):
                 parsed = json.loads(content, object_hook=lasting)
