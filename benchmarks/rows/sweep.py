@@ -4,14 +4,15 @@ from harness.results import Result, times
 from harness.stage import staged
 from rows.tune import converge, tuned
 
-from sparkform.lab import chat_model
+from support.smollm import smollm
 
 ROUNDS = 1
 
 
 def measure(rounds):
     with staged(1) as rig:
-        rig.hub.publish("lab/small", {"small-Q8_0.gguf": chat_model()})
+        # The 135M model seldom repeats the text that it is to edit.
+        rig.hub.publish("lab/small", {"small-Q8_0.gguf": smollm("360M")})
         converge(rig, "lab/small")
         quick, full = (
             tuned(rig, "--prompts", "edit", "--time", "2h", *more) for more in ([], ["--full"])

@@ -92,6 +92,7 @@ def test_a_swap_on_demand_gives_its_memory_back():
 
 def test_a_frozen_server_returns():
     frozen, used, began = pid_of("chat"), mebibytes_on_the_gpu(), time.monotonic()
+    assert frozen, "to `kill`, 0 would mean the tests themselves"
     shell(f"kill -STOP {frozen}")
     until(lambda: pid_of("chat") not in (0, frozen) and answers("chat"), 240)
     print(f"it answered again after {time.monotonic() - began:.0f} s")

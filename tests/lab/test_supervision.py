@@ -20,7 +20,7 @@ def test_a_frozen_server_returns_a_slow_one_is_spared_and_crashes_never_end_one(
     host = rig.host("a")
 
     def spend_long_on_one_prompt():
-        slow, body = pid(host, SLOW), {"prompt": "one two three " * 650, "n_predict": 1}
+        slow, body = send(host, "CONT", SLOW), {"prompt": "one two three " * 650, "n_predict": 1}
         host.run(f"systemd-run --unit=throttle sh -c '{THROTTLE.format(slow)}'")
         asked = threads.submit(post, host, "/completion", body, PORT + 1, seconds=600)
         time.sleep(130)

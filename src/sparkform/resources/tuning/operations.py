@@ -84,7 +84,7 @@ def _declared(head: Member, found: ServiceFacts) -> Version:
 
 def _race(head: Member, job: Tune, candidates: list[Candidate], left_out: dict[str, str]) -> None:
     laps = perform(here(), job)
-    findings = findings_of(head.service, candidates, laps, job.is_full) | {"left_out": left_out}
+    findings = findings_of(head.service, candidates, job, laps) | {"left_out": left_out}
     here().run.report(head.head).findings = findings
     if not laps[0].speeds or laps[0].error:
         cause = laps[0].error or "the time was up first; raise --time"

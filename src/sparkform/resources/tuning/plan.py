@@ -8,18 +8,18 @@ import yaml
 from sparkform.agent.system import Json
 from sparkform.resources.bench.host.streams import generation_speed
 from sparkform.resources.tuning.desired import Candidate
-from sparkform.resources.tuning.host.job import Laps
+from sparkform.resources.tuning.host.job import Laps, Tune
 from sparkform.resources.tuning.host.race import first_final, gain, winner
 from sparkform.spec import Model, Service
 
 
 def findings_of(
-    service: Service, candidates: Sequence[Candidate], laps: Sequence[Laps], is_full: bool
+    service: Service, candidates: Sequence[Candidate], job: Tune, laps: Sequence[Laps]
 ) -> Json:
     """As `tune --json` prints them."""
     rows, speeds = [], [own.speeds for own in laps]
     for candidate, own in zip(candidates, laps, strict=True):
-        found = gain(own.speeds, speeds[0], first_final(is_full)) or gain(own.speeds, speeds[0])
+        found = gain(own.speeds, speeds[0], first_final(job.is_full)) or gain(own.speeds, speeds[0])
         drafted = sum(answer.drafted for answer in own.answers)
         row = {
             "label": candidate.label,
@@ -33,8 +33,7 @@ def findings_of(
             "error": own.error,
         }
         rows += [row] if own.speeds or own.error else []
-    labels = [candidate.label for candidate in candidates]
-    best = winner(speeds, [labels.index(one.base) for one in candidates], is_full)
+    best = winner(speeds, [one.base for one in job.entrants], job.is_full)
     pick = None if best is None else candidates[best]
     return {
         "candidates": rows,

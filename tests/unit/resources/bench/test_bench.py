@@ -9,7 +9,7 @@ import pytest
 from sparkform.agent.system import Failure
 from sparkform.fleet.budget import budget_of
 from sparkform.resources.bench import reference_speeds
-from sparkform.resources.bench.host import speed, throughput, weights
+from sparkform.resources.bench.host import speed, streams, throughput, weights
 from sparkform.resources.bench.plan import DEPTHS, benchmark_of, endpoints, plan_sweep
 from support.fleets import GEMMA, GPT_OSS, QWEN
 
@@ -22,6 +22,12 @@ def head_of(folder):
 
 def ceiling_of(head):
     return reference_speeds.ceiling(head, head.engine.bytes_per_token(head.service, head.node.lock))
+
+
+@pytest.mark.parametrize(("tokens", "found"), [(11, 7), (21, 7), (81, 7), (1, 21)])
+def test_a_longer_answer_at_the_same_pace_is_no_faster(tokens, found):
+    answer = streams.Answer(1, 1 + (tokens - 1) / 10, tokens)
+    assert streams.speed_at_length([answer], 21) == pytest.approx(found)
 
 
 def test_a_published_figure_needs_the_same_model_quant_and_depth(folder):

@@ -32,6 +32,11 @@ def test_its_pick_is_near_the_best_in_a_third_of_the_turns():
     assert max(len(turns) for _, turns in results) <= whole / 3
 
 
+def test_noise_does_not_keep_the_race_from_ending_soon():
+    turns = sorted(len(raced(MIXED, seed, noise=0.15)[1]) for seed in range(200))
+    assert turns[180] <= len(raced(MIXED, 0, is_full=True)[1]) / 3
+
+
 @pytest.mark.parametrize("noise", [0.01, 0.05, 0.15])
 def test_equal_candidates_seldom_give_a_winner(noise):
     picks = [raced([1], seed, noise=noise)[0] for seed in range(200)]

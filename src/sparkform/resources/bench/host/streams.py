@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from statistics import fmean
 
 from sparkform.agent.protocol import Data
 from sparkform.agent.system import Failure, Json
@@ -45,6 +46,12 @@ def generation_speed(answers: Sequence[Answer]) -> float:
     """Give one user's tokens a second, from the first token on."""
     seconds = sum(answer.last - answer.first for answer in answers)
     return sum(answer.tokens - 1 for answer in answers) / seconds if seconds else 0
+
+
+def speed_at_length(answers: Sequence[Answer], tokens: float) -> float:
+    """Give one user's tokens a second, prompts included, had each answer been of this length."""
+    speed = generation_speed(answers)
+    return tokens / (fmean(one.first for one in answers) + ((tokens - 1) / speed if speed else 0))
 
 
 def _stream(server: Server, prompt: str, options: Json, deadline: float) -> Answer:

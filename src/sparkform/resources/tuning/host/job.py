@@ -7,6 +7,7 @@ the watch does.
 import time
 from collections.abc import Callable
 from dataclasses import field
+from statistics import fmean
 
 from sparkform.agent.deploy_lock import is_held_by
 from sparkform.agent.jobs import Job, Progress
@@ -15,7 +16,7 @@ from sparkform.agent.paths import API_KEY
 from sparkform.agent.protocol import Data, attempt
 from sparkform.agent.system import Failure, exclusively
 from sparkform.agent.systemd import is_up
-from sparkform.resources.bench.host.streams import Answer, Server, converse
+from sparkform.resources.bench.host.streams import Answer, Server, converse, speed_at_length
 from sparkform.resources.tuning.host.race import Race
 from sparkform.resources.units.host import lifecycle, recovery, traffic
 from sparkform.resources.units.host.exam import Exam, objection
@@ -94,6 +95,8 @@ class _Track:
         self.job, self.progress, self.began = job, progress, time.monotonic()
         self.laps = [Laps() for _ in job.entrants]
         self.makes_sense = False
+        # By round. A longer answer would hide more of its prompt's time, and so seem faster.
+        self.lengths: dict[int, float] = {}
 
     def used(self) -> float:
         return (time.monotonic() - self.began) / self.job.seconds
@@ -121,13 +124,14 @@ class _Track:
                 "seed": number,
             }
             left = (1 - self.used()) * self.job.seconds
-            answers, seconds = converse(server, work.of_round(number), options, left)
+            answers, _ = converse(server, work.of_round(number), options, left)
         except Failure as failure:
             show()
             laps.error = str(failure)
             return None
         laps.answers += answers
-        return laps.speeds.setdefault(number, sum(answer.tokens for answer in answers) / seconds)
+        length = self.lengths.setdefault(number, fmean(answer.tokens for answer in answers))
+        return laps.speeds.setdefault(number, work.users * speed_at_length(answers, length))
 
     def _start(self, version: Version, show: Callable[[str], None]) -> None:
         lifecycle.stop(version.unit)

@@ -29,12 +29,12 @@ class Gain:
     high: float = math.inf
 
     @property
-    def is_real(self) -> bool:
-        return self.ratio >= _WORTHWHILE and self.low > _SURE
+    def is_worthwhile(self) -> bool:
+        return self.ratio >= _WORTHWHILE
 
     @property
-    def may_be_real(self) -> bool:
-        return self.ratio > 1 and self.high >= _WORTHWHILE
+    def is_real(self) -> bool:
+        return self.is_worthwhile and self.low > _SURE
 
 
 def gain(speeds: Speeds, declared: Speeds, first_round: int = 0) -> Gain | None:
@@ -89,23 +89,25 @@ class Race:
             if number == len(_GOING_ON) - 1 and self.speeds[0]:
                 leader = next((index for index in live if self._ratio(index) > _SURE), 0)
                 live += [i for i, base in enumerate(self.bases) if base == leader and i != base]
-            live = sorted(self._round(number, live, _HEATS), key=self._ratio, reverse=True)
+            live = list(filter(self._adds_enough, self._round(number, live, _HEATS)))
+            live.sort(key=self._ratio, reverse=True)
             best = max([1, *map(self._ratio, live)])
             live = [index for index in live[:count] if self._ratio(index) >= near * best]
         self._run_finals(live)
 
     def _run_finals(self, live: list[int]) -> None:
-        # Each further setting runs beside what it builds on.
-        live = list(dict.fromkeys(i for index in live for i in (index, self.bases[index]) if i))
         first = first_final(is_full=False)
         for number in range(first, first + MOST_FINALS):
+            # Each further setting runs beside what it builds on.
+            live = list(dict.fromkeys(i for index in live for i in (index, self.bases[index]) if i))
             live = self._round(number, live, 1)
             if number + 1 - first >= _LEAST_FINALS:
                 gains = {i: _gains(self.speeds, i, self.bases[i], first) for i in live}
-                live = [i for i in live if all(one.may_be_real for one in gains[i])]
-                leader = max(live, key=lambda i: gains[i][0].ratio, default=None)
+                hopeful = (i for i in live if all(one.is_worthwhile for one in gains[i]))
+                leader = max(hopeful, key=lambda i: gains[i][0].ratio, default=None)
                 if leader is None or all(one.is_real for one in gains[leader]):
                     return
+                live = [leader]
 
     def _round(self, number: int, live: Iterable[int], until: float) -> list[int]:
         """Give those that have not failed. Every other round runs backwards."""
@@ -119,6 +121,11 @@ class Race:
                 else:
                     return []
         return [index for index in order[1:] if index not in failed]
+
+    def _adds_enough(self, index: int) -> bool:
+        base = self.bases[index]
+        found = gain(self.speeds[index], self.speeds[base])
+        return index == base or bool(found and found.is_worthwhile)
 
     def _ratio(self, index: int) -> float:
         found = gain(self.speeds[index], self.speeds[0])
