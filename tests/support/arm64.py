@@ -54,7 +54,7 @@ def root_folder():
 def llama_cpp_folder():
     archive, root = llama_cpp_archive(), root_folder()
     options = CMAKE_OPTIONS | CROSS | {"CMAKE_PROJECT_ggml_INCLUDE": COMPILE}
-    options["IBVERBS_LIB"] = root / "usr/lib/aarch64-linux-gnu/libibverbs.so"
+    options["RDMA_LIB"] = root / "usr/lib/aarch64-linux-gnu/libibverbs.so"
     options["CMAKE_CXX_FLAGS"] = f"-idirafter {root}/usr/include"
 
     def make(folder):

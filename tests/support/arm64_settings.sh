@@ -29,15 +29,16 @@ systemctl enable soft-roce.service
 
 echo 'LABEL=root / ext4 defaults 0 0' >/etc/fstab
 mkdir -p /boot/grub /etc/default/grub.d
+# Under emulation, mitigations are very slow, and udev can take minutes to name an interface.
+arguments='root=LABEL=root console=ttyAMA0 mitigations=off systemd.default_device_timeout_sec=600'
 cat >/etc/default/grub.d/lab.cfg <<END
 GRUB_TIMEOUT=0
 GRUB_TERMINAL=console
-GRUB_CMDLINE_LINUX="root=LABEL=root console=ttyAMA0"
+GRUB_CMDLINE_LINUX="$arguments"
 END
 cp -r /usr/lib/grub/arm64-efi /boot/grub/
 printf 'search --label root --set root\nset prefix=($root)/boot/grub\n' >/tmp/early.cfg
 grub-mkimage -O arm64-efi -c /tmp/early.cfg -p /boot/grub -o /boot/BOOTAA64.EFI \
     ext2 search search_label normal linux
 # update-grub needs the real disk, so this serves until it first runs.
-printf 'linux /vmlinuz root=LABEL=root console=ttyAMA0 quiet\ninitrd /initrd.img\nboot\n' \
-    >/boot/grub/grub.cfg
+printf 'linux /vmlinuz %s quiet\ninitrd /initrd.img\nboot\n' "$arguments" >/boot/grub/grub.cfg

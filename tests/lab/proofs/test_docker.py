@@ -28,7 +28,9 @@ FSTAB = "/var/lib/docker/store /var/lib/containerd none bind 0 0\n"
 
 def extract(root):
     packages = "--variant=extract", "--include=docker.io,docker-cli,containerd,runc"
-    subprocess.run(["mmdebstrap", "--mode=root", *packages, "testing", root, mirror()], check=True)
+    # Testing's index expires in a week, and a mirror may be older. Its signature is still checked.
+    options = "--mode=root", "--aptopt=Acquire::Check-Valid-Until false"
+    subprocess.run(["mmdebstrap", *options, *packages, "testing", root, mirror()], check=True)
 
 
 def upgraded(rig, letter, driver):
