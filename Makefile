@@ -5,16 +5,21 @@ AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo -H --preserve-env)
 
 # Each worker has a lab of its own, and much of a lab test is waiting.
 LAB_OPTIONS ?= --numprocesses=3 --dist=worksteal --durations=5
+LAB_TESTS = $(AS_ROOT) $(BIN)/python -B -m pytest -p no:cacheprovider $(LAB_OPTIONS) tests/lab \
+	--ignore=tests/lab/test_faults.py --ignore=tests/lab/proofs
 PROVE := $(AS_ROOT) $(BIN)/python -B -m pytest -p no:cacheprovider -v
 
-.PHONY: demo test bench faults proof-arm64 proof-docker proof-webui proof-gpu lint unit install lab-packages
+.PHONY: demo test test-long bench faults proof-arm64 proof-docker proof-webui proof-gpu
+.PHONY: lint unit install lab-packages
 
 demo: install lab-packages
 	$(AS_ROOT) $(BIN)/python -B -m sparkform lab demo
 
 test: lint unit lab-packages
-	$(AS_ROOT) $(BIN)/python -B -m pytest -p no:cacheprovider $(LAB_OPTIONS) tests/lab \
-		--ignore=tests/lab/test_faults.py --ignore=tests/lab/proofs
+	$(LAB_TESTS) -m 'not long'
+
+test-long: lab-packages
+	$(LAB_TESTS) -m long
 
 bench: install lab-packages
 	$(AS_ROOT) $(BIN)/python -B benchmarks/run.py $(BENCH_OPTIONS)

@@ -19,3 +19,11 @@ jobs:
           fetch-depth: 0
       - name: Test
         run: .ci/run
+
+  test-long:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+      - name: Test
+        run: make test-long

@@ -178,6 +178,7 @@ def test_an_app_that_passes_its_memory_is_ended_alone(rig, registry):
     assert pid(host) == before
 
 
+@pytest.mark.long
 def test_the_example_for_a_team_converges_with_small_models(rig, registry):
     shutil.copytree(ROOT / "files", rig.folder / "files")
     scrape = rig.folder / "files/prometheus.yml"

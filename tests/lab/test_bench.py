@@ -72,6 +72,7 @@ def test_services_and_links_are_measured_and_faults_flagged(rig):
     assert "embed was not measured: it is not running" in output and "no peer" in output
 
 
+@pytest.mark.long
 def test_a_sweep_uses_the_workers_and_the_host_restores_the_service(rig):
     model = TINY.but({"context_length": 4096})
     rig.declare(

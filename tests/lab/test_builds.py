@@ -117,6 +117,7 @@ def test_a_failing_build_is_explained_and_leaves_the_service_alone(rig, served):
 
 
 @pytest.mark.skipif(not shutil.which("micromamba"), reason="conda-forge's build needs micromamba")
+@pytest.mark.long
 def test_an_older_prebuilt_gets_the_flags_that_it_knows(rig):
     def make(folder):
         create = "micromamba", "create", "-qy", "-c", "conda-forge", "-p", folder.with_name("env")

@@ -112,6 +112,7 @@ def test_an_image_is_locked_pulled_once_served_and_rolled_back(rig, registry, ba
     assert (images(a), images(b), containers(a), containers(b)) == ({"mine:kept"}, set(), [], [])
 
 
+@pytest.mark.long
 def test_the_controller_or_a_proxy_brings_an_image_and_secrets_stay_hidden(rig, registry):
     mod = rig.folder / "mods/my mod"
     mod.mkdir(parents=True)
@@ -205,6 +206,7 @@ def test_ranks_wait_for_each_other_and_restart_together(rig, llama_cpp_build):
     assert comes_up(a, key=key) and show(a, "NRestarts") == "0"
 
 
+@pytest.mark.long
 def test_the_ranks_of_sglang_take_one_fraction_of_what_is_available(rig, llama_cpp_build):
     chat = {"engine": "sglang", "image": "sglang", "model": MODEL, "memory": "1 GiB"}
     chat |= {"workers": [B], "api_key": {"env": "KEY"}}

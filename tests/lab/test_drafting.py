@@ -47,6 +47,7 @@ def publish(rig, name):
     return f"lab/{name}:Q8_0"
 
 
+@pytest.mark.long
 def test_each_drafter_that_auto_can_pick_proposes_tokens(rig):
     services = {name: service(model=publish(rig, name), draft="auto") for name in REPOSITORIES}
     # By name and with no `--spec-type`, as llama.cpp by itself would load these and not use them.
@@ -87,6 +88,7 @@ def test_tune_measures_candidates_and_writes_no_file(rig):
     assert [result["unit"] for result in results] == ["tokens/s", "tokens/s", "ms", "ms"]
 
 
+@pytest.mark.long
 def test_a_killed_tune_leaves_the_declared_service_answering(rig):
     rig.env["KEY"] = KEY
     rig.declare(a={"gateway": GATEWAY, "services": {"chat": service(context=2048)}})

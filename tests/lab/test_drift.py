@@ -3,6 +3,8 @@
 import re
 from xml.etree import ElementTree
 
+import pytest
+
 from support import updates
 from support.crowd import tiny_service
 from support.rig import CHAT, answers, completes, pid, service, until
@@ -70,6 +72,7 @@ def test_what_a_next_start_needs_is_checked_and_one_run_restores_it(rig):
     assert not completes(host) and not host.run("ls /opt/sparkform", check=False).stdout
 
 
+@pytest.mark.long
 def test_updates_are_followed_and_a_wiped_host_comes_back_from_its_peer(rig, llama_cpp_build):
     source = updates.quick_source(llama_cpp_build, rig.folder / "source")
     library = "/usr/local/lib/libcudart.so.13"

@@ -78,6 +78,7 @@ def test_no_stream_is_cut_by_any_change(rig):
     assert [chat(host, seconds=10)[0] for host in (a, b, c, c)] == [200] * 4
 
 
+@pytest.mark.long
 def test_an_update_takes_replicas_in_turn_behind_a_third_gateway(rig):
     a, b, c = replicas(rig)
     for host in (a, b):

@@ -1,3 +1,4 @@
+import pytest
 import yaml
 
 from support import network
@@ -52,6 +53,7 @@ def test_a_pair_on_different_ports_grows_into_a_switch_and_is_removed(rig):
     assert addresses(a, PORT_0) == [[], []] and not a.run(f"ls {OWN_FILE}", check=False).stdout
 
 
+@pytest.mark.long
 def test_a_ring_finds_which_cable_leads_where(rig):
     rig.declare(a={}, b={}, c={}, links=[{"hosts": pair} for pair in ([A, B], [A, C], [B, C])])
     rig.lab.cable((A, 1), (B, 0))

@@ -32,6 +32,7 @@ def logins(rig):
             yield logins
 
 
+@pytest.mark.long
 def test_each_login_serves_every_verb(rig, logins, subtests):
     for number, (name, login) in enumerate(logins.all().items()):
         with subtests.test(name):

@@ -112,6 +112,7 @@ def test_only_a_request_wakes_one_and_a_change_is_proved(rig, declare):
     assert chat(host, "m1")[0] == 200 and pid(host, "sparkform-m2.service") == first
 
 
+@pytest.mark.long
 def test_a_container_takes_turns_with_a_native_server(rig, llama_cpp_build):
     rig.env["KEY"], host = KEY, rig.host("a")
     import_image(rig, host, server_layer(llama_cpp_build), "server")

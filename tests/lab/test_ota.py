@@ -7,6 +7,8 @@ import urllib.request
 from contextlib import contextmanager, suppress
 from http.client import HTTPException
 
+import pytest
+
 from sparkform.lab import OWNER_PASSWORD
 from support import updates
 from support.nvidia import cuda_build
@@ -57,6 +59,7 @@ def is_upgrading(host):
     return host.run("test -e /run/upgrading", check=False).returncode == 0
 
 
+@pytest.mark.long
 def test_three_hosts_update_in_turn_through_a_lost_connection_and_a_killed_controller(
     rig, llama_cpp_build
 ):
@@ -165,6 +168,7 @@ def test_a_hazard_is_foretold_and_halts_the_rollout_as_does_firmware_that_did_no
     assert "not rebooted: the next boot takes kernel 6.11.0-1016-nvidia" in output
 
 
+@pytest.mark.long
 def test_the_runbook_takes_a_serving_group_as_one(rig):
     ssh = {"config": str(rig.lab.ssh_config), "user": "owner", "sudo_password": {"env": "SUDO"}}
     rig.env["SUDO"] = OWNER_PASSWORD

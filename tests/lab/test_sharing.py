@@ -1,3 +1,5 @@
+import pytest
+
 from sparkform.lab import chat_model
 from support.rig import answers, service, until
 from support.updates import quick_source
@@ -5,6 +7,7 @@ from support.updates import quick_source
 A, B = "spark-a", "spark-b"
 
 
+@pytest.mark.long
 def test_three_hosts_download_and_compile_once(rig, llama_cpp_build):
     source = quick_source(llama_cpp_build, rig.folder / "source")
     keys = {"llama_cpp": source, "services": {"chat": service()}}
