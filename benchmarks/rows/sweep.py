@@ -12,8 +12,8 @@ ROUNDS = 1
 def measure(rounds):
     with staged(1) as rig:
         # The 135M model seldom repeats the text that it is to edit.
-        rig.hub.publish("lab/small", {"small-Q8_0.gguf": smollm("360M")})
-        converge(rig, "lab/small")
+        rig.hub.publish("lab/large", {"large-Q8_0.gguf": smollm("1.7B")})
+        converge(rig)
         quick, full = (
             tuned(rig, "--prompts", "edit", "--time", "2h", *more) for more in ([], ["--full"])
         )

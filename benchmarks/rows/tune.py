@@ -75,9 +75,9 @@ def measure(rounds):
     return results
 
 
-def converge(rig, model="lab/large", **keys):
+def converge(rig, **keys):
     memory = {"total": "16 GiB", "reserve": "1 GiB"}
-    chat = {"model": model, "context": 8192} | keys
+    chat = {"model": "lab/large", "context": 8192} | keys
     rig.declare(a={"memory": memory, "services": {"chat": chat}})
     python(rig, *CONVERGE)
 
