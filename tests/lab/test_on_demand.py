@@ -32,6 +32,16 @@ while True:
         open("/run/most", "w").write(str(most := now))
     time.sleep(0.05)
 """
+# The first check stops its service as the gateway would, and the next must find it awake again.
+UNLOADED_MEANWHILE = """
+def test_unloaded_under_it(host, server):
+    if server.service.is_on_demand:
+        host.check_output("sudo systemctl stop %s", server.unit)
+    assert host.service(server.unit).is_running
+
+def test_a_real_fault(host, server):
+    assert server.name != "m0"
+"""
 
 
 @pytest.fixture
@@ -98,6 +108,9 @@ def test_only_a_request_wakes_one_and_a_change_is_proved(rig, declare):
     assert "asleep" in rig.sparkform("status") and "m0 is asleep" in rig.sparkform("verify")
     assert "no changes" in rig.apply() and loaded(host) == {"m2"}
     assert "asleep" not in rig.sparkform("verify", "--deep")
+    (checks := rig.folder / "checks").mkdir()
+    (checks / "test_site.py").write_text(UNLOADED_MEANWHILE)
+    assert rig.failing_checks("--deep") == {"test_a_real_fault"}
 
     declare(NAMES[:3], m1={"args": ["--temp", "hot"]}, m2=boot)
     assert "is what its next request loads" in rig.apply(status=1)

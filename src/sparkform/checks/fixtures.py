@@ -2,9 +2,9 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,6 +24,7 @@ from sparkform.resources.models.facts import ModelFacts, ReadStore
 from sparkform.resources.platform.facts import Profile, ReadProfile
 from sparkform.resources.services.plan import ServiceFacts
 from sparkform.resources.system.desired import settings_of
+from sparkform.resources.units.facts import UnitFacts
 from sparkform.resources.units.plan import query as units_query
 from sparkform.spec import find_inventory
 from sparkform.ssh.backend import testinfra_host
@@ -45,6 +46,8 @@ _MEMBERS: dict[str, Callable[[Member], object]] = {
 }
 
 _LATER = "app", "gateway", "system"
+# For a check of an on-demand service, what reads its host's units afresh.
+_LOOK = pytest.StashKey[Callable[[], UnitFacts]]()
 
 
 @cache
@@ -181,11 +184,28 @@ def _only_if_awake(request: pytest.FixtureRequest) -> None:
     found = agent.serving(node)
     if found.is_paused(member.name):
         pytest.skip(f"{member.label} is paused on {node.name}")
-    if member.service.is_on_demand and found.is_asleep(member.unit):
+    if not member.service.is_on_demand:
+        return
+    # Since the last check, it may have gone idle or made way for another, or been asked for.
+    look = request.node.stash[_LOOK] = partial(agent, node, units_query(node, is_root=False))
+    if is_asleep := (now := look()).is_asleep(member.unit):
         if not is_set(WAKE_VARIABLE):
             pytest.skip(f"{member.name} is asleep on {node.name}; --deep wakes it")
         agent(node, Wake(member.alias), as_root=True)
+    if is_asleep or now.starts.get(member.unit) != found.starts.get(member.unit):
         agent.serving.cache_clear()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+    """A check has found no fault if the gateway unloaded its service under it."""
+    try:
+        yield
+    except Exception:
+        member, look = _member_of(item), item.stash.get(_LOOK, None)
+        if member and look and look().is_asleep(member.unit):
+            pytest.skip(f"{member.name} was unloaded on {member.node.name} during the check")
+        raise
 
 
 @pytest.fixture
