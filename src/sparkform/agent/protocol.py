@@ -23,7 +23,8 @@ class Data:
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        # Generating these two for each class would slow every start of the agent.
+        # Generating a docstring and these two methods for each class would slow every start.
+        cls.__doc__ = cls.__doc__ or cls.__name__
         dataclass(eq=False, repr=False)(cls)
 
     def __eq__(self, other: object) -> bool:
