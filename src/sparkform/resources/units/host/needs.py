@@ -5,11 +5,11 @@ import pwd
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import accumulate
 from pathlib import Path
 
 from sparkform.agent.manifests import mark_cache, read_manifest
 from sparkform.agent.mounts import unmounted_under
-from sparkform.agent.paths import MANIFEST
 from sparkform.agent.unit_text import words_of
 from sparkform.resources.units.records import Version
 
@@ -45,9 +45,11 @@ def closed_files(version: Version) -> list[Path]:
     paths: dict[Path, None] = {}
     for folder in (Path(used) for used in version.uses if used.startswith("/")):
         if manifest := read_manifest(folder):
-            ways = (_way(folder / name, folder) for name in (*manifest.files, MANIFEST))
-            paths |= {p: None for way in ways for p in way if p.is_relative_to(folder.parents[1])}
-    present = [path for path in paths if path.exists() and path.name != MANIFEST]
+            own = [step for step in _way(folder, folder) if step.is_relative_to(folder.parents[1])]
+            for name in manifest.files:
+                own += accumulate(name.split("/"), Path.joinpath, initial=folder)
+            paths |= dict.fromkeys(own)
+    present = [path for path in paths if path.exists()]
     return _closed(_setting(version, "User"), present, Path(_setting(version, "ExecStart")))
 
 
