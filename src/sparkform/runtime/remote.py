@@ -90,6 +90,8 @@ class Remote:
         has_operations = any(internals.operations_of(self.host))
         if not (state.is_executing or state.should_check_for_changes() or has_operations):
             self.early_look = gevent.spawn(self._first_look)
+            # Time to send it, since pyinfra lets nothing move during its slow first operation.
+            self.early_look.join(0.04)
 
     def _first_look(self) -> Exception | None:
         try:
