@@ -3,12 +3,13 @@
 import shlex
 import shutil
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import IO, Any
 
 import gevent
+from gevent.event import Event
 from pyinfra import logger
 
 from sparkform.fleet.node import Node
@@ -24,12 +25,21 @@ from sparkform.ssh.shell import Shell
 _SUDO_FLAGS = {"_use_sudo_login": "-i", "_preserve_sudo_env": "-E"}
 
 
-def connect_through_shells(run: Run) -> None:
+def connect_through_shells(run: Run, meanwhile: Callable[[], None]) -> None:
+    """`meanwhile` is work that can wait, and is done once every login is under way."""
+
     def replace_connectors() -> None:
         for host in run.state.inventory:
             if node := node_of(host):
                 kind = _Local if node.spec.address == LOCAL else _OpenSsh
                 host.connector = kind(run.state, host, node)
+        gevent.spawn(use_the_wait)
+
+    def use_the_wait() -> None:
+        for host in filter(run.state.is_host_in_limit, run.state.inventory):
+            if isinstance(host.connector, _OpenSsh):
+                host.connector.has_route.wait()
+        meanwhile()
 
     # Otherwise gevent starts to listen only after the first child, whose end it may then miss.
     gevent.get_hub().loop.install_sigchld()
@@ -93,17 +103,23 @@ class _Local(_Connector, LocalConnector):
 
 
 class _OpenSsh(_Connector, SSHConnector):
+    def __init__(self, state: Any, host: internals.Host, node: Node) -> None:
+        super().__init__(state, host, node)
+        self.has_route = Event()
+
     def connect(self) -> None:
         run, name = current_run(), self.node.name
         try:
-            self.shell = self._log_in(route := self._route(), self.data["ssh_connect_retries"])
+            hostname = (route := self._route()).setting("hostname")
+            self.has_route.set()
+            self.shell = self._log_in(route, self.data["ssh_connect_retries"])
         except Unreachable as error:
             # Otherwise it is rebooting, and whoever waits for it expects this.
             if self.host not in self.state.activated_hosts:
                 run.failures[name] = [str(error)]
             raise ConnectError(str(error)) from None
         self.shell.offered = run.sudo_passwords.get(name)
-        run.hostnames[name] = route.setting("hostname")
+        run.hostnames[name] = hostname
         if route.is_direct:
             run.direct.add(name)
 
