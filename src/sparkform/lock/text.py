@@ -78,7 +78,7 @@ class _Reader:
     def scalar(self, event: yaml.ScalarEvent) -> object:
         if len(event.value) > _MAX_DIGITS:
             return event.value
-        tag = self.loader.resolve(yaml.ScalarNode, event.value, event.implicit)  # type: ignore[no-untyped-call]
+        tag = self.loader.resolve(yaml.ScalarNode, event.value, event.implicit)
         construct = self.loader.yaml_constructors.get(tag)
         return (
             construct(self.loader, yaml.ScalarNode(tag, event.value)) if construct else event.value
