@@ -10,7 +10,7 @@ LAB_TESTS = $(AS_ROOT) $(BIN)/python -B -m pytest -p no:cacheprovider $(LAB_OPTI
 PROVE := $(AS_ROOT) $(BIN)/python -B -m pytest -p no:cacheprovider -v
 
 .PHONY: demo test test-long bench faults proof-arm64 proof-docker proof-webui proof-gpu
-.PHONY: lint unit install lab-packages
+.PHONY: lint unit install constraints lab-packages
 
 demo: install lab-packages
 	$(AS_ROOT) $(BIN)/python -B -m sparkform lab demo
@@ -40,7 +40,7 @@ proof-docker: lab-packages
 	$(PROVE) tests/lab/proofs/test_docker.py
 
 proof-webui: lab-packages
-	$(BIN)/pip install --quiet --editable '.[proofs]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[proofs]'
 	@AS_ROOT="$(AS_ROOT)" .ci/apt-install chromium
 	$(PROVE) tests/lab/proofs/test_webui.py
 
@@ -59,12 +59,18 @@ unit: lab-packages
 
 install: .venv/installed
 
-.venv/installed: pyproject.toml
+.venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -c 'import ensurepip' 2>/dev/null || AS_ROOT="$(AS_ROOT)" .ci/apt-install python3-venv
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[lab,dev]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[lab,dev]'
 	$(BIN)/python -m compileall -q src roles
 	touch $@
+
+constraints:
+	$(PYTHON) -m venv --clear build/newest
+	build/newest/bin/pip install --quiet --editable '.[lab,dev]'
+	echo '# The versions that the tests run with. `make constraints` writes this file.' > constraints.txt
+	build/newest/bin/pip freeze --exclude-editable >> constraints.txt
 
 lab-packages: install
 	@# The tests start their own. Masked, the packages' services never run.
