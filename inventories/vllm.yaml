@@ -8,7 +8,8 @@ hosts:
     services:
       dense: &gemma
         engine: vllm
-        image: vllm/vllm-openai:gemma4-cu130
+        # The drafters need this preview, or vLLM 0.21.
+        image: vllm/vllm-openai:gemma4-0505-arm64-cu130
         model: google/gemma-4-31B-it
         draft: google/gemma-4-31B-it-assistant
         # vLLM fills its share, and takes more while it loads.

@@ -6,14 +6,42 @@ import shutil
 from pathlib import Path
 
 import pytest
+import yaml
 
 from sparkform.lock import pins
+from support import pages
 from support.fleets import GEMMA_COMMIT
 from support.registry import layer
 
 ROOT = Path(__file__).parents[2]
 PINS = pins.Lock, pins.ModelPin, pins.FilePin, pins.SourcePin, pins.LinkPin, pins.GroupPin
 PINS += pins.ImagePin, pins.ImageBuild, pins.DraftsPin
+
+# No test can run these images, so an example may only join what a source says works together.
+KNOWN_TO_RUN = {
+    # NVIDIA's playbooks for vLLM and SGLang. Neither names a drafter for these.
+    "vllm/vllm-openai:gemma4-cu130": {"google/gemma-4-31B-it", "google/gemma-4-E4B-it"},
+    "lmsysorg/sglang:latest-cu130": {"nvidia/Qwen3-8B-FP8"},
+    # The preview of vllm-project/vllm#41745, which added Gemma 4's drafters.
+    "vllm/vllm-openai:gemma4-0505-arm64-cu130": {
+        "google/gemma-4-31B-it",
+        "google/gemma-4-31B-it-assistant",
+        "google/gemma-4-26B-A4B-it",
+        "google/gemma-4-26B-A4B-it-assistant",
+    },
+    # The playbook's image. Others serve this model with vLLM; the playbook does not list it.
+    "nvcr.io/nvidia/vllm:26.05.post1-py3": {"Qwen/Qwen3-235B-A22B-GPTQ-Int4"},
+}
+
+
+def images_and_models(section):
+    """Each registry's image in a piece of YAML, with each model that it is to load."""
+    if not isinstance(section, dict):
+        return
+    if "/" in str(section.get("image")):
+        yield from ((section["image"], section[k]) for k in ("model", "draft") if k in section)
+    for inner in section.values():
+        yield from images_and_models(inner)
 
 
 @pytest.fixture
@@ -33,6 +61,13 @@ def test_an_example_fits_and_renders(examples, sparkform, name):
     assert (status, errors) == (0, "")
     assert "would fit on one Spark" not in output and "warning" not in output
     assert "\nExecStart=" in sparkform("render", "-i", name)[1]
+
+
+def test_each_example_names_an_image_that_can_load_its_models():
+    texts = [path.read_text() for path in ROOT.glob("inventories/*.yaml")]
+    texts += [example.text for example in pages.examples("yaml")]
+    shown = {pair for text in texts for pair in images_and_models(yaml.safe_load(text))}
+    assert shown == {(image, model) for image, models in KNOWN_TO_RUN.items() for model in models}
 
 
 def test_the_default_serves_gemma_on_this_machine(examples):

@@ -196,6 +196,11 @@ def test_a_local_image_is_the_same_in_either_of_dockers_stores():
         ("ValueError: compatible weights cannot be found for 'q4_k'", "--quantization-encoding"),
         ("HarmonyError: error downloading or loading vocab file: failed", "ENCODINGS_BASE"),
         ("max_tokens_per_mm_item (2496) is larger than max_num_batched_tokens (2048)", "4096"),
+        (
+            "NotImplementedError: Speculative Decoding with draft models or parallel drafting "
+            "does not support multimodal models yet",
+            "remove `draft`",
+        ),
         ("Failed to capture graph: preBackForCapture vmmCreate failed", "--no-device-graph"),
         ("curl: (6) Could not resolve host: a\nsparkform: the mod x failed", "set `proxy`"),
         ("patch: hunk 1 FAILED\nsparkform: the mod x failed", "does not suit this image"),

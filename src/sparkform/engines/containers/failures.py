@@ -37,6 +37,10 @@ FAILURES = {
         "an image must fit in one batch; put `--max-num-batched-tokens` in `args`, with more than "
         "the log's first figure, such as 4096 for Gemma 4"
     ),
+    r"parallel drafting does not support": (
+        "this vLLM cannot draft for this model that way; Gemma 4 needs its `-assistant` drafter "
+        "and an `image` with vLLM 0.21 or later; otherwise remove `draft`"
+    ),
     r"(?s)topk\w*.{0,400}CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES": (
         "this MAX cannot sample on a GB10, except at temperature 0; try a newer MAX, or vLLM"
     ),
