@@ -9,7 +9,7 @@ LAB_TESTS = $(AS_ROOT) $(BIN)/python -B -m pytest -p no:cacheprovider $(LAB_OPTI
 	--ignore=tests/lab/test_faults.py --ignore=tests/lab/proofs
 PROVE := $(AS_ROOT) $(BIN)/python -B -m pytest -p no:cacheprovider -v
 
-.PHONY: demo test test-long bench faults proof-arm64 proof-docker proof-webui proof-gpu
+.PHONY: demo test test-long bench faults proof-docker proof-webui proof-gpu
 .PHONY: lint unit install constraints lab-packages
 
 demo: install lab-packages
@@ -29,12 +29,6 @@ faults: install lab-packages
 		$(BIN)/python -B -m pytest -p no:cacheprovider $(LAB_OPTIONS) \
 		tests/lab/test_walk.py tests/lab/test_gate.py tests/lab/test_on_demand.py \
 		tests/lab/test_faults.py
-
-proof-arm64: lab-packages
-	@AS_ROOT="$(AS_ROOT)" .ci/apt-install arch-test binfmt-support cmake e2fsprogs \
-		g++-aarch64-linux-gnu mtools qemu-efi-aarch64 qemu-system-arm qemu-user-static
-	$(AS_ROOT) update-binfmts --enable qemu-aarch64
-	$(PROVE) tests/lab/proofs/test_arm64.py
 
 proof-docker: lab-packages
 	$(PROVE) tests/lab/proofs/test_docker.py
@@ -72,10 +66,11 @@ constraints:
 	echo '# The versions that the tests run with. `make constraints` writes this file.' > constraints.txt
 	build/newest/bin/pip freeze --exclude-editable >> constraints.txt
 
-lab-packages: install
-	@# The tests start their own. Masked, the packages' services never run.
-	@for name in docker-registry haproxy; do dpkg -s $$name >/dev/null 2>&1 || \
-		{ $(AS_ROOT) mkdir -p /etc/systemd/system && \
-		$(AS_ROOT) ln -sf /dev/null /etc/systemd/system/$$name.service; }; done
-	@AS_ROOT="$(AS_ROOT)" .ci/apt-install git docker-registry haproxy openssl rsync \
+lab-packages: install .venv/servers/unpacked
+	@AS_ROOT="$(AS_ROOT)" .ci/apt-install git openssl rsync \
 		$$($(BIN)/python -c 'import sparkform.lab as lab; print(*lab.REQUIRED_PACKAGES)')
+
+# The tests start their own.
+.venv/servers/unpacked: | .venv/installed
+	AS_ROOT="$(AS_ROOT)" .ci/apt-unpack $(@D) docker-registry haproxy
+	touch $@

@@ -27,3 +27,13 @@ jobs:
       - uses: actions/checkout@v4
       - name: Test
         run: make test-long
+
+  test-arm64:
+    runs-on: ubuntu-24.04-arm
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0
+      - name: Test
+        run: .ci/run

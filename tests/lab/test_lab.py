@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from sparkform.lab import OWNER_PASSWORD, Lab, LabError, down
+from sparkform.lab import OWNER_PASSWORD, Lab, LabError, down, fence
 
 NETPLAN = """
 network:
@@ -73,7 +73,7 @@ def processes(name, role=""):
 def traces(name):
     label = f"sparkform-lab-{name}"
     listings = subprocess.getoutput("ip link; ip netns; cat /proc/mounts").splitlines()
-    parents = ("/var/lib", "/sys/fs/cgroup", "/sys/fs/cgroup/unified", "/sys/fs/cgroup/systemd")
+    parents = ("/var/lib", *(hierarchy / fence.GROUP for hierarchy in fence.hierarchies()))
     return [
         *processes(name),
         *(line for line in listings if label in line),
@@ -121,6 +121,37 @@ def test_hosts_reach_this_machine_and_have_no_route_out(pair):
 def test_a_failed_script_shows_what_it_printed(pair):
     with pytest.raises(subprocess.CalledProcessError, match="exited 3:\nthe reason"):
         pair.hosts["spark-a"].run("cat >&2; exit 3", input="the reason")
+
+
+def test_hosts_and_their_commands_are_fenced(pair):
+    fences = [hierarchy / fence.GROUP for hierarchy in fence.hierarchies()]
+    names = "memory.max", "memory.limit_in_bytes", "pids.max"
+    memory, tasks = (one / name for one in fences for name in names if (one / name).exists())
+    assert int(memory.read_text()) < os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    assert int(tasks.read_text()) == fence.PROCESSES
+    pair.hosts["spark-a"].run("true")
+    for limit in (memory, tasks):
+        own = limit.parent / f"sparkform-lab-{pair.name}"
+        assert any(procs.read_text() for procs in own.glob("spark-a/**/cgroup.procs"))
+        assert (own / "commands").is_dir()
+
+
+def test_a_command_has_a_process_group_of_its_own_which_a_timeout_ends(pair):
+    host = pair.hosts["spark-a"]
+    with subprocess.Popen(["sleep", "60"]) as bystander:
+        os.kill(bystander.pid, signal.SIGSTOP)
+        os.waitpid(bystander.pid, os.WUNTRACED)
+        host.run("kill -CONT 0")
+        state = Path(f"/proc/{bystander.pid}/status").read_text()
+        bystander.kill()
+    assert "T (stopped)" in state
+    with pytest.raises(subprocess.TimeoutExpired):
+        host.run("sleep 987 & sleep 987", timeout=2)
+    assert eventually(lambda: not host.run("pgrep -xf 'sleep 987'", check=False).stdout)
+
+
+def test_a_full_console_blocks_nothing(pair):
+    pair.hosts["spark-a"].run("yes | head -c 300000 >/dev/console", timeout=30)
 
 
 def test_a_wipe_undoes_an_install_and_keeps_the_host_key(pair):

@@ -19,6 +19,7 @@ from sparkform.resources.gateway.host import config, process
 from sparkform.resources.gateway.records import Routing
 from support.host_paths import relocations
 from support.rig import until
+from support.servers import HAPROXY
 
 KEY = "sk-'\"%[src]$HOME\\"
 
@@ -29,6 +30,7 @@ def short_root(monkeypatch):
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         for module, name, path in relocations(Path(folder)):
             monkeypatch.setattr(module, name, path)
+        monkeypatch.setattr(process, "PROGRAM", HAPROXY)
         process.GATEWAY.mkdir(parents=True)
         yield Path(folder)
 
@@ -52,14 +54,14 @@ def write_config(routes):
 
 def objections(routes):
     write_config(routes)
-    done = subprocess.run([process.PROGRAM, "-c", "-dW", "-f", process.CONFIG], capture_output=True)
+    done = subprocess.run([HAPROXY, "-c", "-dW", "-f", process.CONFIG], capture_output=True)
     return done.stderr.decode() if done.returncode else ""
 
 
 class Haproxy:
     def __init__(self, routes):
         write_config(routes)
-        command = process.PROGRAM, "-W", "-f", process.CONFIG
+        command = HAPROXY, "-W", "-f", process.CONFIG
         self.child = subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True)
         until(process.worker, 10, 0.01)
 

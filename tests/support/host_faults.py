@@ -10,7 +10,9 @@ _DISK = "/mnt/small"
 def fill(host, mount):
     """Shrink a tmpfs to what is in use, which takes no memory, and fill the rest."""
     used = f"$(df --output=used {mount} | tail -1 | tr -d ' ')"
-    host.run(f"until mount -o remount,size=$(({used} + 1))k {mount}; do :; done")
+    host.run(
+        f"for try in {{1..100}}; do mount -o remount,size=$(({used} + 1))k {mount} && break; done"
+    )
     host.run(f"cat /dev/zero >>{mount}/filling", check=False)
 
 

@@ -18,6 +18,7 @@ import bcrypt
 import yaml
 
 from support.rig import until
+from support.servers import REGISTRY
 
 USER, PASSWORD = "$oauthtoken", "planted-registry-password"
 _LOGIN = f"Basic {base64.b64encode(f'{USER}:{PASSWORD}'.encode()).decode()}"
@@ -98,7 +99,7 @@ class RealRegistry(_Publisher):
 
     def start(self):
         with (self.folder / "access.log").open("a") as log:
-            argv = ["docker-registry", "serve", self.folder / "config.yml"]
+            argv = [REGISTRY, "serve", self.folder / "config.yml"]
             self._process = subprocess.Popen(argv, stdout=log, stderr=log)
         until(self._listens, 30, 0.05)
 

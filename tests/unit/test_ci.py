@@ -30,3 +30,11 @@ def test_the_workflows_are_clean_under_actionlint(tmp_path):
     workflows = list(tmp_path.glob("*.yml"))
     assert len(workflows) == 3
     subprocess.run([cached("actionlint", make) / "bin/actionlint", *workflows], check=True)
+
+
+def test_make_touches_no_unit_and_no_emulator_of_the_machine():
+    targets = re.findall(r"(?m)^([a-z-]+):", (ROOT / "Makefile").read_text())
+    dry = ["make", "--dry-run", "--always-make", *targets]
+    commands = subprocess.run(dry, cwd=ROOT, capture_output=True, text=True, check=True).stdout
+    assert "apt-unpack" in commands
+    assert not re.search(r"/systemd/|systemctl|binfmt|qemu|apt-install.*haproxy", commands)

@@ -5,9 +5,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from sparkform.lab import fence
 from sparkform.lab.errors import LabError
 
-_MOUNT = Path("/sys/fs/cgroup")
 _SECONDS_TO_DIE = 60
 
 
@@ -20,8 +20,7 @@ class Cgroup:
 
     def command(self, *argv: str | Path) -> list[str]:
         """Create the group, and return a command that runs `argv` inside it."""
-        for folder in self._folders():
-            folder.mkdir(parents=True, exist_ok=True)
+        fence.make(self._folders())
         joins = [f"echo 0 > {folder}/cgroup.procs" for folder in self._folders()]
         return ["sh", "-ec", "; ".join([*joins, 'exec "$@"']), "sh", *map(str, argv)]
 
@@ -47,6 +46,7 @@ class Cgroup:
             for group in sorted(folder.glob("**/"), reverse=True):
                 with suppress(FileNotFoundError):  # systemd trims empty groups too.
                     group.rmdir()
+        fence.remove_if_unused()
 
     def _read(self, file: str) -> str:
         with suppress(OSError):  # The group may be gone, or going.
@@ -54,16 +54,4 @@ class Cgroup:
         return ""
 
     def _folders(self) -> list[Path]:
-        return [hierarchy / self.path for hierarchy in hierarchies()]
-
-
-def hierarchies() -> list[Path]:
-    """Where systemd tracks processes on this machine, cgroup v2 first."""
-    if (_MOUNT / "cgroup.controllers").exists():
-        return [_MOUNT]
-    if (_MOUNT / "unified/cgroup.controllers").exists():
-        return [_MOUNT / "unified", _MOUNT / "systemd"]
-    raise LabError(
-        f"The lab needs cgroup v2, which is mounted at neither {_MOUNT} nor {_MOUNT}/unified. "
-        "Boot with systemd.unified_cgroup_hierarchy=1."
-    )
+        return [hierarchy / fence.GROUP / self.path for hierarchy in fence.hierarchies()]

@@ -39,7 +39,8 @@ class Container:
             command = self._cgroup.command(
                 *("systemd-nspawn", "--boot", "--quiet", "--register=no", "--keep-unit"),
                 *(f"--directory={self._root}", f"--machine={self._name}", "--settings=no"),
-                *("--resolv-conf=off", "--timezone=off", "--link-journal=no", "--console=passive"),
+                *("--resolv-conf=off", "--timezone=off", "--link-journal=no"),
+                "--console=read-only",  # One that nobody reads fills up, and blocks systemd.
                 "--capability=CAP_NET_ADMIN,CAP_IPC_LOCK",
                 f"--network-namespace-path={self._network.plug(self._name)}",
                 f"--bind={self._disk / 'docker'}:/var/lib/docker",  # No overlayfs on overlayfs.
@@ -49,6 +50,7 @@ class Container:
                 self._nspawn = subprocess.Popen(
                     command,
                     env={"PATH": os.environ["PATH"], **_ENVIRONMENT},
+                    stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
                 )

@@ -1,6 +1,8 @@
 """A lab host, as a test or the demo handles it."""
 
+import os
 import shlex
+import signal
 import socket
 import subprocess
 import time
@@ -41,16 +43,9 @@ class LabHost:
         self, script: str, *, check: bool = True, input: str | None = None, timeout: float = 120
     ) -> "subprocess.CompletedProcess[str]":
         """Run a bash script as root. It enters the host's namespaces, and needs no network."""
-        done = subprocess.run(
-            self._shell(script),
-            input=input or "",
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-            env=_ENVIRONMENT,
-            umask=0o022,
-            timeout=timeout,
-        )
+        raw = self._execute(script, (input or "").encode(), timeout)
+        printed = (stream.decode(errors="replace") for stream in (raw.stdout, raw.stderr))
+        done = subprocess.CompletedProcess(raw.args, raw.returncode, *printed)
         if check and done.returncode != 0:
             raise ScriptFailed(done.returncode, f"{self.name}# {script}", done.stdout, done.stderr)
         return done
@@ -59,9 +54,7 @@ class LabHost:
         """Write a file as root, making its folders."""
         script = f"install -D -T -m {mode:o} /dev/stdin {shlex.quote(str(path))}"
         data = content.encode() if isinstance(content, str) else content
-        done = subprocess.run(
-            self._shell(script), input=data, capture_output=True, env=_ENVIRONMENT
-        )
+        done = self._execute(script, data, timeout=600)
         if done.returncode != 0:
             raise LabError(f"Cannot write {path} on {self.name}: {done.stderr.decode().strip()}")
 
@@ -85,6 +78,27 @@ class LabHost:
         ask(self._site, "wipe", self.name)
         self._wait_until(self._ssh_answers)
         self.run("systemctl is-system-running --wait", check=False)
+
+    def _execute(
+        self, script: str, input: bytes, timeout: float
+    ) -> "subprocess.CompletedProcess[bytes]":
+        """Its process group is its own: `kill 0` reaches no further, and a timeout ends it all."""
+        with subprocess.Popen(
+            (self._site.cgroup / "commands").command(*self._shell(script)),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env=_ENVIRONMENT,
+            umask=0o022,
+            start_new_session=True,
+        ) as child:
+            try:
+                printed = child.communicate(input, timeout)
+            except BaseException:
+                with suppress(ProcessLookupError):
+                    os.killpg(child.pid, signal.SIGKILL)
+                raise
+        return subprocess.CompletedProcess(child.args, child.returncode, *printed)
 
     def _shell(self, script: str) -> list[str]:
         init = self._init()

@@ -3,7 +3,6 @@
 import hashlib
 import platform
 import shlex
-from collections.abc import Sequence
 from pathlib import Path
 
 from sparkform.lab.cache import Report, cached
@@ -46,28 +45,22 @@ def image(report: Report) -> Path:
 
 def _build(root: Path, report: Report) -> None:
     report(f"Building the lab's Debian image from {mirror()} (once; a few minutes)")
-    bootstrap(root, INSTALLED)
-    run("install", "-D", "--mode=644", COMPILE, f"{root}{COMPILE_ON_HOST}")
-
-
-def bootstrap(root: Path, packages: Sequence[str], *options: str) -> None:
-    """Install Debian with the lab's users and settings. `options` go to mmdebstrap."""
     stock = f'sh {shlex.quote(str(STOCK_REPOSITORY))} "$1" {shlex.join(INSTALLABLE)}'
     configure = f'chroot "$1" sh -s {OWNER_PASSWORD} < {shlex.quote(str(CONFIGURE))}'
     run(
         *CONTAINED,
         *("mmdebstrap", "--mode=root", "--variant=apt", "--format=directory"),
-        f"--include={','.join(packages)}",
+        f"--include={','.join(INSTALLED)}",
         *(f"--dpkgopt={option}" for option in DPKG_OPTIONS),
         f"--customize-hook={stock}",
         f"--customize-hook={configure}",
-        *options,
         SUITE,
         root,
         mirror(),
     )
     # Last, since mmdebstrap needs its own sources until it has cleaned up.
     (root / "etc/apt/sources.list").write_text("deb [trusted=yes] file:/srv/apt ./\n")
+    run("install", "-D", "--mode=644", COMPILE, f"{root}{COMPILE_ON_HOST}")
 
 
 def mirror() -> str:

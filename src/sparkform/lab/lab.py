@@ -21,7 +21,7 @@ from sparkform.lab.identity import write_identities, write_ssh_config
 from sparkform.lab.image import image
 from sparkform.lab.network import Port
 from sparkform.lab.programs import last_lines
-from sparkform.lab.requirements import require_packages, require_root_on_linux
+from sparkform.lab.requirements import require_disk, require_packages, require_root_on_linux
 from sparkform.lab.site import Site
 
 _HOST_NAMES = [f"spark-{letter}" for letter in string.ascii_lowercase]
@@ -50,6 +50,7 @@ class Lab:
             raise LabError(f"A lab has 1 to {len(_HOST_NAMES)} hosts, and {hosts} were asked for.")
         require_root_on_linux()
         require_packages()
+        require_disk(hosts, site.folder.parent, cache_folder())
         root = image(report)
         names = _HOST_NAMES[:hosts]
         with ExitStack() as on_failure, tempfile.TemporaryFile("w+") as log:

@@ -18,6 +18,8 @@ _PACKAGE_OF = {
     "unshare": "util-linux",
 }
 REQUIRED_PACKAGES = tuple(_PACKAGE_OF.values())
+# The caches with a margin, and a host with a build, a model and an image.
+_BASE_GIB, _HOST_GIB = 4, 1
 
 
 def require_root_on_linux() -> None:
@@ -43,3 +45,13 @@ def require_packages() -> None:
             f"The lab needs {', '.join(missing)}, which this machine lacks. "
             f"On Debian or Ubuntu: sudo apt-get install {' '.join(missing.values())}"
         )
+
+
+def require_disk(hosts: int, *folders: Path) -> None:
+    needed = _BASE_GIB + hosts * _HOST_GIB
+    for folder in folders:
+        if (free := shutil.disk_usage(folder).free / 2**30) < needed:
+            raise LabError(
+                f"A lab of {hosts} needs {needed:g} GiB of free disk, and {folder} has "
+                f"{free:.1f}. Free some, so that the lab cannot fill this machine's disk."
+            )

@@ -2,6 +2,7 @@
 
 import io
 import tarfile
+from types import SimpleNamespace
 
 import pytest
 
@@ -9,7 +10,7 @@ from sparkform.lab import Lab, LabError
 from sparkform.lab.cache import cache_folder, cached
 from sparkform.lab.llama_cpp import repack
 from sparkform.lab.network import free_subnet
-from sparkform.lab.requirements import require_packages
+from sparkform.lab.requirements import require_disk, require_packages
 
 
 @pytest.mark.parametrize("name", ["", "../up", "two words", "-x", "x" * 49])
@@ -41,6 +42,13 @@ def test_missing_programs_name_their_packages(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(LabError, match=r"systemd-nspawn.*apt-get install .*systemd-container"):
         require_packages()
+
+
+def test_too_little_disk_is_refused(monkeypatch, tmp_path):
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=7 * 2**30))
+    require_disk(2, tmp_path)
+    with pytest.raises(LabError, match=r"needs 8 GiB of free disk, and .* has 7\.0"):
+        require_disk(4, tmp_path)
 
 
 @pytest.mark.parametrize(
