@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import accumulate, combinations
+from math import ceil
 
 from sparkform.agent.system import format_size
 from sparkform.fleet.budget import GATEWAY, Budget
@@ -25,15 +26,32 @@ def overfilled(node: Node, budget: Budget) -> Iterator[Problem]:
     if budget.fits:
         return
     cause = f"{node.name} would run out of memory\n  {budget.sum()}\n{budget}"
+    blamed = node.members
+    if budget.spare >= 0:
+        blamed = [member for member in node.members if member.label in budget.guarded]
+        cause = (
+            f"loading it could freeze {node.name}\n  A share takes up to "
+            f"{format_size(budget.allowance)} more while it loads, and this start-up allowance "
+            f"lacks {format_size(-budget.free)}.\n{budget}"
+        )
     if any(member.service.memory for member in node.members):
         cause += "\n  No limit can make this safe: cgroups do not see CUDA memory."
     fixes = list(remedies(node, budget))
     labels = {GATEWAY, *node.spec.apps, *(member.label for member in node.members)}
     if managed := [name for name in budget.claims if name not in labels]:
         fixes.append(f"lower the `memory` of {' or '.join(managed)} in its deploy, or remove it")
-    largest = max(node.members, key=lambda m: budget.claims[m.label].total, default=None)
+    if budget.spare >= 0:
+        fixes.append(f"accept the risk by giving {node.name} `memory: {_accepting(node, budget)}`")
+    largest = max(blamed, key=lambda m: budget.claims[m.label].total, default=None)
     error = Invalid(cause, "\n   or: ".join(fixes) or _NO_ONE_CHANGE)
     yield node.fleet.problem(error, *(largest.at if largest else ("hosts", node.name)))
+
+
+def _accepting(node: Node, budget: Budget) -> str:
+    largest = max(budget.claims[label].total for label in budget.guarded)
+    fraction = ceil(largest * 100 / budget.total) / 100
+    raised = f", max_fraction: {fraction}" if fraction > node.spec.memory.max_fraction else ""
+    return f"{{accept_freeze_risk: true{raised}}}"
 
 
 def notes(node: Node, budget: Budget) -> Iterator[str]:
@@ -52,7 +70,8 @@ def notes(node: Node, budget: Budget) -> Iterator[str]:
         yield f"no gateway routes to {', '.join(own)}, since {node.name} has no `gateway`"
     for name in (name for name, app in node.spec.enabled_apps.items() if app.gpu):
         yield f"{name}: what it takes on the GPU escapes its limit, so `memory` must cover that"
-    if budget.allowance > (spare := max(budget.spare, 0)):
+    is_accepted = node.spec.uses_gpu and node.spec.memory.accept_freeze_risk
+    if is_accepted and budget.allowance > (spare := max(budget.spare, 0)):
         yield (
             f"warning: a share is not a ceiling. The start-up allowance of "
             f"{format_size(budget.allowance)} does not fit in the {format_size(spare)} "

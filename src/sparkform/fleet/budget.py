@@ -30,6 +30,8 @@ class Budget:
     # Of the claims: those that are loaded on demand, and those that are paused.
     sleepers: frozenset[str] = frozenset()
     paused: frozenset[str] = frozenset()
+    # Those for which the allowance must be kept free.
+    guarded: frozenset[str] = frozenset()
 
     @cached_property
     def counted(self) -> dict[str, int]:
@@ -47,20 +49,37 @@ class Budget:
         return self.capacity - sum(self.counted.values())
 
     @property
+    def free(self) -> int:
+        """What is spare even while a share loads. Only this can be given to anything else."""
+        sizes = {label: c.total for label, c in self.claims.items() if label not in self.paused}
+        guarded = self.guarded & sizes.keys()
+        if not guarded:
+            return self.spare
+        if guarded - self.sleepers:
+            # It may restart at any time, whichever sleeper is loaded.
+            return self.spare - self.allowance
+        # The other sleepers make way for one that loads.
+        largest = max(sizes[label] for label in self.sleepers & sizes.keys())
+        peak = max(sizes[label] for label in guarded) + self.allowance
+        return self.spare - max(peak - largest, 0)
+
+    @property
     def room_for_sleepers(self) -> int:
-        return self.without(*self.sleepers).spare
+        return self.without(*self.sleepers).free
 
     def without(self, *labels: str) -> "Budget":
         return replace(self, paused=self.paused.union(labels))
 
     def room_for(self, label: str) -> int:
         """Give the largest claim that it could have in a budget that fits."""
-        spare = self.without(label).spare
-        return self.room_for_sleepers if label in self.sleepers and spare >= 0 else spare
+        alone = self.without(*self.sleepers - {label}) if label in self.sleepers else self
+        if (free := self.without(label).free) < 0:
+            return free
+        return replace(alone, claims=self.claims | {label: Claim()}).free
 
     @property
     def fits(self) -> bool:
-        return self.spare >= 0 or not (self.claims or self.strangers.keys() & SYSCTLS_THAT_TAKE)
+        return self.free >= 0 or not (self.claims or self.strangers.keys() & SYSCTLS_THAT_TAKE)
 
     @property
     def terms(self) -> dict[str, int]:
@@ -115,4 +134,7 @@ def budget_of(
     allowance = max((member.engine.start_up_allowance for member in members), default=0)
     sleepers = frozenset(member.label for member in members if member.service.is_on_demand)
     reserve, sysctls = node.spec.memory.reserve, node.spec.system.memory_taken(total)
-    return Budget(total, reserve, claims, allowance, (strangers or {}) | sysctls, sleepers)
+    loading = frozenset(member.label for member in members if member.engine.start_up_allowance)
+    guarded = loading if node.spec.keeps_allowance else frozenset()
+    strangers = (strangers or {}) | sysctls
+    return Budget(total, reserve, claims, allowance, strangers, sleepers, guarded=guarded)

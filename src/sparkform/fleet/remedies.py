@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from sparkform.agent.haproxy import CLAIM
+from sparkform.engines.claim import declared_bytes
 from sparkform.fleet.apportion import apportion
 from sparkform.fleet.budget import Budget, budget_of
 from sparkform.fleet.node import SPARK_MEMORY, Member, Node
@@ -21,9 +22,9 @@ def remedies(node: Node, budget: Budget) -> Iterator[str]:
     """Any one of them is enough. The cheapest come first."""
     sysctls = node.spec.system.memory_taken(budget.total)
     programs = {name: size for name, size in budget.strangers.items() if name not in sysctls}
-    if strangers := _fewest(programs, -budget.spare):
+    if strangers := _fewest(programs, -budget.free):
         yield f"stop {' and '.join(strangers)}"
-    if lowered := _fewest(sysctls, -budget.spare):
+    if lowered := _fewest(sysctls, -budget.free):
         yield f"lower {' and '.join(lowered)} under `system.sysctl`"
     sizes = {member: budget.claims[member.label].total for member in node.members}
     largest = sorted(sizes, key=sizes.__getitem__, reverse=True)[:3]
@@ -33,7 +34,7 @@ def remedies(node: Node, budget: Budget) -> Iterator[str]:
     yield from _on_demand(node, budget)
     names = {member.label: _name(member) for member in node.members}
     names |= {name: name for name in node.spec.enabled_apps}
-    parked = _fewest({k: size for k, size in budget.counted.items() if k in names}, -budget.spare)
+    parked = _fewest({k: size for k, size in budget.counted.items() if k in names}, -budget.free)
     if 0 < len(parked) < len(names) and budget.without(*parked).fits:
         which, them = " and ".join(map(names.__getitem__, parked)), "them" if parked[1:] else "it"
         yield f"park {which} with `enabled: false`, or move {them} to another Spark"
@@ -48,7 +49,7 @@ def _on_demand(node: Node, budget: Budget) -> Iterator[str]:
     awake.sort(key=lambda label: -budget.claims[label].total)
     gateway, more = ("", 0) if node.spec.gateway else (", and the host `gateway: {}`", CLAIM)
     for count in range(1, min(len(awake), _MOST_NAMED) + 1):
-        if replace(budget, sleepers=budget.sleepers.union(awake[:count])).spare >= more:
+        if replace(budget, sleepers=budget.sleepers.union(awake[:count])).free >= more:
             yield f"give {' and '.join(awake[:count])} `start: on-demand`{gateway}"
             return
 
@@ -95,9 +96,21 @@ class _Trial:
                 return
 
     def lower_memory(self) -> Iterator[str]:
-        tenths = min(self.rooms.values()) * 10 // GIB
-        if tenths > 0 and self.fits(memory=tenths * GIB // 10):
-            yield f"give {_name(self.member)} `memory: {tenths / 10} GiB`"
+        """Offer the largest that fits, as a fraction if the owner wrote one."""
+        member, total = self.member, self.budget.total
+        declared, claim = member.service.memory, self.budget.claims[member.label]
+        # Flags can take memory on top of a share.
+        room = min(self.rooms.values()) - max(claim.total - declared_bytes(declared, total), 0)
+        fraction, tenths = room * 100 // total / 100, room * 10 // GIB
+        offers = [(fraction, f"{fraction}")] if isinstance(declared, float) else []
+        for memory, text in [*offers, (tenths * GIB // 10, f"{tenths / 10} GiB")]:
+            service = member.service.model_copy(update={"memory": memory})
+            refusals = member.engine.check_models(
+                service, member.head_spec, member.node.lock, total
+            )
+            if memory > 0 and self.fits(memory=memory) and not any(refusals):
+                yield f"give {_name(member)} `memory: {text}`"
+                return
 
     @cached_property
     def declared_rooms(self) -> dict[str, int]:

@@ -57,7 +57,7 @@ def _room(node: Node) -> int:
     """Give what is left for the groups whose layers may move."""
     members = node.members
     fixed = [m for m in members if not m.service.workers or m.service.split or not m.layer_count]
-    return budget_of(node, members=fixed).spare
+    return budget_of(node, members=fixed).free
 
 
 def _sizes(head: Member, counts: Sequence[int]) -> list[int]:

@@ -113,6 +113,11 @@ class Memory(Section):
     max_fraction: Fraction = Field(
         default=0.8, description="The largest share that one container may take"
     )
+    accept_freeze_risk: bool = Field(
+        default=False,
+        description="`true` allows a share that leaves no room for its [start-up allowance]"
+        "(memory.md#engines-that-take-a-share), although loading it can then freeze the host",
+    )
 
 
 class Host(Section):
@@ -229,6 +234,11 @@ class Host(Section):
     @property
     def uses_gpu(self) -> bool:
         return self.accelerator == "cuda"
+
+    @property
+    def keeps_allowance(self) -> bool:
+        """Without CUDA the kernel sees all memory, so an excess ends a process and not the host."""
+        return self.uses_gpu and not self.memory.accept_freeze_risk
 
     @property
     def enabled_services(self) -> dict[str, Service]:

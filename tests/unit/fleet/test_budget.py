@@ -61,12 +61,14 @@ def test_a_host_is_judged_by_its_real_memory_and_its_strangers(folder):
     ],
 )
 def test_a_bad_share(folder, keys, words):
-    assert words in str(folder.host(f"services: {{v: {{{VLLM}, {keys}}}}}").problem())
+    folder.host(f"memory: {{accept_freeze_risk: true}}, services: {{v: {{{VLLM}, {keys}}}}}")
+    assert words in str(folder.problem())
 
 
 @pytest.mark.parametrize(("share", "warns"), [(0.6, False), (0.7, True), (0.9, True)])
-def test_a_share_is_warned_of_when_its_start_may_not_fit(folder, share, warns):
-    folder.host(f"memory: {{max_fraction: 0.9}}, services: {{v: {{{VLLM}, memory: {share}}}}}")
+def test_an_accepted_share_is_warned_of_when_its_start_may_not_fit(folder, share, warns):
+    accepted = "memory: {max_fraction: 0.9, accept_freeze_risk: true}"
+    folder.host(f"{accepted}, services: {{v: {{{VLLM}, memory: {share}}}}}")
     budget = budget_of(node := folder.nodes()["a"])
     assert (budget.fits, budget.claims["v"].total) == (True, int(share * STOCK_SPARK.memory))
     assert any("not a ceiling" in note for note in notes(node, budget)) == warns
@@ -132,7 +134,7 @@ def applied(fleet, remedy):
             "context ubatch context ubatch on-demand park second second",
         ),
         (f"{BIG}, chat: {{model: '{GEMMA}:BF16', slots: 1}}", "Q4_0 on-demand park second second"),
-        (f"v: {{{VLLM}, memory: 0.8}}, chat: {{model: '{GEMMA}:Q4_0'}}", "memory on-demand park"),
+        (f"v: {{{VLLM}, memory: 0.8}}, chat: {{model: '{GEMMA}:Q4_0'}}", "memory park"),
     ],
 )
 def test_every_remedy_fits_when_applied(folder, services, offered):

@@ -74,11 +74,11 @@ def test_the_verb_prints_the_block_alone(sparkform, tmp_path):
 @pytest.mark.parametrize(
     ("flags", "memory", "note"),
     [
-        ("--gpu-memory-utilization-gb 112", 112 * GIB, "gigabytes"),
+        ("--gpu-memory-utilization-gb 60", 60 * GIB, "gigabytes"),
         ("--gpu-memory-utilization-gb 1", GIB, "gigabytes"),
-        ("--gpu-memory-utilization 112", 112 * GIB, "gigabytes"),
-        ("--gpu-memory-utilization 0.875", 0.875, "max_fraction: 0.875"),
-        ("", 0.8, "states no share"),
+        ("--gpu-memory-utilization 112", 0.64, "share of 112 GiB is lowered"),
+        ("--gpu-memory-utilization 0.875", 0.64, "share of 0.875 is lowered"),
+        ("", 0.64, "states no share"),
     ],
 )
 def test_gigabytes_are_never_a_fraction(imported, flags, memory, note):

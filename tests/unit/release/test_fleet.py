@@ -49,7 +49,10 @@ def test_check_reports_every_field_with_the_same_value(released_fleet, sparkform
         "vLLM's key guards /v1, but other routes, such as /metrics, stay open",
         "its key guards every route but /health and /metrics",
     )
-    assert list(lost(json.loads(released), hosts_in(sparkform, "check"))) == []
+    before = json.loads(released)
+    # A host with no GPU is no longer told that it may freeze.
+    before["cpu"]["notes"] = [note for note in before["cpu"]["notes"] if "freeze" not in note]
+    assert list(lost(before, hosts_in(sparkform, "check"))) == []
 
 
 def test_lock_leaves_the_lock_alone(released_fleet, sparkform):

@@ -54,7 +54,10 @@ class ContainerEngine(Engine):
     ) -> Iterator[Invalid]:
         share, weights = declared_bytes(service.memory, total), weight_bytes(service, lock)
         claim, limit = self.claims(service, host, lock, total)[-1], host.memory.max_fraction
-        if (taken := share + claim.total - max(share, weights)) > limit * total:
+        taken = share + claim.total - max(share, weights)
+        # The budget refuses that one, and can name the largest share that fits.
+        is_left = host.keeps_allowance and taken + START_UP_ALLOWANCE + host.memory.reserve > total
+        if taken > limit * total and (taken > share or not is_left):
             size = f"a share of {share / total:.2f}"
             if taken > share:
                 size += f" comes to {taken / total:.2f} with what its flags take, which"

@@ -31,7 +31,7 @@ def plan_sweep(head: Member, budgets: Mapping[str, Budget], depths: Sequence[int
     assert benchmark
     made = SweepPlan(benchmark, [], 0, {})
     claims = [budgets[host].claims[head.on(host).label].total for host in head.devices]
-    rooms = [claim + budgets[host].spare for host, claim in zip(head.devices, claims, strict=True)]
+    rooms = [claim + budgets[host].free for host, claim in zip(head.devices, claims, strict=True)]
     for depth in sorted(set(depths)):
         needs = benchmark.needs(depth) or claims
         shortages = (

@@ -85,6 +85,13 @@ def test_others_make_way_for_what_it_needs_while_it_loads(host):
         assert loaded(host) == expected
 
 
+def test_sleepers_leave_a_share_that_boots_the_room_to_load_again(host):
+    converge(host, A, B, C, replace(BOOT, text=BOOT.text + "\nNice=1", allowance=20))
+    for one in (A, B):
+        wake(one)
+        assert loaded(host) == one.service
+
+
 def test_a_bad_change_leaves_the_old_version_for_the_next_request(host):
     bad = replace(A, text=A.text.replace("=/a", "=/bad"))
     assert converge(host, bad, B, C, BOOT)[A.unit].is_asleep

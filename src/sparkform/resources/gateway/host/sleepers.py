@@ -21,14 +21,15 @@ from sparkform.resources.units.records import Version, read_records
 
 
 def displaced(
-    incoming: Version, loaded: Sequence[Version], room: int, available: int
+    incoming: Version, loaded: Sequence[Version], room: int, available: int, allowance: int = 0
 ) -> list[Version] | None:
     """Choose the first of `loaded` that must go; None if `room` is too small even when empty.
 
     More go if less is `available` than the budget promises, as beside a stranger's program.
+    `allowance` is that of a share which starts at boot, and so may restart at any time.
     """
     going, staying = [], list(loaded)
-    needed = incoming.claim + incoming.allowance
+    needed = incoming.claim + max(incoming.allowance, allowance)
     while staying and (needed + sum(one.claim for one in staying) > room or available < needed):
         going.append(staying.pop(0))
         available += going[-1].claim
@@ -76,11 +77,13 @@ def _make_room(version: Version) -> None:
     # Those that start at boot keep their room even while they are down.
     pauses, records = host_record().pauses, read_records().values()
     kept = (r.latest for r in records if r.latest and not (r.parked or r.latest.is_on_demand))
-    fixed = sum(one.claim for one in kept if not one.is_paused(pauses) or is_up(one.unit))
+    standing = [one for one in kept if not one.is_paused(pauses) or is_up(one.unit)]
+    fixed = sum(one.claim for one in standing)
+    allowance = max((one.allowance for one in standing), default=0)
     loaded, memory = {one.unit: one for one in _loaded()}, meminfo()
     ordered, held = [loaded[unit] for unit in by_last_use(loaded.values())], held_back(memory)
-    room = routing.capacity - fixed - held
-    if (going := displaced(version, ordered, room, memory["MemAvailable"] - held)) is None:
+    room, available = routing.capacity - fixed - held, memory["MemAvailable"] - held
+    if (going := displaced(version, ordered, room, available, allowance)) is None:
         raise Failure("the model does not fit beside those that start at boot")
     for other in going:
         _unload(other, f"{version.service} needs its memory")
