@@ -1,4 +1,5 @@
 from sparkform.fleet.node import Node
+from sparkform.fleet.prepare import is_set
 from sparkform.resources.updates.operations import (
     download_updates,
     install_updates,
@@ -18,11 +19,12 @@ from sparkform.runtime.run import current_node
 def ota(node: Node | None = None, accept_hazards: bool = False) -> None:
     """Update the system, a serving group at a time, and halt at the first failure."""
     node, has_had_its_turn = node or current_node(), False
+    accept_hazards = accept_hazards or is_set("SPARKFORM_ACCEPT_HAZARDS")
     # First, so that holds count and one reboot is enough.
     system(node, takes_memory=False)
     for wave in current_host().loop(waves(node)):
         hosts = " and ".join(wave)
-        rollout = download_updates(f"Download updates for {hosts}", node, wave)
+        rollout = download_updates(f"Download updates for {hosts}", node, wave, accept_hazards)
         if node.name in wave:
             install_updates(f"Stop the units of {hosts}, and install the updates", node, rollout)
             reboot_host(f"Reboot {hosts}", node, rollout)

@@ -154,6 +154,13 @@ def test_a_hazard_is_foretold_and_halts_the_rollout_as_does_firmware_that_did_no
     assert listing.count("this update brings a known hazard: NVIDIA declared driver 595") == 2
     assert "firmware could not be checked: Failed to connect to daemon" in listing
 
+    boot, output = boot_id(a), rig.sparkform("ota", "-y", status=1)
+    assert "would bring a known hazard to spark-a: NVIDIA declared driver 595" in output
+    assert (boot_id(a), version_of(a, "nvidia-driver")) == (boot, OLD_DRIVER)
+
+    # The same driver, in a package whose version does not give it away.
+    for host in (a, b):
+        updates.offer_driver(host, "595.58.03", package_version="590")
     output, boot = rig.sparkform("ota", "-y", status=1), boot_id(a)
     assert "the update brought a hazard: NVIDIA declared driver 595" in output
     assert "still offers to flash Embedded Controller 2.4 -> 2.5" in output

@@ -67,9 +67,10 @@ def offer(host, name, version, files):
     host.run(f"mkdir -p /srv/updates; dpkg-deb --build {root} /srv/updates/{name}.deb\n{_INDEX}")
 
 
-def offer_driver(host, version, fault=""):
+def offer_driver(host, version, fault="", package_version=None):
     files = {"usr/share/nvidia/driver": version, "usr/share/nvidia/fault": fault}
-    offer(host, "nvidia-driver", version, files | {"DEBIAN/postinst": _AFTER_UPGRADE})
+    files["DEBIAN/postinst"] = _AFTER_UPGRADE
+    offer(host, "nvidia-driver", package_version or version, files)
 
 
 def offer_cuda(host, release):

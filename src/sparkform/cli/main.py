@@ -41,7 +41,7 @@ _FLAGS: dict[str, tuple[tuple[str, ...], dict[str, Any]]] = {
     "dry": (("--dry",), {"action": "store_true", "help": "only list"}),
     "accept-hazards": (
         ("--accept-hazards",),
-        {"action": "store_true", "help": "do not halt for one"},
+        {"action": "store_true", "help": "install and keep what is known to harm a Spark"},
     ),
     "deep": (("--deep",), {"action": "store_true", "help": "hash every file, and wake sleepers"}),
     "report": (

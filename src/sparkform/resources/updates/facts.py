@@ -86,17 +86,29 @@ class ReadBoot(Query[Boot]):
         )
 
 
+class PackageChange(Data):
+    name: str
+    # Its versions. One is empty if it is being installed or removed.
+    old: str
+    new: str
+
+    def __str__(self) -> str:
+        if self.old and self.new:
+            return f"upgrade {self.name} {self.old} -> {self.new}"
+        return f"install {self.name} {self.new}" if self.new else f"remove {self.name} {self.old}"
+
+
 class PendingUpdates(Data):
     boot: Boot
-    # One line for each.
-    packages: list[str]
+    packages: list[PackageChange]
     firmware: Firmware = field(default_factory=Firmware)
 
     @property
     def updates(self) -> list[str]:
         """Firmware that an unfinished update has flashed is not worth another reboot."""
         flashed = self.boot.update.flashed if self.boot.update else []
-        return self.packages + [line for line in self.firmware.offers if line not in flashed]
+        offers = (line for line in self.firmware.offers if line not in flashed)
+        return [*map(str, self.packages), *offers]
 
     @property
     def is_due(self) -> bool:
@@ -139,23 +151,16 @@ def guess_kernels(
     return [kernel for kernel in images if kernel in (held, images[-1])]
 
 
-def parse_simulation(simulation: str) -> list[str]:
+def parse_simulation(simulation: str) -> list[PackageChange]:
     steps = re.findall(r"^(Inst|Remv) (\S+)(?: \[(\S+)\])?(?: \((\S+))?", simulation, re.MULTILINE)
-    return [
-        f"remove {name} {old}"
-        if action == "Remv"
-        else f"upgrade {name} {old} -> {new}"
-        if old
-        else f"install {name} {new}"
-        for action, name, old, new in steps
-    ]
+    return [PackageChange(name, old, new if do == "Inst" else "") for do, name, old, new in steps]
 
 
 def _environment(proxy: str | None) -> dict[str, str]:
     return os.environ | ({"http_proxy": proxy, "https_proxy": proxy} if proxy else {})
 
 
-def _packages(environment: dict[str, str]) -> list[str]:
+def _packages(environment: dict[str, str]) -> list[PackageChange]:
     with tempfile.TemporaryDirectory() as name:
         (folder := Path(name)).chmod(0o755)
         run("cp", "-a", "/var/lib/apt/lists", folder)

@@ -12,7 +12,7 @@ from sparkform.resources.platform.hazards import bare_kernel, of_platform
 from sparkform.resources.units.plan import query as units_query
 from sparkform.resources.updates.desired import Wave, waves_of
 from sparkform.resources.updates.facts import PendingUpdates, ReadBoot, ReadFirmware, ReadUpdates
-from sparkform.resources.updates.hazards import foreseen, harms, stranding
+from sparkform.resources.updates.hazards import TO_ACCEPT, foreseen, harms, objection, stranding
 from sparkform.resources.updates.host import FinishUpdate, ResumeAllUnits
 from sparkform.resources.updates.plan import (
     Rollout,
@@ -44,7 +44,7 @@ def waves(node: Node) -> list[Wave]:
 
 
 @converging
-def download_updates(node: Node, wave: Wave) -> Changes[Rollout]:
+def download_updates(node: Node, wave: Wave, is_accepted: bool) -> Changes[Rollout]:
     """Every host passes this for every wave, which makes the later waves wait."""
     if node.name not in wave:
         return {}
@@ -58,6 +58,9 @@ def download_updates(node: Node, wave: Wave) -> Changes[Rollout]:
     if here().read(units_query(node)).pauses:
         fix = "run `sparkform resume` first, or leave it out with --limit"
         raise Refusal(f"it was not updated, since it is paused, wholly or in part; {fix}")
+    # A plan only tells of it, since the `system` settings that may cure it are not yet made.
+    if here().run.state.is_executing and not is_accepted and (reason := objection(rollout)):
+        raise Refusal(f"it was not updated: {reason}")
     for hazard in foreseen(own := rollout[node.name]):
         here().warn(f"this update brings a known hazard: {hazard}")
     _doubt_firmware(own.firmware.doubts)
@@ -111,7 +114,7 @@ def look_for_harm(node: Node, rollout: Result[Rollout], is_accepted: bool) -> Ch
         left = [f"fwupd offers to {line}, which is yet to be done" for line in firmware.offers]
         found = harms(begun, _hazards(node), firmware)
         if found and not is_accepted:
-            raise Refusal("\n".join([*found, "To go on regardless, add --accept-hazards."]))
+            raise Refusal("\n".join([*found, TO_ACCEPT]))
         _doubt_firmware(firmware.doubts + left)
 
     if needs_verifying(rollout.own):

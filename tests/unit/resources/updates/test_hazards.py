@@ -5,28 +5,33 @@ import pytest
 from sparkform.agent.fwupd import Firmware
 from sparkform.agent.records import UpdateProgress
 from sparkform.resources.platform.hazards import DRIVER_595
-from sparkform.resources.updates.facts import Boot, PendingUpdates
-from sparkform.resources.updates.hazards import foreseen, harms, stranding
+from sparkform.resources.updates.facts import Boot, PackageChange, PendingUpdates
+from sparkform.resources.updates.hazards import foreseen, harms, objection, stranding
 
 OLD, BAD = "6.17.0-1032-nvidia", "7.0.0-1019-nvidia"
 BOOT = Boot("now", None, False, True, None, OLD, [OLD])
-KERNEL, FLASH = f"install linux-image-{BAD} 7.0.0-1019.19~24.04.2", "flash EC 2.4 -> 2.5"
+KERNEL = PackageChange(f"linux-image-{BAD}", "", "7.0.0-1019.19~24.04.2")
+FLASH = "flash EC 2.4 -> 2.5"
 
 
 @pytest.mark.parametrize(
     ("packages", "boot", "sign"),
     [
         ([KERNEL], {}, "kho=off"),
-        (["upgrade linux-nvidia-hwe-24.04 6.17.0-1032.32 -> 7.0.0-1019.19"], {}, "kho=off"),
+        (
+            [PackageChange("linux-nvidia-hwe-24.04", "6.17.0-1032.32", "7.0.0-1019.19")],
+            {},
+            "kho=off",
+        ),
         pytest.param([], {"kernels": [BAD]}, "kho=off", id="installed, and not yet booted"),
         ([], {"kernels": [BAD], "running": BAD}, None),
-        ([KERNEL, "install nvidia-spark-grub-kho 1.0-1"], {}, None),
+        ([KERNEL, PackageChange("nvidia-spark-grub-kho", "", "1.0-1")], {}, None),
         ([KERNEL], {"arguments": ["ro", "kho=off"]}, None),
         ([KERNEL], {"pinned": OLD}, None),
-        ([KERNEL.replace("install", "remove")], {}, None),
-        (["upgrade linux-nvidia 7.0.0-1019.19 -> 7.0.0-1025.25"], {}, None),
-        (["install nvidia-driver-595-open 595.58.03-0ubuntu1"], {}, "driver 595"),
-        (["upgrade nvidia-driver 595.58.03 -> 610.43.02"], {}, None),
+        ([replace(KERNEL, old=KERNEL.new, new="")], {}, None),
+        ([PackageChange("linux-nvidia", "7.0.0-1019.19", "7.0.0-1025.25")], {}, None),
+        ([PackageChange("nvidia-driver-595-open", "", "595.58.03-0ubuntu1")], {}, "driver 595"),
+        ([PackageChange("nvidia-driver", "595.58.03", "610.43.02")], {}, None),
     ],
 )
 def test_a_known_hazard_is_foreseen(packages, boot, sign):
@@ -34,9 +39,25 @@ def test_a_known_hazard_is_foreseen(packages, boot, sign):
     assert [sign in str(hazard) for hazard in found] == ([True] if sign else [])
 
 
+@pytest.mark.parametrize(
+    ("update", "is_stopped"),
+    [
+        (None, True),
+        pytest.param(UpdateProgress(True, "an earlier boot", [], []), True, id="a further one"),
+        pytest.param(UpdateProgress(False, "now", [], []), False, id="half installed"),
+        pytest.param(UpdateProgress(True, "now", [], []), False, id="awaits its reboot"),
+    ],
+)
+def test_one_hosts_hazard_stops_its_whole_wave_unless_it_has_begun(update, is_stopped):
+    rollout = {"a": PendingUpdates(BOOT, [])}
+    assert objection(rollout) is None
+    reason = objection(rollout | {"b": PendingUpdates(replace(BOOT, update=update), [KERNEL])})
+    assert ("hazard to b" in str(reason) and "--accept-hazards" in reason) == is_stopped
+
+
 @pytest.mark.parametrize(("pinned", "is_stranded"), [(OLD, True), (None, False), (BAD, False)])
 def test_the_modules_of_a_kernel_that_a_host_is_held_to_must_stay(pinned, is_stranded):
-    removal = f"remove linux-modules-nvidia-580-open-{OLD} 6.17.0-1032.32"
+    removal = PackageChange(f"linux-modules-nvidia-580-open-{OLD}", "6.17.0-1032.32", "")
     assert bool(stranding(PendingUpdates(replace(BOOT, pinned=pinned), [removal]))) == is_stranded
 
 

@@ -7,13 +7,13 @@ import pytest
 from sparkform.agent.deploy_lock import RenewLock
 from sparkform.agent.records import UpdateProgress
 from sparkform.resources.updates import reboot
-from sparkform.resources.updates.facts import Boot, PendingUpdates
+from sparkform.resources.updates.facts import Boot, PackageChange, PendingUpdates
 from sparkform.resources.updates.host import DownloadUpdates, InstallUpdates, StopUnits
 from sparkform.resources.updates.plan import needs_verifying, plan_download, plan_install
 from sparkform.runtime.remote import Crashed, Lost
 
 BOOT = Boot("now", None, False, True, None)
-NOTHING, UPGRADE = PendingUpdates(BOOT, []), PendingUpdates(BOOT, ["upgrade bash 1 -> 2"])
+NOTHING, UPGRADE = PendingUpdates(BOOT, []), PendingUpdates(BOOT, [PackageChange("bash", "1", "2")])
 
 
 def at(installed, boot, pending=NOTHING):

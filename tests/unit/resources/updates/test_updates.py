@@ -35,7 +35,7 @@ def test_hosts_that_serve_together_update_together_and_the_controller_last(folde
 
 
 def test_apts_simulation_reads_as_one_line_a_package():
-    assert parse_simulation(SIMULATION) == [
+    assert list(map(str, parse_simulation(SIMULATION))) == [
         "remove linux-image-6.11.0-1016-nvidia 6.11.0-1016.16",
         "upgrade libcuda1 580.142-0ubuntu1 -> 580.173.02-0ubuntu1",
         "install lldpd 1.0.18-1build3",
