@@ -28,6 +28,10 @@ def of_all_accepted(check, pattern, chance):
     return pattern.format("".join(chance.sample(pieces, len(pieces))))
 
 
+def literal(text):
+    return {"literal": text} if set(text) & set("$%{") else text
+
+
 def test_any_argument_variable_path_and_file_name(rig, llama_cpp_build, tmp_path_factory):
     chance, host = random.Random(SEED), rig.host("a")
     as_path = TypeAdapter(HostPath).validate_python
@@ -45,16 +49,18 @@ def test_any_argument_variable_path_and_file_name(rig, llama_cpp_build, tmp_path
     # A secret loses the line ends that editors and shells add after it.
     private = {f"PRIVATE_{n}": text.rstrip("\r\n") or "a" for n, text in enumerate(texts)}
     rig.env |= private
-    keys = {"args": args, "env": plain | {variable: {"env": variable} for variable in private}}
-    keys |= {"alias": "".join(PIECES).replace(",", ""), "memory": "300 MiB"}
+    env = {n: literal(text) for n, text in plain.items()} | {n: {"env": n} for n in private}
+    alias = "".join(PIECES).replace(",", "").strip()
+    keys = {"args": list(map(literal, args)), "env": env, "alias": literal(alias)}
+    keys["memory"] = "300 MiB"
     folder, content = tmp_path_factory.mktemp("registry"), server_layer(llama_cpp_build)
     with serving_registry(rig.lab.gateway, folder, content) as registry:
         log_in(rig, registry, "a")
         services = {
             f"{kind}-{source}": make(model=model, **keys)
             for source, model in (
-                ("hub", {"repo": "lab/tiny", "files": [name]}),
-                ("own", {"path": own}),
+                ("hub", {"repo": "lab/tiny", "files": [literal(name)]}),
+                ("own", {"path": literal(own)}),
             )
             for kind, make in (
                 ("native", lambda **keys: service(**keys) | {"memory": "1 GiB"}),
@@ -63,7 +69,7 @@ def test_any_argument_variable_path_and_file_name(rig, llama_cpp_build, tmp_path
         }
         for port, entry in enumerate(services.values(), PORT):
             entry["port"] = port
-        rig.declare(a={"storage": storage, "services": services})
+        rig.declare(a={"storage": literal(storage), "services": services})
         rig.apply()
 
     for label, entry in services.items():
@@ -79,7 +85,7 @@ def test_any_argument_variable_path_and_file_name(rig, llama_cpp_build, tmp_path
         path = argv[argv.index("--model") + 1]
         assert path.rpartition("/")[2] == (name if "hub" in label else own.rpartition("/")[2])
         if label == "native-hub":
-            assert path.startswith(f"{storage}/sparkform/models/") and keys["alias"] in argv
+            assert path.startswith(f"{storage}/sparkform/models/") and alias in argv
     rig.sparkform("plan")
     rig.sparkform("destroy", "-y", "--models")
     assert host.run("ls -A /srv").stdout.split() == ["apt"]

@@ -98,7 +98,7 @@ def _describe(node: Node, budget: Budget) -> Iterator[str]:
         if member.layers and not member.is_worker:
             shares = zip(member.devices, member.layers, strict=True)
             yield f"  {member.name}'s layers: {', '.join(f'{n} on {host}' for host, n in shares)}"
-    for note in _notes(node, budget):
+    for note in notes(node, budget):
         yield f"  {note}"
 
 
@@ -115,12 +115,7 @@ def _as_json(node: Node, budget: Budget) -> dict[str, object]:
     memory["apps"] = {name: app.memory for name, app in node.spec.enabled_apps.items()}
     memory["sysctl"] = node.spec.system.memory_taken(budget.total)
     memory |= {"spare": budget.spare, "allowance": budget.allowance}
-    return {"memory": memory, "notes": _notes(node, budget)}
-
-
-def _notes(node: Node, budget: Budget) -> list[str]:
-    warnings = node.fleet.warnings.get(node.name, [])
-    return [*(f"warning: {warning}" for warning in warnings), *notes(node, budget)]
+    return {"memory": memory, "notes": list(notes(node, budget))}
 
 
 def _pins(lock: Lock) -> dict[str, str]:

@@ -9,6 +9,7 @@ import yaml
 
 from sparkform.recipes.command import grouped
 from sparkform.spec import Service
+from sparkform.spec.references import LITERAL, objection
 
 _NUMBERS = "port", "context", "slots", "ubatch"
 
@@ -28,13 +29,23 @@ def _comment(note: str) -> str:
 
 def _entry(key: str, value: object) -> str:
     if key in ("args", "command") and isinstance(value, list):
-        lines = "".join(f"  {_inline(*group)},\n" for group in grouped(value))
+        groups = ([_as_text(word, key) for word in group] for group in grouped(value))
+        lines = "".join(f"  {_inline(*group)},\n" for group in groups)
         return f"{key}: [\n{lines}]\n"
+    if key == "env" and isinstance(value, dict):
+        value = {name: _as_text(text, key, name) for name, text in value.items()}
+    value = _as_text(value, key)
     if key not in ("env", "mods") and isinstance(value, dict | list):
         return f"{key}: {_inline(value)}\n"
     if key in _NUMBERS and re.fullmatch(r"[0-9]+", str(value)):
         value = int(str(value))
     return yaml.safe_dump({key: value}, sort_keys=False, width=inf)
+
+
+def _as_text(value: object, *keys: str) -> object:
+    """The recipe's own launcher passes it on unchanged, though it looks like a reference."""
+    is_doubted = isinstance(value, str) and objection(value, ("services", "", *keys))
+    return {LITERAL: value} if is_doubted else value
 
 
 def _inline(*values: object) -> str:

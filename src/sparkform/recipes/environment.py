@@ -3,8 +3,9 @@
 import re
 
 from sparkform.recipes.conversion import Conversion
-from sparkform.recipes.secrets import holds_secret, names_secret
+from sparkform.recipes.secrets import holds_secret
 from sparkform.recipes.template import substituted
+from sparkform.spec.secret_signs import is_secret, names_secret
 
 _FIELD = re.compile(r"\{(config|launch)\.(\w+)\}")
 _REFERENCE = re.compile(r"\$\{?([A-Za-z_]\w*)\}?", re.ASCII)
@@ -15,7 +16,7 @@ def carry_environment(job: Conversion) -> None:
     for name, written in job.env.items():
         value = _expanded(job, name, written)
         reference = _REFERENCE.fullmatch(value)
-        if names_secret(name) or holds_secret(value):
+        if is_secret(name, value) or holds_secret(value) or (reference and names_secret(name)):
             variable = reference[1] if reference else name
             env[name] = {"env": variable}
             job.note(f"{name} is a secret, so it is read from ${variable} on the controller.")

@@ -6,7 +6,8 @@ from difflib import SequenceMatcher
 from sparkform.recipes.command import flag_of, values_of
 from sparkform.recipes.conversion import REPOSITORY, Conversion
 from sparkform.recipes.recipe import Fields
-from sparkform.recipes.secrets import holds_secret, names_secret
+from sparkform.recipes.secrets import holds_secret
+from sparkform.spec.secret_signs import names_secret
 
 _AFTERWARDS = "sparkform runs nothing once a server is up", "remove it, and run it after `apply`"
 _UNCARRIED = {

@@ -8,11 +8,12 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, PlainValidator, ValidationError
 
-from sparkform.recipes.secrets import WITHHELD, names_secret
+from sparkform.recipes.secrets import WITHHELD
 from sparkform.spec.document import MAX_DEPTH, Node, read_document
 from sparkform.spec.explain import explain
 from sparkform.spec.problems import BadInput, Problem
 from sparkform.spec.scalars import Count, Text, choice
+from sparkform.spec.secret_signs import names_secret
 
 MAX_ENTRIES = 500
 _JSON_LITERAL = re.compile(r"true|false|-?(0|[1-9][0-9]{0,17})(\.[0-9]{1,17})?")

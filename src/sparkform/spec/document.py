@@ -181,6 +181,8 @@ def _syntax_error(error: yaml.MarkedYAMLError, label: str, content: bytes) -> Ba
         fix = _RETYPE
     elif found := first_suspect(text.decode(errors="replace")):
         fix = f"retype the {found}, as pasted from a page; or check the indentation and brackets"
+    elif b"${" in text:
+        fix = "sparkform fills in no `${NAME}`; for a secret or under `env`, write {env: NAME}"
     elif text.startswith(b"```"):
         fix = "remove the ``` lines, which belong to Markdown"
     elif b"@" in text:

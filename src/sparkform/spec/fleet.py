@@ -49,8 +49,6 @@ class Fleet:
     inventory: Path = Path("inventories/default.yaml")
     # The merged YAML, kept to say where a key was written.
     document: Node = field(default=Node(None, Place()), compare=False)
-    # By host: one line for each thing in its files that is allowed, but may be a slip.
-    warnings: dict[str, list[str]] = field(default_factory=dict, compare=False)
 
     def problem(self, error: Invalid, *path: str | int) -> Problem:
         """Place an error at a key, such as "hosts", "spark-a", "storage"."""

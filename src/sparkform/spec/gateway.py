@@ -1,6 +1,7 @@
 """One URL for the models of every host that has this key."""
 
 import re
+from difflib import get_close_matches
 from typing import Annotated
 
 from pydantic import BeforeValidator, Field, ValidatorFunctionWrapHandler, WrapValidator
@@ -11,15 +12,33 @@ from sparkform.spec.secret import Secret
 
 _PLACES = {"localhost": "localhost", "127.0.0.1": "localhost", "lo": "localhost"}
 _PLACES |= {"lan": "lan", "0.0.0.0": "lan"}
+# What people write for one of those, or for a kind of interface.
+_OTHER_WORDS = (
+    "lan|all|any|anywhere|everyone|everywhere|global|open|public|external|internet|network|net"
+    "|remote|local|loopback|host|private|internal|only|default|auto|true|false|yes|no|on|off|none"
+    "|wifi|ethernet|eth|wired|wireless|tailscale|tailnet|wireguard|docker"
+)
 
 
 def _parse_listen(value: object) -> str:
-    if place := _PLACES.get(str(value).lower()):
+    is_interface = isinstance(value, dict) and value.keys() == {"interface"}
+    text = str(value["interface"] if isinstance(value, dict) and is_interface else value)
+    if (place := _PLACES.get(text.lower())) and not is_interface:
         return place
-    if not re.fullmatch(r"[A-Za-z][\w.-]{0,14}", str(value), re.ASCII):
-        fix = "write localhost, lan, or the name of an interface, such as tailscale0"
-        raise Invalid(f"{str(value)!a} is no place to listen", fix)
-    return str(value)
+    fix = "write localhost, lan, or the name of an interface, such as tailscale0"
+    if place or not re.fullmatch(r"[A-Za-z][\w.-]{0,14}", text, re.ASCII):
+        raise Invalid(f"{text!a} is no place to listen", fix)
+    if not is_interface and _is_near_miss(text.lower()):
+        fix += f". If an interface has this very name, write {{interface: {text}}}"
+        raise Invalid(f"`{text}` is no keyword, and does not look like an interface", fix)
+    return text
+
+
+def _is_near_miss(text: str) -> bool:
+    if not text[-1].isalnum() or get_close_matches(text, ["localhost"], cutoff=0.7):
+        return True
+    is_like_lan = text.isalpha() and bool(get_close_matches(text, ["lan"], cutoff=0.65))
+    return is_like_lan or all(re.fullmatch(_OTHER_WORDS, w) for w in re.split(r"[._-]+", text))
 
 
 def _parse_keys(value: object, parse: ValidatorFunctionWrapHandler) -> object:
@@ -31,6 +50,7 @@ def _parse_keys(value: object, parse: ValidatorFunctionWrapHandler) -> object:
     return parse(value)
 
 
+Listen = Annotated[str, BeforeValidator(_parse_listen, json_schema_input_type=str | dict[str, str])]
 _NamedKeys = dict[Name, Secret]
 # "none" passes the validator around it.
 Keys = Annotated[_NamedKeys, WrapValidator(_parse_keys, json_schema_input_type=_NamedKeys | NONE)]
@@ -45,9 +65,10 @@ class Gateway(Section):
     port: int = Field(
         default=4000, ge=1, le=65534, description="Gateways reach each other on the next one"
     )
-    listen: Annotated[str, BeforeValidator(_parse_listen)] = Field(
+    listen: Listen = Field(
         default="localhost",
-        description="Or `lan`, or an interface such as `tailscale0`. Both need `keys`",
+        description="Or `lan`, or an interface such as `tailscale0`. Both need `keys`. A name that "
+        "looks like a slip, such as `wan`, is written `{interface: wan}`",
     )
     keys: Keys | None = Field(
         default=None,

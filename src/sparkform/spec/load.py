@@ -18,6 +18,7 @@ from sparkform.spec.limits import MAX_HOSTS, MAX_LINKS, Tally, refuse_past
 from sparkform.spec.merge import merge_layers
 from sparkform.spec.pasted import pasted_values
 from sparkform.spec.problems import BadInput, Findings, Invalid, Place, Problem, suggest
+from sparkform.spec.references import as_written
 from sparkform.spec.rules import broken_rules
 from sparkform.spec.scalars import listed
 
@@ -80,17 +81,18 @@ class _Loader:
             self.findings.add(Problem(root.entries[key].place, "unknown key", fix))
         entries = self.host_entries(root)
         layers = {name: self.layers(entry) for name, entry in entries.items()}
-        merged, warnings, hosts = {}, {}, {}
+        merged, hosts = {}, {}
         for name, entry in entries.items():
             address = name if _HOST_NAME.fullmatch(name) else f"invalid-{name.encode().hex()}"
-            node, warnings[name] = merge_layers(layers[name])
+            node, slips = merge_layers(layers[name])
+            self.findings.extend(slips)
             merged[name] = replace(
                 node, value={"address": Node(address, entry.place)} | node.entries
             )
             hosts[name] = self.host(merged[name])
         document = replace(root, value=root.entries | {"hosts": Node(merged, root.place)})
         links = self.links(root.entries.get("links"))
-        return Fleet(hosts, links, self.inventory, document, warnings)
+        return Fleet(hosts, links, self.inventory, document)
 
     def read(self, path: Path) -> Node:
         label = os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)
@@ -100,7 +102,8 @@ class _Loader:
         finally:
             self.findings.extend(lesser)
         Findings().refuse(pasted_values(node))
-        node = self.as_map(node)
+        node = self.as_map(as_written(node, (references := Findings()).add))
+        references.refuse()
         self.tally.add_file(node)
         return node
 

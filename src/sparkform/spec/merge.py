@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from sparkform.spec.document import Node
-from sparkform.spec.problems import Place, some_of
+from sparkform.spec.problems import Place, Problem, some_of
 from sparkform.spec.sources import SOURCE_KEYS
 
 # Models and secrets mean nothing in part. `*` is any name.
@@ -27,12 +27,12 @@ _BUILDS = (("llama_cpp",), ("services", "*", "llama_cpp"))
 _Removal = tuple[tuple[str, ...], Place, Node]
 
 
-def merge_layers(layers: Iterable[Node]) -> tuple[Node, list[str]]:
-    """Merge in order, and warn of each key that removes something just by having no value."""
+def merge_layers(layers: Iterable[Node]) -> tuple[Node, list[Problem]]:
+    """Merge in order, and refuse each key that removes something just by having no value."""
     merged, removals = Node(None, Place()), list[_Removal]()
     for layer in layers:
         merged = _merge(merged, layer, (), removals)
-    return merged, [text for removal in removals if (text := _warning(merged, *removal))]
+    return merged, [slip for removal in removals if (slip := _slip(merged, *removal))]
 
 
 def _merge(base: Node | None, over: Node, path: tuple[str, ...], removals: list[_Removal]) -> Node:
@@ -52,7 +52,7 @@ def _merge(base: Node | None, over: Node, path: tuple[str, ...], removals: list[
     return Node(merged, over.place)
 
 
-def _warning(merged: Node, path: tuple[str, ...], place: Place, removed: Node) -> str | None:
+def _slip(merged: Node, path: tuple[str, ...], place: Place, removed: Node) -> Problem | None:
     """Word a removal, unless a later file gave it all back."""
     for key in path:
         merged = merged.entries.get(key, Node(None, place))
@@ -63,12 +63,9 @@ def _warning(merged: Node, path: tuple[str, ...], place: Place, removed: Node) -
     names = [path[-1]] if is_one_thing else lost
     sources = [removed] if is_one_thing else [removed.entries[name] for name in lost]
     files = some_of(dict.fromkeys(source.place.file for source in sources))
-    text = (
-        f"{place}: has no value, so it removes {some_of([f'`{name}`' for name in names])}, from "
-        f"{files}. To keep that, delete the key; to silence this, write `{path[-1]}: null`"
-    )
-    # A quoted key may hold a line break.
-    return " ".join(text.splitlines())
+    cause = f"has no value, so it would remove {some_of([f'`{name}`' for name in names])}"
+    fix = f"to keep that, delete the key; to remove it, write `{path[-1]}: null`"
+    return Problem(place, f"{cause}, from {files}", fix)
 
 
 def _matches(path: tuple[str, ...], patterns: tuple[tuple[str, ...], ...]) -> bool:

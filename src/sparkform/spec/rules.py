@@ -1,7 +1,9 @@
 """Rules that span several keys or several hosts."""
 
+import re
 from collections.abc import Iterable, Iterator
 from ipaddress import IPv4Network
+from itertools import pairwise
 
 from sparkform.spec.app import App
 from sparkform.spec.fleet import Fleet, Link
@@ -9,7 +11,7 @@ from sparkform.spec.gateway_rules import broken_gateway_rules
 from sparkform.spec.host import Host
 from sparkform.spec.limits import MAX_HOST_SERVICES, MAX_SERVICES, too_many
 from sparkform.spec.problems import Invalid, Problem, suggest
-from sparkform.spec.secret import Secret
+from sparkform.spec.secret_signs import holds_secret, is_secret
 from sparkform.spec.service import Service
 from sparkform.spec.sources import LlamaCpp
 
@@ -125,13 +127,15 @@ def _service_rules(host: Host, service: Service) -> Iterator[Invalid]:
 
 
 def _written_secrets(workload: Service | App) -> Iterator[Invalid]:
+    cause = "a secret must not be written in the YAML"
     for name, value in workload.env.items():
-        # Clients demand some key even of a gateway that wants none.
-        is_filler = isinstance(workload, App) and value in ("", "none")
-        is_key = name.upper().endswith(("_API_KEY", "HF_TOKEN"))
-        if is_key and not isinstance(value, Secret) and not is_filler:
-            cause = "a secret must not be written in the YAML"
+        if isinstance(value, str) and is_secret(name, value):
             yield Invalid(cause, "write {env: NAME} or {file: PATH}", at=("env", name))
+    for index, (flag, word) in enumerate(pairwise(("", *workload.command))):
+        is_value = re.fullmatch(r"--[\w-]+", flag) and not word.startswith("-")
+        if is_secret(flag, word) if is_value else holds_secret(word):
+            fix = "give it to the program as {env: NAME} under `env`: any user can read a command"
+            yield Invalid(cause, fix, at=("command", index))
 
 
 def _worker_rules(fleet: Fleet, head: str, service: Service) -> Iterator[Invalid]:

@@ -12,12 +12,14 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
 from sparkform.spec.fleet import Link
 from sparkform.spec.host import Host
+from sparkform.spec.references import LITERAL
 from sparkform.spec.sources import Model
 
 SCHEMA_FILE = "sparkform.schema.json"
 _SCALAR = {"type": ["string", "number", "boolean"]}
 _DIGITS = {"type": "string", "pattern": r"^\s*\+?[0-9._eE+-]+\s*$"}
 _YES_OR_NO = {"type": "string", "pattern": "^([01tTfFyYnN]|[oO][nNfF])"}
+_LITERAL = {"type": "object", "required": [LITERAL], "maxProperties": 1}
 _NULL = {"type": "null"}
 
 
@@ -45,7 +47,7 @@ def schema_text() -> str:
 
 class _AsWritten(GenerateJsonSchema):
     def str_schema(self, schema: Any) -> JsonSchemaValue:
-        return dict(_SCALAR)
+        return _either(_SCALAR, _LITERAL)
 
     def int_schema(self, schema: Any) -> JsonSchemaValue:
         return _either(super().int_schema(schema), _DIGITS)
@@ -57,7 +59,7 @@ class _AsWritten(GenerateJsonSchema):
         return _either({"enum": [True, False, 0, 1]}, _YES_OR_NO)
 
     def tuple_schema(self, schema: Any) -> JsonSchemaValue:
-        return _either(super().tuple_schema(schema), _SCALAR)
+        return _either(super().tuple_schema(schema), _SCALAR, _LITERAL)
 
     def dict_schema(self, schema: Any) -> JsonSchemaValue:
         values = self.generate_inner(schema["values_schema"])

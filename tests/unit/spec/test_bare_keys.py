@@ -1,6 +1,4 @@
-"""A key with no value removes what a group gave, and `check` says so."""
-
-import json
+"""A key with no value may not remove what a group gave."""
 
 import pytest
 
@@ -26,29 +24,23 @@ services:
         ("packages: , storage: ", None),
     ],
 )
-def test_only_a_bare_key_that_removes_something_is_warned_of(folder, keys, removed):
-    warnings = folder.write(f"hosts:\n  a: {{{keys}}}\n  b:", all=GROUP).load().warnings
-    words = f"removes `{removed}`, from group_data/all.yaml"
-    assert [words in warning for warning in warnings["a"]] == ([True] if removed else [])
-    assert warnings["b"] == []
+def test_only_a_bare_key_that_removes_something_is_refused(folder, keys, removed):
+    problems = folder.write(f"hosts:\n  a: {{{keys}}}\n  b:", all=GROUP).problems()
+    words = f"would remove `{removed}`, from group_data/all.yaml"
+    assert [words in problem.cause for problem in problems] == ([True] if removed else [])
 
 
-def test_a_group_is_warned_of_unless_the_host_gives_it_back(folder):
-    inventory = "hosts: {a: {groups: [g]}, b: {groups: [g], ssh: {user: me}}}"
-    warnings = folder.write(inventory, all=GROUP, g="ssh:").load().warnings
-    assert ([w.split(": ")[0] for w in warnings["a"]], warnings["b"]) == (
-        ["group_data/g.yaml:1"],
-        [],
-    )
+def test_a_group_is_refused_unless_the_host_gives_it_back(folder):
+    folder.write("hosts: {a: {groups: [g]}}", all=GROUP, g="ssh:")
+    assert str(folder.problem().place) == "group_data/g.yaml:1: ssh"
+    assert not folder.write("hosts: {a: {groups: [g], ssh: {user: me}}}").problems()
 
 
-def test_check_shows_the_warning_and_the_meaning_stays(folder, sparkform):
+def test_check_names_the_line_and_both_ways_out(folder, sparkform):
     folder.write("hosts:\n  a:\n    services:\n      # x: {}\n", all=GROUP)
-    warning = (
-        "warning: inventories/default.yaml:3: hosts.a.services: has no value, so it removes `chat`,"
-        " from group_data/all.yaml. To keep that, delete the key; to silence this, write"
-        " `services: null`"
+    status, _, errors = sparkform("check")
+    assert status == 2 and " ".join(errors.split()) == (
+        "inventories/default.yaml:3: hosts.a.services: has no value, so it would remove `chat`, "
+        "from group_data/all.yaml fix: to keep that, delete the key; to remove it, write "
+        "`services: null`"
     )
-    status, output, _ = sparkform("check")
-    assert status == 0 and f"no services {warning}" in " ".join(output.split())
-    assert json.loads(sparkform("check", "--json")[1])["hosts"]["a"]["notes"] == [warning]

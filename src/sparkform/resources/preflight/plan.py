@@ -47,7 +47,6 @@ def plan(node: Node, found: HostFacts) -> Plan:
     made = Plan(problems=list(_problems(node, found)))
     if moved := hazards.moves(platform):
         made.notes.append(f"since it was last healthy: {moved}{_consequence(node, found)}")
-    made.warnings += node.fleet.warnings.get(node.name, ())
     made.warnings += map(str, hazards.of_platform(node, platform).values())
     if platform.profile.gpu and not platform.identity.is_spark:
         cause = "the budget assumes that CPU and GPU share one pool"
