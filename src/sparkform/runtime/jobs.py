@@ -18,6 +18,7 @@ Call = Callable[[WaitForJobs], dict[str, Status]]
 class Task:
     """A job that goes on in the background."""
 
+    # It gives nothing, or lines for the owner.
     job: Job[Any]
     # Starts another way to the same end, if this one fails.
     fallback: Callable[[], "Task"] | None = None
@@ -84,5 +85,6 @@ def finish_background(remote: Remote) -> None:
                 remote.say(f"{task.job.label}: {status.error}; trying another way")
                 tasks[name] = task.fallback()
             else:
-                remote.result(task.job.run, status, f"{task.job.label}: ")
+                for line in remote.result(task.job.run, status, f"{task.job.label}: ") or ():
+                    remote.warn(line)
                 remote.say(f"{task.job.label}: ready")

@@ -2,8 +2,10 @@
 
 import os
 import stat
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import field
+from itertools import count
 from pathlib import Path
 
 from sparkform.agent.manifests import read_manifest
@@ -78,6 +80,11 @@ class ReadStore(Query[ModelFacts]):
 def damage_mark(digest: str) -> str:
     """Name the mark beside a damaged file, which stays since a service may still start with it."""
     return f".damaged-{digest}"
+
+
+def aside_name(name: str, taken: Collection[str]) -> str:
+    """Name a file that is in a model's place. No manifest lists it, and no engine loads it."""
+    return next(new for number in count(1) if (new := f"{name}.set-aside-{number}") not in taken)
 
 
 def _found(paths: list[Path]) -> list[FoundFile]:

@@ -1,5 +1,6 @@
 """Bring a set of files into a store, or hash them again."""
 
+import os
 from pathlib import Path
 
 from sparkform.agent.download import File, new_digest
@@ -8,32 +9,45 @@ from sparkform.agent.manifests import Manifest, add_to_manifest, listed
 from sparkform.agent.records import remember_store
 from sparkform.agent.system import write_file
 from sparkform.resources.artifacts.host.fetch import Wanted, obtain
-from sparkform.resources.models.facts import damage_mark
+from sparkform.resources.models.facts import aside_name, damage_mark
 from sparkform.resources.units.host.starts import outdate_users_of
 
 _CHUNK = 2**22
+_ARRIVED = ".sparkform-arrived"
 # The marks of damage, and a file that was being written.
 MARKS = r"\.damaged-[0-9a-f]+|(.*/)?\.sparkform-\w+"
 
 
-class FetchFiles(Job[None]):
+class FetchFiles(Job[list[str]]):
+    """Give a line for each file that had to make way."""
+
     store: Path
     folder: Path
     # The whole set, so that a later run asks the same whatever has arrived meanwhile.
     files: list[Wanted]
 
-    def run(self, progress: Progress) -> None:
+    def run(self, progress: Progress) -> list[str]:
         remember_store(self.store)
         _list(self.folder, self.label)
         missing = [wanted for wanted in self.files if not self._has(wanted.file)]
         total, done = sum(wanted.file.size for wanted in missing), 0
+        moved = []
         for wanted in missing:
-            obtain(progress, self.store, wanted, self.folder / wanted.file.name, done, total)
+            target = self.folder / wanted.file.name
+            # What is there serves until the right file has come.
+            obtain(progress, self.store, wanted, arrived := target.with_name(_ARRIVED), done, total)
+            if os.path.lexists(target):
+                aside = aside_name(target.name, [path.name for path in target.parent.iterdir()])
+                write_file(self.folder / damage_mark(wanted.file.digest), "")
+                kept = target.rename(target.with_name(aside))
+                moved.append(f"{target.name} was not the lock's file, and is kept as {kept}")
+            arrived.rename(target)
             _list(self.folder, self.label, wanted.file)
             done += wanted.file.size
             if (mark := self.folder / damage_mark(wanted.file.digest)).exists():
                 outdate_users_of(self.folder)
                 mark.unlink()
+        return moved
 
     def _has(self, file: File) -> bool:
         path, is_marked = self.folder / file.name, (self.folder / damage_mark(file.digest)).exists()

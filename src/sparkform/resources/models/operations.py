@@ -4,7 +4,7 @@ from sparkform.fleet.node import Node
 from sparkform.resources.artifacts.plan import Artifact
 from sparkform.resources.models.desired import FileSet, store_of, wanted_sets
 from sparkform.resources.models.facts import ModelFacts
-from sparkform.resources.models.plan import damage, plan, plan_rehash, query
+from sparkform.resources.models.plan import damage, moves_aside, plan, plan_rehash, query
 from sparkform.resources.platform.facts import ReadProfile
 from sparkform.runtime.operation import Changes, carry_out, operation
 from sparkform.runtime.remote import Remote, here
@@ -12,8 +12,9 @@ from sparkform.runtime.remote import Remote, here
 
 def needed_models(node: Node, remote: Remote) -> list[Artifact]:
     store, found = _read(node, remote)
-    for fault in (fault for files in wanted_sets(node) for fault in damage(files, found)):
-        remote.note(fault)
+    for files in wanted_sets(node):
+        for line in damage(files, found) + moves_aside(files, store, found):
+            remote.note(line)
 
     def of_the_fleet() -> list[FileSet]:
         nodes = map(node.peer, remote.run.hosts())

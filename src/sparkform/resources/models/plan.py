@@ -16,7 +16,13 @@ from sparkform.lock.pins import FilePin
 from sparkform.resources.artifacts.host.fetch import HostFile, Origin, Wanted
 from sparkform.resources.artifacts.plan import Artifact, Attempt, Peer, Upload
 from sparkform.resources.models.desired import FileSet, wanted_sets
-from sparkform.resources.models.facts import FoundFile, ModelFacts, ReadStore, damage_mark
+from sparkform.resources.models.facts import (
+    FoundFile,
+    ModelFacts,
+    ReadStore,
+    aside_name,
+    damage_mark,
+)
 from sparkform.resources.models.host import FetchFiles, Rehash
 
 
@@ -97,6 +103,16 @@ def damage(files: FileSet, found: ModelFacts) -> list[str]:
         else f"{file.name} has {size} bytes, and the lock gives {file.size}"
         for file in missing(files, found)
         if (size := _size(files, file.name, found)) is not None
+    ]
+
+
+def moves_aside(files: FileSet, store: PurePosixPath, found: ModelFacts) -> list[str]:
+    """Say where each such file goes. It may be the owner's fine-tune, so it is never deleted."""
+    keys = (_key(files, file.name) for file in missing(files, found))
+    return [
+        f"{PurePosixPath(key).name} will be kept as {store / aside_name(key, found.sizes)}"
+        for key in keys
+        if key in found.sizes
     ]
 
 
