@@ -41,7 +41,7 @@ def test_the_offer_admits_only_the_runs_hosts_and_a_lost_peer_falls_back_to_the_
     controller = rig.start("sparkform", "apply", "-y")
     until(lambda: "Q8_0: waiting for spark-a" in rig.output())
     for port in a.run("ss -Hltnp | awk '/python/ {print $4}' | cut -d: -f2").stdout.split():
-        ask = f"curl -s -o /dev/null -w '%{{http_code}}' http://{a.address}:{port}/x"
+        ask = f"curl -ks -o /dev/null -w '%{{http_code}}' https://{a.address}:{port}/x"
         assert (b.run(ask).stdout, c.run(ask, check=False).stdout) == ("403", "000")
 
     a.run("systemctl kill --signal=SIGKILL 'sparkform.job.models-*'")

@@ -26,6 +26,8 @@ class Source(Data):
     proxy: str | None = field(default=None, repr=False)
     # A peer is reached with no proxy, and may still be fetching the file itself.
     is_peer: bool = False
+    # The one certificate that it may show, in the place of the system's authorities.
+    trusted: str = field(default="", repr=False)
     connections: int = CONNECTIONS
     attempts: int = ATTEMPTS
     timeout: float = STALL_SECONDS
@@ -72,13 +74,22 @@ def open_url(
     proxies = {"http": source.proxy, "https": source.proxy} if source.proxy else None
     proxying = urllib.request.ProxyHandler({} if source.is_peer else proxies)
     request = urllib.request.Request(source.url, headers=headers, method=method)
-    opener = urllib.request.build_opener(proxying, redirects := _Redirects(source.url))
+    pinning = [urllib.request.HTTPSHandler(context=_trusting(source))] if source.trusted else []
+    opener = urllib.request.build_opener(proxying, *pinning, redirects := _Redirects(source.url))
     try:
         response: http.client.HTTPResponse = opener.open(request, timeout=source.timeout)
     except URLError as error:
         error.filename = redirects.reached
         raise
     return response
+
+
+def _trusting(source: Source) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    # It names no host, since a peer is reached at any of its addresses.
+    context.check_hostname = False
+    context.load_verify_locations(cadata=source.trusted)
+    return context
 
 
 def same_origin(url: str, other: str) -> bool:

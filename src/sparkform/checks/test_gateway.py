@@ -2,14 +2,16 @@
 
 import json
 import re
+import warnings
 from functools import partial
 
 import pytest
 
 from sparkform.checks.fixtures import Reader
+from sparkform.fleet.certificates import expiry
 from sparkform.fleet.node import Node
 from sparkform.resources.gateway.desired import version_of
-from sparkform.resources.gateway.facts import AskGateway
+from sparkform.resources.gateway.facts import AskGateway, ReadServedCertificate
 from sparkform.resources.services.plan import ServiceFacts
 from sparkform.resources.units.plan import UnitPlan
 from sparkform.spec import Gateway
@@ -18,6 +20,15 @@ from sparkform.spec import Gateway
 def test_gateway_runs_as_declared(serving: ServiceFacts, gateway: Gateway) -> None:
     (made := UnitPlan(serving, 0)).want(version_of(gateway), "the gateway")
     assert not made.start | made.repair, "; ".join((made.start | made.repair).values())
+
+
+def test_gateways_certificate_is_valid(agent: Reader, node: Node, gateway: Gateway) -> None:
+    if not gateway.tls:
+        pytest.skip(f"the gateway of {node.name} has no `tls`")
+    served = agent(node, ReadServedCertificate(gateway.port))
+    if end := expiry(served, f"the certificate of {node.name}'s gateway"):
+        assert not end.is_past, str(end.fault)
+        warnings.warn(str(end.fault), stacklevel=1)
 
 
 def test_gateway_takes_its_keys_alone(agent: Reader, node: Node, gateway: Gateway) -> None:

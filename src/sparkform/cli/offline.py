@@ -9,6 +9,7 @@ from sparkform.agent.system import format_size
 from sparkform.cli.select_service import selected
 from sparkform.fleet.advice import notes
 from sparkform.fleet.budget import GATEWAY, Budget, budget_of
+from sparkform.fleet.certificates import expired, expiring
 from sparkform.fleet.identity import ID_FILE, ensure_identity, read_identity
 from sparkform.fleet.node import Node
 from sparkform.fleet.prepare import budget_problems, load, nodes_of, pin, prepare
@@ -40,7 +41,7 @@ def check(options: Namespace) -> int:
         for node, budget in budgets.items():
             if budget.fits:
                 show(*_describe(node, budget), "")
-    if problems := budget_problems(nodes):
+    if problems := budget_problems(nodes) + list(expired(fleet)):
         raise BadInput(problems)
     if not options.json:
         show(f"{fleet.inventory.name} is valid, and fits.")
@@ -98,7 +99,7 @@ def _describe(node: Node, budget: Budget) -> Iterator[str]:
         if member.layers and not member.is_worker:
             shares = zip(member.devices, member.layers, strict=True)
             yield f"  {member.name}'s layers: {', '.join(f'{n} on {host}' for host, n in shares)}"
-    for note in notes(node, budget):
+    for note in _notes(node, budget):
         yield f"  {note}"
 
 
@@ -115,7 +116,11 @@ def _as_json(node: Node, budget: Budget) -> dict[str, object]:
     memory["apps"] = {name: app.memory for name, app in node.spec.enabled_apps.items()}
     memory["sysctl"] = node.spec.system.memory_taken(budget.total)
     memory |= {"spare": budget.spare, "allowance": budget.allowance}
-    return {"memory": memory, "notes": list(notes(node, budget))}
+    return {"memory": memory, "notes": _notes(node, budget)}
+
+
+def _notes(node: Node, budget: Budget) -> list[str]:
+    return [*(f"warning: {line}" for line in expiring(node.spec)), *notes(node, budget)]
 
 
 def _pins(lock: Lock) -> dict[str, str]:

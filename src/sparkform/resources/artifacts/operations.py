@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gevent.lock import RLock
 
+from sparkform.fleet.certificates import one_time_identity
 from sparkform.fleet.node import Node
 from sparkform.resources.artifacts.host.fetch import RememberStore, partial_path
 from sparkform.resources.artifacts.host.peers import Offer, Offered
@@ -69,7 +70,7 @@ def start_copies(node: Node, supplies: Result[Supply]) -> Changes[None]:
         theirs, peer = supplies.by_host.get(supplier), None
         if theirs and theirs.port:
             addresses = routes(node, supplies.own.addresses, supplier, theirs.addresses)
-            peer = Peer(supplier, addresses, theirs.port, here().run.key)
+            peer = Peer(supplier, addresses, theirs.port, here().run.key, one_time_identity()[0])
         _begin(artifact, peer)
 
     for artifact, supplier in supplies.own.copies:
@@ -125,8 +126,7 @@ def _offer(supply: Supply, offered: list[Artifact], admit: list[str]) -> None:
     }
     # An offer lasts as long as the run, which may later have other takers.
     terms = sha256(repr((items, admit)).encode()).hexdigest()[:12]
-    job = Offer(
-        f"offer-{remote.run.id}-{terms}", "peers", remote.run.id, remote.run.key, admit, items
-    )
+    run, identity = remote.run, "".join(one_time_identity())
+    job = Offer(f"offer-{run.id}-{terms}", "peers", run.id, run.key, admit, items, identity)
     jobs.start(remote, job)
     supply.port = jobs.reach(remote, job, "listening").port

@@ -39,7 +39,7 @@ class Upload:
 
 @dataclass(frozen=True)
 class Attempt:
-    job: Job[None]
+    job: Job[None] | Job[list[str]]
     uploads: Sequence[Upload] = ()
     # Whether, if it fails, there is a way left that needs no peer and no cache.
     has_fallback: bool = False
@@ -51,15 +51,18 @@ class Peer:
     addresses: list[str]
     port: int
     key: str
+    # By which it is known, for this run.
+    certificate: str = ""
 
     def sources(self, offered: str) -> list[Source]:
         # A peer throttles nothing, and one stream outruns the hash.
         return [
             Source(
-                url=f"http://{address}:{self.port}/{offered}",
+                url=f"https://{address}:{self.port}/{offered}",
                 label=f"{self.name} ({address})",
                 token=signature(self.key, offered),
                 is_peer=True,
+                trusted=self.certificate,
                 connections=1,
                 attempts=2,
             )

@@ -9,7 +9,12 @@ from sparkform.agent.haproxy import CLAIM
 from sparkform.agent.paths import COMMAND, GATEWAY, GATEWAY_UNIT
 from sparkform.agent.protocol import VERSION
 from sparkform.agent.unit_text import Parts, Settings, command, unit_file
-from sparkform.fleet.certificates import certificate_and_key
+from sparkform.fleet.certificates import (
+    certificate_and_key,
+    chain_of,
+    declared_expiry,
+    have_one_key,
+)
 from sparkform.fleet.node import Node
 from sparkform.resources.gateway.facts import DOOR_SERVICE, DOOR_SOCKET, GatewayFacts
 from sparkform.resources.gateway.host.config import DOOR, USER
@@ -21,6 +26,8 @@ from sparkform.resources.units.host.traffic import DRAIN_SECONDS
 from sparkform.resources.units.records import Version
 from sparkform.resources.units.secret_files import SecretFiles, Slot
 from sparkform.spec import Gateway
+from sparkform.spec.gateway import Tls
+from sparkform.spec.problems import Invalid
 
 NAME = "gateway"
 _SETTINGS: Settings = [
@@ -101,7 +108,7 @@ def routing_of(
         slot = Slot(
             SECRET_FOLDER.name, "tls", (earlier and earlier.tls) or "", (NAME, "tls", "key")
         )
-        tls = files.choose(slot, gateway.tls.key, certificate_and_key(gateway.tls), own.units)
+        tls = files.choose(slot, gateway.tls.key, _pem(gateway.tls, own.gateway), own.units)
     peers = {}
     for name, theirs in node.fleet.gateways.items():
         if name != node.name and (other := seen.get(name)):
@@ -113,6 +120,21 @@ def routing_of(
     services = _services(node, own.units)
     place = node.name, gateway.port, gateway.listen
     return Routing(*place, services, peers, keys, tls, own.capacity, own.gateway.certificate), files
+
+
+def _pem(tls: Tls, found: GatewayFacts) -> str | None:
+    """Give None to keep the host's. To a renewed certificate alone, the host adds its key."""
+    chain, whole = chain_of(tls), certificate_and_key(tls)
+    if chain == found.chain:
+        return whole
+    if (end := declared_expiry(tls)) and end.is_past:
+        raise end.fault
+    if whole or not found.chain:
+        return whole
+    if not have_one_key(chain, found.chain):
+        cause = f"{tls.key} is not set, and {tls.certificate.written} is not for the host's key"
+        raise Invalid(cause, "set it, and rerun", at=(NAME, "tls", "key"))
+    return chain
 
 
 def _services(node: Node, found: UnitFacts) -> dict[str, str]:

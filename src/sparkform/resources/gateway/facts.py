@@ -7,6 +7,7 @@ import re
 import ssl
 from dataclasses import field
 from ipaddress import IPv4Interface
+from pathlib import Path
 
 from sparkform.agent import haproxy
 from sparkform.agent.paths import APP_BRIDGE, UNITS
@@ -37,6 +38,8 @@ class GatewayFacts(Data):
     interfaces: dict[str, str] = field(default_factory=dict)
     # Of each of HAProxy's servers that is down, why.
     down: dict[str, str] = field(default_factory=dict)
+    # The owner's certificates, without their key.
+    chain: str = ""
 
 
 class ReadGateway(Query[GatewayFacts]):
@@ -48,8 +51,11 @@ class ReadGateway(Query[GatewayFacts]):
         )
         running = re.search(r"(?m)^description: (\w+)", haproxy.command("show info"))
         listing, servers = run("ip", "-json", "address").stdout, haproxy.servers().items()
+        routing = stored_routing()
+        tls = read_text(Path(routing.tls)) if routing and routing.tls and not os.geteuid() else ""
         return GatewayFacts(
-            routing=stored_routing(),
+            routing=routing,
+            chain=chain_and_key(tls)[0],
             is_whole=has_equal_copies(RECORD),
             running=running and running[1],
             certificate=certificate[0] if certificate else "",
@@ -62,6 +68,19 @@ class ReadGateway(Query[GatewayFacts]):
             },
             down={name: row["check_desc"] for name, row in servers if row["status"] == "DOWN"},
         )
+
+
+def chain_and_key(pem: str) -> tuple[str, str]:
+    """Divide the file that HAProxy is given."""
+    chain, heading, rest = pem.partition("-----BEGIN PRIVATE KEY-----")
+    return (chain, heading + rest) if heading else ("", "")
+
+
+class ReadServedCertificate(Query[str]):
+    port: int
+
+    def run(self) -> str:
+        return ssl.get_server_certificate(("127.0.0.1", self.port), timeout=20)
 
 
 class AskGateway(Query[tuple[int, str]]):

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from sparkform.agent.haproxy import CLAIM
 from sparkform.agent.paths import GATEWAY_UNIT
+from sparkform.fleet.certificates import Expiry, declared_expiry, expiry
 from sparkform.fleet.node import Node
 from sparkform.fleet.plan import Plan, Step
 from sparkform.resources.gateway.desired import NAME, Seen, door_units, routing_of, version_of
@@ -24,6 +25,8 @@ def plan_routes(node: Node, gateway: Gateway, seen: Mapping[str, Seen]) -> Plan:
     except Invalid as error:
         return Plan(problems=[node.fleet.problem(error, "hosts", node.name)])
     made = Plan(warnings=[f"{s} is not set, so the gateway keeps the host's" for s in files.kept])
+    if gateway.tls and (end := declared_expiry(gateway.tls)):
+        made.warnings.append(str(end.fault))
     if unknown := sorted(node.fleet.gateways.keys() - {node.name, *routing.peers}):
         made.warnings.append(
             f"its gateway has no route to {', '.join(unknown)} until a run has both"
@@ -60,6 +63,8 @@ def faults_of(
     due = [line for step in made.steps for line in step.lines]
     due += plan_unit(gateway, seen[node.name]).drift().values()
     yield from (Invalid(f"the gateway is not as declared: {line}", cure) for line in due)
+    if (end := expiry_of(found)) and end.is_past:
+        yield end.fault
     if gateway.listen not in ("localhost", "lan") and not found.interfaces.get(gateway.listen):
         cause = f"{gateway.listen} has no address, so the gateway listens on loopback alone"
         yield Invalid(cause, "bring it up, or correct `listen`")
@@ -69,6 +74,10 @@ def faults_of(
                 f"its gateway cannot reach {name}'s at {peer.address}:{peer.port} ({why})",
                 f"see that {name} is on and lets that port in; then run `sparkform apply`",
             )
+
+
+def expiry_of(found: GatewayFacts) -> Expiry | None:
+    return expiry(found.chain, "the gateway's certificate") if found.chain else None
 
 
 def _differences(found: GatewayFacts, new: Routing) -> Iterator[str]:

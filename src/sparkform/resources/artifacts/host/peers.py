@@ -5,6 +5,7 @@ import hmac
 import http.client
 import re
 import shutil
+import ssl
 import subprocess
 import tarfile
 import tempfile
@@ -12,6 +13,7 @@ import threading
 import time
 import urllib.error
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import field, replace
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -22,8 +24,9 @@ from sparkform.agent.deploy_lock import is_held_by
 from sparkform.agent.docker import ask_docker, image_id, save_options
 from sparkform.agent.jobs import Job, Progress, Status, is_running
 from sparkform.agent.manifests import read_manifest
-from sparkform.agent.paths import BUILDS, DOCKER, IMAGES, SCRATCH
+from sparkform.agent.paths import BUILDS, DOCKER, IMAGES, RUNTIME, SCRATCH
 from sparkform.agent.protocol import Data
+from sparkform.agent.segments import CHUNK
 from sparkform.agent.system import Failure
 from sparkform.agent.web import Source, open_url
 from sparkform.resources.builds.facts import installed_build
@@ -49,9 +52,14 @@ class Offer(Job[None]):
     key: str = field(repr=False)
     admit: list[str]
     items: dict[str, Offered]
+    # The run's certificate and its key, as PEM.
+    identity: str = field(repr=False)
 
     def run(self, progress: Progress) -> None:
-        admit = self.admit
+        admit, tls = self.admit, ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        with tempfile.NamedTemporaryFile("w", dir=RUNTIME) as identity:
+            print(self.identity, file=identity, flush=True)
+            tls.load_cert_chain(identity.name)
 
         class Handler(_Handler):
             offered, signing_key = self.items, self.key
@@ -59,6 +67,12 @@ class Offer(Job[None]):
         class Server(ThreadingHTTPServer):
             def verify_request(self, request: Any, client_address: Any) -> bool:
                 return client_address[0] in admit
+
+            def finish_request(self, request: Any, client_address: Any) -> None:
+                # In the request's own thread, so that a slow handshake holds up no other.
+                request.settimeout(Handler.timeout)
+                with suppress(OSError), tls.wrap_socket(request, server_side=True) as secured:
+                    super().finish_request(secured, client_address)
 
         with Server(("0.0.0.0", 0), Handler) as server:
             threading.Thread(target=server.serve_forever, daemon=True).start()
@@ -128,8 +142,9 @@ class _Handler(BaseHTTPRequestHandler):
         for name, value in {**headers, "Content-Length": str(max(end - start, 0))}.items():
             self.send_header(name, value)
         self.end_headers()
-        if end > start:
-            self.connection.sendfile(file, start, end - start)
+        file.seek(start)
+        while file.tell() < end and (chunk := file.read(min(CHUNK, end - file.tell()))):
+            self.connection.sendall(chunk)
 
 
 def _pack(folder: Path, target: IO[bytes]) -> None:

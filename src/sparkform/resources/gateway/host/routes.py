@@ -12,7 +12,7 @@ from sparkform.agent.paths import GATEWAY, GATEWAY_UNIT, SECRETS, UNITS
 from sparkform.agent.protocol import Request, attempt, encode
 from sparkform.agent.records import delete_state, write_state
 from sparkform.agent.system import Failure, exclusively, read_text, run, write_file
-from sparkform.resources.gateway.facts import DOOR_SOCKET, DOOR_UNITS, OWN_SECRETS
+from sparkform.resources.gateway.facts import DOOR_SOCKET, DOOR_UNITS, OWN_SECRETS, chain_and_key
 from sparkform.resources.gateway.host import process
 from sparkform.resources.gateway.records import (
     IDENTITY,
@@ -68,7 +68,8 @@ class SetRoutes(Job[None]):
             before = stored_routing()
             try:
                 for path, text in self.secrets.items():
-                    write_file(Path(path), text, 0o600)
+                    key = _key_for(text, before) if path == self.routing.tls else ""
+                    write_file(Path(path), text + key, 0o600)
                 self._set_up_door()
                 process.take_up(self.routing)
                 write_state(RECORD, encode(self.routing))
@@ -86,6 +87,13 @@ class SetRoutes(Job[None]):
                 write_file(UNITS / name, self.door_units[name])
             lifecycle.reload()
         run("systemctl", "start", DOOR_SOCKET)
+
+
+def _key_for(pem: str, before: Routing | None) -> str:
+    """Give the key in use, for a certificate that was renewed by someone who does not have it."""
+    if chain_and_key(pem)[1] or not (before and before.tls):
+        return ""
+    return chain_and_key(read_text(Path(before.tls)))[1]
 
 
 class RemoveGateway(Job[None]):
