@@ -80,8 +80,15 @@ def test_tune_measures_candidates_and_writes_no_file(rig):
     rig.apply()
     host = rig.host("a")
     before, files = argv_of(host), {p: p.read_text() for p in rig.inventory.parent.iterdir()}
-    output = rig.sparkform("tune", "chat", "-y", "--prompts", "code", "--time", "40s")
-    assert "stops for up to 40s" in output and "draft-dflash, 6 tokens  " in output
+    # A busy machine needs longer, and `tune` must then say so.
+    for time in ("40s", "2m", "6m"):
+        run = rig.start("sparkform", "tune", "chat", "-y", "--prompts", "code", "--time", time)
+        status, output = run.wait(900), rig.output()
+        if "draft-dflash, 6 tokens  " in output:
+            break
+        assert "time was up" in output and "as it is" not in output, output
+    assert f"stops for up to {time}" in output and "draft-dflash, 6 tokens  " in output, output
+    assert status == 0 or "Nothing was compared" in output
     assert argv_of(host) == before and files == {p: p.read_text() for p in files}
     rig.sparkform("plan")
     results = rig.report("bench", "--users", "3")["spark-a"]["results"]

@@ -3,6 +3,7 @@
 import json
 import re
 from argparse import Namespace
+from collections.abc import Callable
 
 from sparkform.cli.child import run_pyinfra
 from sparkform.cli.deploy import apply
@@ -19,22 +20,35 @@ def restart(options: Namespace) -> int:
     fleet = selected_nodes(options)[0].fleet
     if (name := _name(options.service, fleet, may_be_host=False)).endswith("/"):
         raise _unknown(name, fleet)
-    return _run(options, "restart", name, fleet, "restarted")[0]
+    return _run(options, "restart", name, fleet, _either("restarted", "nothing was restarted"))[0]
 
 
 def pause(options: Namespace) -> int:
     fleet = selected_nodes(options)[0].fleet
-    return _run(options, "pause", _name(options.target, fleet), fleet, "paused")[0]
+    name = _name(options.target, fleet)
+    return _run(options, "pause", name, fleet, _either("paused", "paused already"))[0]
 
 
 def resume(options: Namespace) -> int:
     fleet = selected_nodes(options)[0].fleet
-    status, hosts = _run(options, "resume", _name(options.target, fleet), fleet, "resumed")
+    status, hosts = _run(options, "resume", _name(options.target, fleet), fleet, _lifted)
     if status:
         return status
     # A group starts only with all of its hosts.
     limit = [host for wave in waves_of(fleet) if hosts.keys() & wave for host in wave]
-    return apply(Namespace(**vars(options) | {"limit": limit, "yes": True, "json": False}))
+    given = Namespace(**vars(options) | {"limit": limit, "yes": True, "json": False})
+    return apply(given, changed=[host for host, found in hosts.items() if found.changes])
+
+
+def _either(done: str, otherwise: str) -> Callable[[HostReport], str]:
+    return lambda found: done if found.changes else otherwise
+
+
+def _lifted(found: HostReport) -> str:
+    """Whether anything must be started, only the converge that follows can tell."""
+    staying = found.findings.get("staying", [])
+    said = ["the pause is lifted"] if found.changes else [] if staying else ["it has no such pause"]
+    return "; ".join(said + staying)
 
 
 def _name(word: str, fleet: Fleet, may_be_host: bool = True) -> str:
@@ -52,7 +66,7 @@ def _name(word: str, fleet: Fleet, may_be_host: bool = True) -> str:
 
 
 def _run(
-    options: Namespace, role: str, name: str, fleet: Fleet, done: str
+    options: Namespace, role: str, name: str, fleet: Fleet, verdict: Callable[[HostReport], str]
 ) -> tuple[int, dict[str, HostReport]]:
     """Naming it is confirmation enough. Give the status, and the hosts that it concerns."""
     # Quoted, since pyinfra would read a name such as 7 as a number.
@@ -64,7 +78,7 @@ def _run(
         raise _unknown(name, fleet)
     for host, found in hosts.items():
         if not found.errors:
-            show(f"{host}: {done if found.changes else 'no changes'}")
+            show(f"{host}: {verdict(found)}")
     for line in failures(report.hosts):
         show(line)
     return status, hosts

@@ -1,6 +1,7 @@
 """The verbs that converge or remove: plan, apply, prune and destroy."""
 
 from argparse import Namespace
+from collections.abc import Collection
 
 from sparkform.cli.child import run_pyinfra
 from sparkform.cli.exits import CHANGES_FOUND
@@ -14,14 +15,15 @@ def plan(options: Namespace) -> int:
     return status or (CHANGES_FOUND if any(host.changes for host in report.hosts.values()) else 0)
 
 
-def apply(options: Namespace) -> int:
+def apply(options: Namespace, changed: Collection[str] = ()) -> int:
+    """`changed` are the hosts that the same command has changed already."""
     status, report = run_pyinfra(options)
     if options.json:
         show_json(report.hosts)
         return status
     for name, host in report.hosts.items():
         if not host.errors:
-            verdict = f"{name}: {'converged' if host.changes else 'no changes'}"
+            verdict = f"{name}: {'converged' if host.changes or name in changed else 'no changes'}"
             show(verdict, *(f"  {line}" for line in report.endpoints.get(name, ())))
     for line in (*report.gateway, *failures(report.hosts)):
         show(line)

@@ -60,7 +60,7 @@ def tune(options: Namespace) -> int:
         print(found["yaml"] or "", end="")
     for line in failures(report.hosts):
         show(line, file=sys.stderr)
-    return status
+    return status or (0 if found.get("compared") else FAILED)
 
 
 def _seconds(text: str) -> int:
@@ -110,8 +110,22 @@ def _remarks(found: Json, head: Member) -> Iterator[str]:
         yield "* Another `kv_cache_type` can change the answers."
     yield from (f"{label} was left out: {why}" for label, why in found["left_out"].items())
     yield from (f"{label} failed: {row['error']}" for label, row in rows.items() if row["error"])
+    if found["not_tried"]:
+        yield f"The time was up before these were tried: {'; '.join(found['not_tried'])}"
     if not (pick := rows.get(found["pick"])):
-        yield f"\nNo gain stands out from the noise. Keep {head.name} as it is."
+        yield f"\n{_without_a_pick(found, head.name)}"
         return
     caution = " It can change the answers." if pick["changes_answers"] else ""
     yield f"\nFor {pick['gain']:.2f} times the speed, give {head.name} these keys.{caution}"
+
+
+def _without_a_pick(found: Json, name: str) -> str:
+    longer = "Run it again with a longer --time."
+    if not found["compared"]:
+        cure = f" {longer}" if found["not_tried"] else ""
+        return f"Nothing was compared with {name}'s settings.{cure}"
+    if not found["is_decided"]:
+        return f"The time was up before a gain could be told from the noise. {longer}"
+    if found["not_tried"]:
+        return f"Of those that were tried, no gain stands out from the noise. {longer}"
+    return f"No gain stands out from the noise. Keep {name} as it is."

@@ -26,6 +26,8 @@ from sparkform.spec.problems import BadInput, Invalid
 
 T = TypeVar("T")
 DATA_KEY = "sparkform"
+# By role and host, each call, as the owner's lines that led to it.
+Calls = dict[str, dict[str, list[tuple[str, ...]]]]
 
 
 class Refusal(Exception):
@@ -74,10 +76,13 @@ class Run:
     unreached: set[tuple[str, str]] = field(default_factory=set)
     # The hosts whose services it has converged.
     serving: list[Node] = field(default_factory=list)
+    # By host and name, what a converge left paused or asleep, with that word.
+    resting: dict[tuple[str, str], str] = field(default_factory=dict)
     # The deploys that it was started with, the one being read, and the hosts that have read all.
     deploys: list[str] = field(default_factory=list)
     deploy: str = ""
     prepared: set[Host] = field(default_factory=set)
+    calls: Calls = field(default_factory=dict)
     # For the report: why each host failed, and why a deploy did.
     failures: dict[str, list[str]] = field(default_factory=dict)
     crash: str | None = None

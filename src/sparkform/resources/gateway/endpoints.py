@@ -1,5 +1,7 @@
 """Say where the fleet's one URL is, and how to ask it."""
 
+from collections.abc import Callable
+
 from sparkform.fleet.node import Member, Node
 from sparkform.resources.services.endpoints import curl_parts
 from sparkform.spec import Gateway
@@ -14,15 +16,23 @@ def url_of(node: Node, gateway: Gateway, hostname: str) -> str:
     return f"{scheme}://{f'[{address}]' if ':' in address else address}:{gateway.port}/v1"
 
 
-def endpoint_lines(node: Node, gateway: Gateway, hostname: str, is_narrow: bool) -> list[str]:
+def endpoint_lines(
+    node: Node, gateway: Gateway, hostname: str, is_narrow: bool, doubts: Callable[[Member], str]
+) -> list[str]:
+    """`doubts` says why a replica may not answer, unless the run has seen that it would."""
     url, fleet = url_of(node, gateway, hostname), node.fleet
     routed = (m for name in fleet.gateways for m in node.peer(name).members if not m.is_worker)
-    models = {member.alias: member for member in routed}
+    models: dict[str, Member] = {}
+    for member in routed:
+        if member.alias not in models or not doubts(member):
+            models[member.alias] = member
+    names = [f"{alias} ({why})" if (why := doubts(m)) else alias for alias, m in models.items()]
     where = ""
     if gateway.listen == "localhost" and node.spec.address != LOCAL:
         where = f" on {node.name}, or here with `sparkform tunnel gateway`"
-    lines = [f"The gateway is at {url}{where}", f"  models: {', '.join(models) or 'none yet'}"]
-    if first := min(models.values(), key=_is_slow_to_show, default=None):
+    lines = [f"The gateway is at {url}{where}", f"  models: {', '.join(names) or 'none yet'}"]
+    ready = (member for member in models.values() if not doubts(member))
+    if first := min(ready, key=_is_slow_to_show, default=None):
         key = next(iter(gateway.named_keys.values()), None)
         lines.append("  " + ("\n    " if is_narrow else " ").join(curl_parts(first, url, key)))
     return lines

@@ -1,7 +1,7 @@
 import sys
 
 from sparkform.fleet.budget import budget_of
-from sparkform.fleet.node import Node
+from sparkform.fleet.node import Member, Node
 from sparkform.fleet.plan import Plan, Step
 from sparkform.resources.gateway.desired import Seen
 from sparkform.resources.gateway.endpoints import endpoint_lines
@@ -9,6 +9,7 @@ from sparkform.resources.gateway.facts import ReadGateway
 from sparkform.resources.gateway.host.routes import MakeIdentity
 from sparkform.resources.gateway.plan import plan_routes, plan_unit
 from sparkform.resources.platform.facts import ReadProfile
+from sparkform.resources.services.endpoints import PAUSED
 from sparkform.resources.units.operations import Switching, begin_switch, read_units
 from sparkform.resources.units.plan import query as units_query
 from sparkform.runtime.fleet_facts import read_hosts
@@ -55,9 +56,16 @@ def one_url(run: Run) -> list[str]:
     converged = {node.name: node for node in run.serving if node.name not in failed}
     if not converged or not has_executed_all(run.state):
         return []
+
+    def doubts(member: Member) -> str:
+        if (host := member.node.name) not in converged:
+            return f"{host} failed" if host in failed else f"{host} was not in this run"
+        return PAUSED if run.resting.get((host, member.name)) == PAUSED else ""
+
     gateways = next(iter(converged.values())).fleet.gateways
     for name in sorted(gateways, key=lambda name: gateways[name].listen == "localhost"):
         if node := converged.get(name):
             hostname = run.gateway_addresses.get(name, run.hostname(node))
-            return endpoint_lines(node, gateways[name], hostname, bool(width_of(sys.stdout)))
+            is_narrow = bool(width_of(sys.stdout))
+            return endpoint_lines(node, gateways[name], hostname, is_narrow, doubts)
     return []

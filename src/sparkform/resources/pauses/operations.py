@@ -8,7 +8,7 @@ from sparkform.resources.managed_units.plan import OwnersUnits
 from sparkform.resources.ownership.operations import plan_ownership
 from sparkform.resources.pauses.desired import pauses_for
 from sparkform.resources.pauses.host import SetPauses
-from sparkform.resources.pauses.plan import described, plan_restart, plan_stops
+from sparkform.resources.pauses.plan import described, plan_restart, plan_stops, still_paused
 from sparkform.resources.platform.facts import ReadProfile
 from sparkform.resources.preflight import plan as preflight
 from sparkform.resources.preflight.operations import read_host
@@ -61,9 +61,8 @@ def lift_pause(node: Node, name: str) -> Changes[None]:
     # By its host, also one of a group that the files no longer have.
     lifted = [p for p in before if p in asked or (not service and p.host == place)]
     staying = [pause for pause in before if pause not in lifted]
-    if service and asked:
-        for host in {p.host for p in staying if p.host and p.service in (None, service)}:
-            here().warn(f"{service} stays paused until `sparkform resume {host}`")
+    if asked:
+        here().run.report(node.name).findings["staying"] = still_paused(service, staying)
     if lifted:
         found = read_host(node, here())
         resumed = replace(found, owners=replace(found.owners, pauses=staying))

@@ -37,6 +37,17 @@ def plan_stops(found: UnitFacts, pauses: Sequence[Pause], are_workers: bool) -> 
     return made
 
 
+def still_paused(service: str, staying: Sequence[Pause]) -> list[str]:
+    """Say what a resume of a service, or with none of a host, leaves paused."""
+    concerned = (pause for pause in staying if not service or pause.service in (None, service))
+    return [
+        f"{service or pause.service} stays paused until "
+        f"`sparkform resume {pause.host or pause.service}`"
+        for pause in concerned
+        if service or pause.service
+    ]
+
+
 def described(pause: Pause) -> str:
     return pause.service or "the host"
 

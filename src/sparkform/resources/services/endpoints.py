@@ -1,13 +1,15 @@
 """Where a client finds a service."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from shlex import quote
 
 from sparkform.fleet.node import Member, Node
 from sparkform.resources.services.host.health_request import question
 from sparkform.spec import App, Secret, Service
 from sparkform.spec.host import LOCAL
+
+PAUSED, ASLEEP = "paused", "asleep"
 
 
 def endpoint_lines(
@@ -16,10 +18,15 @@ def endpoint_lines(
     answered: Collection[str],
     is_narrow: bool,
     unreached: Collection[tuple[str, str]] = (),
+    resting: Mapping[tuple[str, str], str] = {},
 ) -> list[str]:
     """`hostname` is what the host's address stands for. Only what was asked is said to answer."""
     lines = []
     for member in (member for member in node.members if not member.is_worker):
+        state = resting.get((node.name, member.name))
+        if state == PAUSED or (state and member.service.listen == "lan"):
+            lines.append(f"{member.name} is {state}")
+            continue
         if node.spec.gateway and member.service.listen != "lan":
             lines += [f"{member.name} has answered"] if member.name in answered else []
             continue
@@ -31,6 +38,9 @@ def endpoint_lines(
         command = ("\n    " if is_narrow else " ").join(curl_parts(member, url, member.service.key))
         lines += [f"{member.name} {verb} at {url}{where}", f"  {command}"]
     for name, app in node.spec.enabled_apps.items():
+        if state := resting.get((node.name, name)):
+            lines.append(f"{name} is {state}")
+            continue
         is_near = not app.port or app.listen == "lan" or node.spec.address == LOCAL
         where = "" if is_near else f" on {node.name}, or here with `sparkform tunnel {name}`"
         lines.append(

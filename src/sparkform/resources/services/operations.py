@@ -12,7 +12,7 @@ from sparkform.resources.managed_units.operations import owners_units
 from sparkform.resources.platform.facts import ReadPlatform
 from sparkform.resources.platform.host import RecordHealthy
 from sparkform.resources.services.endpoints import endpoint_lines
-from sparkform.resources.services.plan import ServiceFacts, plan, starts_in_step
+from sparkform.resources.services.plan import ServiceFacts, plan, resting, starts_in_step
 from sparkform.resources.units.operations import Switching, begin_switch, read_units, turn_of
 from sparkform.resources.units.plan import UnitPlan
 from sparkform.resources.units.plan import query as units_query
@@ -47,6 +47,7 @@ def switch_services(node: Node) -> Changes[Switching]:
     if not node.spec.gateway:
         switching.afterwards += plan_removal(switching.plan.found).steps
     here().run.serving += [node] if here().run.state.is_executing else []
+    here().run.resting |= {(node.name, n): w for n, w in resting(switching.plan).items()}
     switching.turn = turn_of(node, _plan)
     if not switching.turn.number:
         yield from begin_switch(switching)
@@ -59,7 +60,12 @@ def endpoints(run: Run) -> dict[str, list[str]]:
     is_narrow = bool(width_of(sys.stdout))
     return {
         node.name: endpoint_lines(
-            node, run.hostname(node), run.report(node.name).answered, is_narrow, run.unreached
+            node,
+            run.hostname(node),
+            run.report(node.name).answered,
+            is_narrow,
+            run.unreached,
+            run.resting,
         )
         for node in run.serving
         if node.name not in failed and has_executed_all(run.state)

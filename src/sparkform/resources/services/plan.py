@@ -12,6 +12,7 @@ from sparkform.resources.images.desired import local_images
 from sparkform.resources.managed_units.plan import OwnersUnits
 from sparkform.resources.platform.facts import Profile
 from sparkform.resources.services.desired import exam_of, place, secrets_of, version_of
+from sparkform.resources.services.endpoints import ASLEEP, PAUSED
 from sparkform.resources.units.facts import UnitFacts
 from sparkform.resources.units.plan import UnitPlan
 from sparkform.resources.units.records import Version
@@ -51,6 +52,14 @@ def plan(node: Node, found: ServiceFacts, owners: OwnersUnits) -> UnitPlan:
     hand_data_on(made)
     made.yielding = [unit for unit in owners.yielding if unit not in made.wanted]
     return made
+
+
+def resting(made: UnitPlan) -> dict[str, str]:
+    """Say, of each service and app that a switch leaves off, whether it is paused or asleep."""
+    own = [version for version in made.wanted.values() if not version.is_worker]
+    asleep = (one for one in own if one.unit not in made.start and made.found.is_asleep(one.unit))
+    paused = (one for one in own if one.is_paused(made.found.pauses))
+    return {one.service: ASLEEP for one in asleep} | {one.service: PAUSED for one in paused}
 
 
 def _successors(node: Node, leaving: Version) -> dict[str, str]:

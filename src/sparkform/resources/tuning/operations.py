@@ -54,6 +54,9 @@ def race_settings(node: Node, head: Member, offered: Offered, terms: Terms) -> C
             if not entered:
                 raise Refusal(f"{head.name} was not tuned: {error.cause}") from None
             left_out |= {one.label: error.cause} if one.base == one.label else {}
+    if len(entered) < 2:
+        causes = "".join(f"; {label}: {cause}" for label, cause in left_out.items())
+        raise Refusal(f"{head.name} was not tuned: there is nothing to compare it with{causes}")
     labels = list(entered)
     job = Tune(
         name=JOB,

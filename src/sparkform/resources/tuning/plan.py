@@ -9,7 +9,7 @@ from sparkform.agent.system import Json
 from sparkform.resources.bench.host.streams import generation_speed
 from sparkform.resources.tuning.desired import Candidate
 from sparkform.resources.tuning.host.job import Laps, Tune
-from sparkform.resources.tuning.host.race import first_final, gain, winner
+from sparkform.resources.tuning.host.race import first_final, gain, is_decided, winner
 from sparkform.spec import Model, Service
 
 
@@ -33,10 +33,15 @@ def findings_of(
             "error": own.error,
         }
         rows += [row] if own.speeds or own.error else []
+    others = list(zip(candidates, laps, strict=True))[1:]
     best = winner(speeds, [one.base for one in job.entrants], job.is_full)
     pick = None if best is None else candidates[best]
     return {
         "candidates": rows,
+        "compared": [one.label for one, own in others if gain(own.speeds, speeds[0])],
+        # A further setting is tried only on top of the leader.
+        "not_tried": [one.label for one, own in others if one.base == one.label and own == Laps()],
+        "is_decided": is_decided(speeds, job.is_full),
         "pick": pick and pick.label,
         "yaml": pick and as_yaml(service, pick.changes),
     }

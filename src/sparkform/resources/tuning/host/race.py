@@ -59,6 +59,14 @@ def winner(speeds: Sequence[Speeds], bases: Sequence[int], is_full: bool) -> int
     return max(real, key=real.__getitem__, default=None)
 
 
+def is_decided(speeds: Sequence[Speeds], is_full: bool) -> bool:
+    """Whether none looked faster, or the finals had enough rounds to show it."""
+    gains = {index: gain(speeds[index], speeds[0]) for index in range(1, len(speeds))}
+    hopeful = [index for index, found in gains.items() if found and found.is_worthwhile]
+    finals = [sum(n >= first_final(is_full) and n in speeds[0] for n in own) for own in speeds]
+    return not hopeful or max(finals[1:]) >= _LEAST_FINALS
+
+
 def _gains(speeds: Sequence[Speeds], index: int, base: int, first_round: int) -> list[Gain]:
     """Over the declared settings. A further setting must also add to what it builds on."""
     rivals = (0,) if base == index else (0, base)
