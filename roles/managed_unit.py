@@ -36,6 +36,7 @@ def managed_unit(
     env: Mapping[str, Word | Secret] | None = None,
     user: str = USER,
     timeout: int = 60,
+    reads: Sequence[Word] | str | PathLike[str] = (),
 ) -> None:
     """Run a program of your own as sparkform runs a service. docs/library.md has the details."""
     caller = inspect.stack(context=0)[1]
@@ -44,6 +45,7 @@ def managed_unit(
     variables = {n: v if isinstance(v, Secret | dict) else str(v) for n, v in (env or {}).items()}
     keys: dict[str, object] = {"name": name, "command": words, "memory": memory, "port": port}
     keys |= {"health": health, "env": variables, "user": user, "timeout": timeout}
+    keys["reads"] = list(map(str, [reads] if isinstance(reads, str | PathLike) else reads))
     try:
         unit = ManagedUnit.model_validate(keys)
     except ValidationError as error:

@@ -10,6 +10,8 @@ STATE_FORMAT, MANIFEST_FORMAT = 2, 2
 HOME = Path("/opt/sparkform")
 AGENT = HOME / "onhost.pyz"
 BUILDS = HOME / "builds"
+# Holds the bytes below which no unit may take what is available.
+MEMORY_FLOOR = HOME / "memory-floor"
 STATE = Path("/var/lib/sparkform/state")
 RECORDS = STATE / "units"
 HOST_RECORD = STATE / "host.json"
@@ -66,3 +68,5 @@ COMMAND = (PYTHON, "-I", str(AGENT))
 # Runs the `docker run` after it, with `ALL_GPUS` worded as this host's Docker needs it.
 WITH_GPU = (*COMMAND, "gpu")
 ALL_GPUS = ["--gpus", "all"]
+# Where NVIDIA's runtime is the default, it gives the GPU to any image of CUDA's.
+NO_GPU = ["--runtime", "runc"]

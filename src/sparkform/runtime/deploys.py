@@ -5,9 +5,11 @@ from pathlib import Path
 from traceback import extract_tb
 
 from pyinfra import logger
+from pyinfra.api.exceptions import DeployError
 
 from sparkform.fleet.node import Node
 from sparkform.runtime import pyinfra_internals as internals
+from sparkform.runtime.lockstep import out_of_step
 from sparkform.runtime.run import NotInFleet, Run, node_of
 
 _NOT_OWNERS = "sparkform", "exec"
@@ -35,6 +37,9 @@ def follow_deploys(run: Run, folder: Path, at_the_end: Callable[[Node], None]) -
             if (node := node_of(host)) and is_owners:
                 at_the_end(node)
             run.prepared.add(host)
+            if fault := run.is_prepared() and out_of_step(run.calls):
+                run.crash = fault
+                raise DeployError(fault)
 
     internals.wrap_deploys(follow)
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, wraps
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, cast
 
 import gevent
@@ -17,6 +17,7 @@ from sparkform.fleet.plan import Plan, Step
 from sparkform.lock.file import write_lock
 from sparkform.runtime import jobs
 from sparkform.runtime import pyinfra_internals as internals
+from sparkform.runtime.lockstep import note_call
 from sparkform.runtime.remote import here
 from sparkform.runtime.run import REFUSALS, current_run
 from sparkform.spec import BadInput
@@ -74,7 +75,16 @@ class Result(Generic[T]):
 
 def role(name: str) -> Callable[[Callable[P, None]], Callable[P, None]]:
     """pyinfra's @deploy, typed so that a role keeps its own signature."""
-    return cast(Callable[[Callable[P, None]], Callable[P, None]], deploy(name))
+
+    def decorate(steps: Callable[P, None]) -> Callable[P, None]:
+        @wraps(steps)
+        def noted(*args: P.args, **kwargs: P.kwargs) -> None:
+            note_call(steps.__name__)
+            steps(*args, **kwargs)
+
+        return cast(Callable[P, None], deploy(name)(noted))
+
+    return decorate
 
 
 def converging(

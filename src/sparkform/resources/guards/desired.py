@@ -1,6 +1,6 @@
 """Host-wide files: the timer that watches every unit, and settings of earlyoom and others."""
 
-from sparkform.agent.paths import COMMAND, UNITS
+from sparkform.agent.paths import COMMAND, MEMORY_FLOOR, UNITS
 from sparkform.agent.unit_text import HEADING, command, unit_file
 from sparkform.fleet.node import Node
 from sparkform.resources.guards.facts import NEEDRESTART_FOLDER
@@ -19,6 +19,7 @@ GUARD_UNITS = {
     str(UNITS / "sparkform.watch.service"): WATCH,
     CONTAINERS_SLICE: None,
     NEEDRESTART_SETTINGS: None,
+    str(MEMORY_FLOOR): None,
 }
 _SPARED = "^(sshd.*|systemd.*|dbus-.*|NetworkManager|dockerd|containerd.*|tailscaled)$"
 
@@ -42,6 +43,8 @@ def guard_files(
                 "Service": [*service, ("TimeoutStartSec", 120), ("LogLevelMax", "notice")],
             }
         )
+        # Where earlyoom would kill, so one that works as it should always comes first.
+        files[str(MEMORY_FLOOR)] = f"{HEADING}\n{_floor(node) // 2}\n"
         if has_needrestart:
             # After anyone's upgrade it would reload each model, perhaps on a driver that has gone.
             files[NEEDRESTART_SETTINGS] = (
@@ -52,9 +55,13 @@ def guard_files(
     return files
 
 
+def _floor(node: Node) -> int:
+    """Inside the reserve, and below what the system itself takes of it."""
+    return max(min(node.spec.memory.reserve // 4, 2 * GIB), 128 * MIB)
+
+
 def _earlyoom(node: Node) -> str:
-    # Inside the reserve, and below what the system itself takes of it.
-    floor = max(min(node.spec.memory.reserve // 4, 2 * GIB), 128 * MIB) // 1024
+    floor = _floor(node) // 1024
     # earlyoom waits until swap is low too. CUDA memory cannot swap, so any swap counts as low.
     argv = ["/usr/bin/earlyoom", "-M", f"{floor},{floor // 2}", "-s", "100,100", "-r", "0"]
     return unit_file(

@@ -27,6 +27,7 @@ class ManagedUnit(Section):
     env: dict[Variable, Setting] = Field(default_factory=dict)
     user: User = USER
     timeout: int = Field(default=60, gt=0)
+    reads: tuple[str, ...] = ()
 
     @field_validator("command")
     @classmethod
@@ -35,6 +36,13 @@ class ManagedUnit(Section):
         if not words or not (words[0].startswith("/") or _is_a_bare_name(words[0])):
             raise Invalid("does not start with a program", "give its absolute path first")
         return words
+
+    @field_validator("reads")
+    @classmethod
+    def _are_absolute(cls, paths: tuple[str, ...]) -> tuple[str, ...]:
+        if relative := [path for path in paths if not path.startswith("/")]:
+            raise Invalid(f"{relative[0]} is not an absolute path", "give its path on the host")
+        return paths
 
     @model_validator(mode="after")
     def _health_needs_a_port(self) -> "ManagedUnit":
@@ -52,6 +60,7 @@ class ManagedUnit(Section):
         probe += ["--port", self.port] if self.port else []
         probe += ["--health", self.health] if self.health else []
         settings: Settings = [("User", self.user), ("NoNewPrivileges", "yes")]
+        settings += [("MemoryMax", self.memory), ("MemorySwapMax", 0)]
         settings += [("ProtectSystem", "full"), *environment(self.env)]
         settings += [("EnvironmentFile", path) for path in secrets.values()]
         # After every service, so that none waits for it at boot.
@@ -66,6 +75,7 @@ class ManagedUnit(Section):
             secrets=secrets,
             declared_in=deploy,
             health=self.health,
+            reads=list(self.reads),
             settings=self._settings(),
             worded_by=VERSION,
         )
@@ -74,6 +84,7 @@ class ManagedUnit(Section):
         plain = {f"env.{k}": shlex.quote(v) for k, v in self.env.items() if isinstance(v, str)}
         given = self.model_dump(include={"port", "health", "user", "timeout"}, exclude_none=True)
         worded = {"command": shlex.join(self.command), "memory": format_size(self.memory)}
+        worded |= {"reads": shlex.join(self.reads)} if self.reads else {}
         return worded | {key: str(value) for key, value in given.items()} | plain
 
 

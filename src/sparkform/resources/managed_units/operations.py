@@ -1,19 +1,20 @@
-from functools import cache
+from functools import cache, partial
 
 from sparkform.fleet.advice import overfilled
 from sparkform.fleet.budget import budget_of
 from sparkform.fleet.node import Node
 from sparkform.resources.managed_units.desired import ManagedUnit
-from sparkform.resources.managed_units.plan import OwnersUnits, clashes, plan
+from sparkform.resources.managed_units.plan import OwnersUnits, clashes, orphans, plan
 from sparkform.resources.platform.facts import ReadPlatform
 from sparkform.resources.units.facts import UnitFacts
 from sparkform.resources.units.operations import Switching, begin_switch, read_units
 from sparkform.resources.units.plan import UnitPlan, query
 from sparkform.resources.units.records import Version
-from sparkform.runtime.operation import Changes, operation, refuse_now
+from sparkform.runtime.operation import Change, Changes, operation, refuse_now
 from sparkform.runtime.remote import Remote, here
 from sparkform.runtime.run import REFUSALS, Refusal
-from sparkform.spec import BadInput
+from sparkform.spec import BadInput, Problem
+from sparkform.spec.load import fleet_folder
 
 
 @cache
@@ -60,5 +61,14 @@ def remove_undeclared(node: Node, uses_sparkform: bool) -> Changes[None]:
         if uses_sparkform:
             raise
         return here().warn(f"units that the deploy once declared were not looked for: {refusal}")
-    leaving = owners_units(here(), found).leaving
-    yield from begin_switch(Switching(UnitPlan(found, 0, remove=leaving)))
+    units = owners_units(here(), found)
+    yield from begin_switch(Switching(UnitPlan(found, 0, remove=units.leaving)))
+    # Last, so that two renamed deploys do not each wait for the other's run.
+    if faults := list(orphans(units, fleet_folder(node.fleet.inventory))):
+        problems = [node.fleet.problem(fault, "hosts", node.name) for fault in faults]
+        lines = (f"fail at its end, since {fault.cause}" for fault in faults)
+        yield Change(partial(_refuse, problems), *lines)
+
+
+def _refuse(problems: list[Problem]) -> None:
+    raise BadInput(problems)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from sparkform.agent.memory_usage import HANDOVER, held_back
 from sparkform.agent.records import Pause
@@ -69,6 +70,19 @@ def clashes(node: Node, units: OwnersUnits, platform: PlatformFacts) -> Iterator
             yield Invalid(f"{whose} has the name of a service", "rename one of them")
         elif one.port and (holder := holders.setdefault(one.port, one.service)) != one.service:
             yield Invalid(f"{whose} needs port {one.port}, as {holder} does", "change one's port")
+
+
+def orphans(units: OwnersUnits, folder: Path) -> Iterator[Invalid]:
+    """Find the units that no run would ever change or remove, since their deploy has gone."""
+    for one in units.staying.values():
+        deploy = one.declared_in or ""
+        # One from outside the fleet folder may be on another machine.
+        if deploy.endswith(".py") and not deploy.startswith("/") and not (folder / deploy).exists():
+            yield Invalid(
+                f"{one.service} was declared by {deploy}, which the fleet folder no longer has",
+                "run the deploy that declares it now; or, to remove it, make an empty "
+                f"{deploy} and run `pyinfra inventory.py {deploy}`",
+            )
 
 
 def plan(

@@ -20,6 +20,7 @@ from sparkform.resources.models.plan import in_cache, missing
 from sparkform.resources.platform import hazards
 from sparkform.resources.platform.facts import PlatformFacts
 from sparkform.resources.services.desired import secrets_of
+from sparkform.resources.units import drop_ins
 from sparkform.resources.units.facts import UnitFacts
 from sparkform.resources.units.host import recovery
 from sparkform.resources.units.secret_files import choose_files
@@ -80,10 +81,12 @@ def _consequence(node: Node, found: HostFacts) -> str:
 def _problems(node: Node, found: HostFacts) -> Iterator[Problem]:
     platform, foreign = found.platform, found.stored.foreign
     taken = clashes(node, found.owners, platform)
+    units = [member.unit for member in node.members] + [app.unit for app in apps_of(node)]
     for error in (
         *_accelerator(node, platform),
         *_disks(node, found),
         *taken,
+        *drop_ins.objections([*units, *found.owners.staying], found.units.drop_ins),
         *_gateway(node, platform),
     ):
         yield node.fleet.problem(error, "hosts", node.name)

@@ -13,12 +13,12 @@ from sparkform.resources.docker.facts import ReadCdi
 from sparkform.resources.firewall.operations import group_faults, url_faults
 from sparkform.resources.gateway.endpoints import url_of as gateway_url
 from sparkform.resources.gateway.operations import see
-from sparkform.resources.gateway.plan import faults_of
+from sparkform.resources.gateway.plan import expiry_of, faults_of
 from sparkform.resources.guards import plan as guards
 from sparkform.resources.images.desired import images_of
 from sparkform.resources.images.plan import query as images_query
 from sparkform.resources.links import plan as links
-from sparkform.resources.managed_units.plan import plan_as_recorded
+from sparkform.resources.managed_units.plan import orphans, plan_as_recorded
 from sparkform.resources.mods.plan import preparations
 from sparkform.resources.ownership.facts import ReadOwnership
 from sparkform.resources.ownership.operations import plan_ownership
@@ -49,6 +49,7 @@ from sparkform.runtime.fleet_facts import read_hosts
 from sparkform.runtime.operation import Changes, operation
 from sparkform.runtime.remote import Remote, here
 from sparkform.spec import BadInput, Problem
+from sparkform.spec.load import fleet_folder
 from sparkform.spec.problems import Invalid
 
 Fault = Invalid | Problem
@@ -77,6 +78,8 @@ def report_status(node: Node) -> Changes[None]:
     if gateway := node.spec.gateway:
         seen = read_hosts(node, node.fleet.gateways, see)
         own, gateway_faults = seen[node.name].gateway, list(faults_of(node, gateway, seen))
+        if (end := expiry_of(own)) and not end.is_past:
+            remote.warn(str(end.fault))
         shared_url = gateway_url(node, gateway, own.interfaces.get(gateway.listen) or hostname)
         state = states.of_gateway(gateway.port, units, vitals.logs[GATEWAY_UNIT], bool(own.running))
         rows.append(("gateway", shared_url, state))
@@ -119,6 +122,7 @@ def report_status(node: Node) -> Changes[None]:
         *_boot_faults(node, remote, vitals),
         *_ownership_faults(node, remote),
         *_drift(node, remote, found),
+        *orphans(found.owners, fleet_folder(node.fleet.inventory)),
     ]
     remote.run.report(node.name).findings = {
         "platform": platform.versions,

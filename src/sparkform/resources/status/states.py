@@ -99,7 +99,7 @@ def of_app(app: HostedApp, units: UnitFacts, log: str, lack: str | None, overrun
     when = time.strftime("%Y-%m-%d %H:%M", time.localtime(overrun.time))
     cause = f"{name} took more than its `memory` of {format_size(overrun.limit)} at {when}"
     return state._replace(
-        fault=Invalid(f"{cause}, and the kernel ended it", f"raise its `memory`, and {APPLY}")
+        fault=Invalid(f"{cause}, and was ended", f"raise its `memory`, and {APPLY}")
     )
 
 

@@ -3,6 +3,7 @@
 import os
 import re
 import time
+from dataclasses import field
 from hashlib import sha256
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from sparkform.agent.system import read_text
 from sparkform.agent.systemd import UnitState, inspected_units
 from sparkform.resources.units.host.needs import closed_files, lack_of_files
 from sparkform.resources.units.host.seen import is_frozen, read_seen
-from sparkform.resources.units.host.starts import RESTING, Start, migrated_start
+from sparkform.resources.units.host.starts import RESTING, Start, examined_start
 from sparkform.resources.units.host.usage import failed_loads
 from sparkform.resources.units.records import UNIT_NAMES, Record, Version, read_records
 
@@ -25,6 +26,7 @@ _NOT_LOADED = {
     "UnitFileState": "",
     "DropInPaths": "",
 }
+_DROP_IN_FOLDERS = "system", "system.control"
 _REPLACED_LIBRARY = r"/lib(cu|nv)(da|blas|idia).*deleted"
 
 
@@ -48,6 +50,8 @@ class UnitFacts(Data):
     pauses: list[Pause]
     # Of those on demand, the ones whose last load gave no answer.
     failed_to_wake: set[str]
+    # By path, the names of the settings in each drop-in for a unit of sparkform's.
+    drop_ins: dict[str, list[str]] = field(default_factory=dict, kw_only=True)
 
     def state(self, unit: str) -> UnitState:
         return self.states.get(unit, _NOT_LOADED)
@@ -94,17 +98,30 @@ class ReadUnits(Query[UnitFacts]):
             files=files,
             trials={path.name for name in UNIT_NAMES for path in TRIAL_UNITS.glob(name)},
             states=states,
-            starts={unit: migrated_start(unit, records.get(unit, Record())) for unit in own},
+            starts={unit: examined_start(unit, records.get(unit, Record())) for unit in own},
             secrets=secrets,
             stale={u for u, path in maps.items() if re.search(_REPLACED_LIBRARY, read_text(path))},
             hung={unit for unit in active if _is_hung(healthy[unit], states[unit])},
             lacks={unit: lack for unit, one in healthy.items() if (lack := _lack_of(one))},
             now=time.monotonic(),
             pauses=host_record().pauses,
+            drop_ins=_drop_ins(),
             failed_to_wake={
                 u for u, v in healthy.items() if v.is_on_demand and failed_loads(v).count
             },
         )
+
+
+def _drop_ins() -> dict[str, list[str]]:
+    """From their folders, since systemd shows none for a unit that it has yet to load."""
+    # `systemctl edit` writes to the first of each pair, and `set-property` to the second.
+    tops = (top.with_name(name) for top in (UNITS, TRIAL_UNITS) for name in _DROP_IN_FOLDERS)
+    paths = (path for top in tops for path in top.glob("sparkform*.service.d/*.conf"))
+    return {
+        str(path): re.findall(r"(?m)^\s*([\w-]+)\s*=", read_text(path))
+        for path in paths
+        if path.is_file() and os.access(path, os.R_OK)
+    }
 
 
 def _is_hung(version: Version, state: UnitState) -> bool:

@@ -10,6 +10,7 @@ from sparkform.fleet.plan import Plan, Step
 from sparkform.resources.units.facts import UnitFacts
 from sparkform.resources.units.host.changeover import UnitOutcome
 from sparkform.resources.units.host.recovery import JOB
+from sparkform.resources.units.host.starts import OUTDATED, Outdate
 from sparkform.resources.units.host.switch import STAGES, Switch, Verdict
 from sparkform.resources.units.plan import Retiring, UnitPlan, query
 from sparkform.resources.units.turns import Turn, most_turns, turns_of
@@ -83,6 +84,9 @@ def begin_switch(switching: Switching) -> Changes[None]:
     def begin(job: Switch) -> None:
         groups = {version.group_name for version in job.orders.start if version.group}
         switching.job, switching.waiting = job, groups
+        running = {unit: plan.found.running_revision(unit) or "" for unit in plan.start}
+        if old := {u: r.removeprefix(OUTDATED) for u, r in running.items() if OUTDATED in r}:
+            remote.call(Outdate(old))
         _advance(switching, None, STAGES[0])
         if not groups and switching.problems:
             raise Refusal("\n".join(switching.problems))

@@ -25,6 +25,7 @@ from support.systemd import Process
 
 BARE = GuardFacts("", False, False, {}, set())
 AGENT, USER = "install sparkform's agent", "add the units' user"
+ALL_FILES = [f"set up {EARLYOOM}", f"set up {WATCH}", "write /opt/sparkform/memory-floor"]
 
 
 def converged(node):
@@ -36,10 +37,10 @@ def converged(node):
     ("drift", "lines"),
     [
         ({}, []),
-        (vars(BARE), [AGENT, f"set up {EARLYOOM}", f"set up {WATCH}", USER]),
+        (vars(BARE), [AGENT, *ALL_FILES, USER]),
         ({"agent_digest": "an older one"}, [AGENT]),
         ({"working": {EARLYOOM}}, [f"set up {WATCH}"]),
-        ({"files": {EARLYOOM_SETTINGS: "edited"}}, [f"set up {EARLYOOM}", f"set up {WATCH}"]),
+        ({"files": {EARLYOOM_SETTINGS: "edited"}}, ALL_FILES),
         ({"has_needrestart": True}, [f"write {NEEDRESTART_SETTINGS}"]),
         ({"has_user": False}, [USER]),
         ({"has_unsound_record": True}, ["write both copies of its records"]),

@@ -9,6 +9,7 @@ from pathlib import Path
 from sparkform.agent.network import request, sockets
 from sparkform.agent.protocol import Query
 from sparkform.agent.system import Failure, process_stat, processes_in, read_text
+from sparkform.resources.units.host.memory import shortage
 from sparkform.resources.units.host.starts import note_stage
 from sparkform.resources.units.records import Version
 
@@ -31,6 +32,9 @@ class Deadline:
         """Wait a moment, unless the program has died or its time is up."""
         if not process_stat(self.pid):
             raise Failure(f"it exited before it {until}")
+        # A load fills the memory in seconds, which is too fast for the watch.
+        if short := shortage():
+            raise Failure(f"it was stopped before it {until}, since {short}")
         if time.monotonic() > self.at:
             raise Failure(f"it had not {until} after {self.seconds} s")
         time.sleep(seconds)

@@ -1,15 +1,17 @@
 """How far a unit's latest start has come, and how long to leave one that keeps failing."""
 
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import field, replace
 from hashlib import sha256
 from pathlib import Path
 
 from sparkform.agent.paths import STARTS
-from sparkform.agent.protocol import Data, encode
+from sparkform.agent.protocol import Data, Request, encode
 from sparkform.agent.records import read_note
 from sparkform.agent.system import Json, write_note
 from sparkform.agent.unit_text import revision
-from sparkform.resources.units.records import Record, read_records
+from sparkform.resources.units.host import reads
+from sparkform.resources.units.records import Record, read_records, record_of
 
 OUTDATED = "outdated: "
 RESTING = "rest"
@@ -41,6 +43,8 @@ class Start(Data):
     has_passed: bool = False
     # The process that waits for its requests to end, in order to stop it.
     drained_by: int = 0
+    # How it found the owner's files that it reads.
+    stamps: dict[str, str] = field(default_factory=dict)
 
 
 def following(earlier: Start, start: Start, has_answered: bool, now: float) -> Start:
@@ -72,7 +76,10 @@ def write_start(unit: str, start: Start) -> None:
 
 
 def note_stage(unit: str, stage: str) -> None:
-    write_start(unit, replace(read_start(unit), stage=stage, cause=""))
+    start = replace(read_start(unit), stage=stage, cause="")
+    if stage == "loading" and (version := record_of(unit).version_with(start.revision)):
+        start.stamps = reads.stamps_of(version)
+    write_start(unit, start)
 
 
 def outdate(unit: str, reason: str) -> None:
@@ -81,10 +88,32 @@ def outdate(unit: str, reason: str) -> None:
         write_start(unit, replace(start, revision=f"{OUTDATED}{reason}"))
 
 
+class Outdate(Request[None]):
+    """Have the switch that follows go by what the run has seen."""
+
+    # By unit.
+    reasons: dict[str, str]
+
+    def run(self) -> None:
+        for unit, reason in self.reasons.items():
+            outdate(unit, reason)
+
+
 def outdate_users_of(folder: Path) -> None:
     for unit, record in read_records().items():
         if record.latest and str(folder) in record.latest.uses:
             outdate(unit, "it may have loaded a damaged file")
+
+
+def examined_start(unit: str, record: Record) -> Start:
+    """Read a start, which counts as outdated if a file that it read has changed since."""
+    start = migrated_start(unit, record)
+    if start.stage == "ready" and (version := record.version_with(start.revision)):
+        with suppress(FileNotFoundError):
+            noted = (STARTS / f"{unit}.json").stat().st_mtime
+            if path := reads.changed_file(version, start.stamps, noted):
+                start.revision = f"{OUTDATED}{path} has changed since it started"
+    return start
 
 
 def migrated_start(unit: str, record: Record) -> Start:

@@ -4,15 +4,15 @@ import os
 import re
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from sparkform.agent.paths import WATCH_NOTES
+from sparkform.agent.paths import GATEWAY_UNIT, WATCH_NOTES
 from sparkform.agent.protocol import encode
-from sparkform.agent.system import process_stat, processes_in, run, write_note
+from sparkform.agent.system import format_size, process_stat, processes_in, run, write_note
 from sparkform.agent.systemd import STARTING, UnitState, unit_state
-from sparkform.resources.units.host import lifecycle
+from sparkform.resources.units.host import lifecycle, memory
 from sparkform.resources.units.host.needs import absent_disks
 from sparkform.resources.units.host.probe import probe_of
 from sparkform.resources.units.host.seen import QUIET_SECONDS, Seen, is_frozen, read_seen
@@ -55,6 +55,27 @@ def supervise(unit: str, record: Record, judge: Judge) -> None:
     elif seen.moved - seen.since > FORGIVE_SECONDS and state["NRestarts"] != "0":
         run("systemctl", "reset-failed", unit)
     write_note(WATCH_NOTES / f"{unit}.json", encode(seen))
+
+
+def relieve_shortage(records: Mapping[str, Record]) -> None:
+    """End the unit that is furthest beyond its claim, if the host is about to freeze."""
+    if not (short := memory.shortage()):
+        return
+    versions = (record.latest for unit, record in records.items() if unit != GATEWAY_UNIT)
+    pids = [(one, processes_of(one)) for one in versions if one]
+    beyond = {one.unit: memory.held_by(own) - one.claim for one, own in pids if own}
+    # The figure may have been of a moment, or earlyoom may have acted meanwhile.
+    if beyond and memory.shortage():
+        unit = max(beyond, key=beyond.__getitem__)
+        _end(unit, unit_state(unit)["InvocationID"], short)
+
+
+def beyond_its_limit(version: Version, pids: set[int]) -> str | None:
+    """For a program whose `memory` is a limit. Its control group counts none of the GPU's."""
+    if memory.on_the_gpu(pids) and (held := memory.held_by(pids)) > version.claim:
+        sizes = format_size(held), format_size(version.claim)
+        return "with the GPU's it holds {}, which is more than its `memory` of {}".format(*sizes)
+    return None
 
 
 def judge_life(version: Version, pids: set[int], seen: Seen) -> str | None:
