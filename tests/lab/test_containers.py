@@ -65,6 +65,22 @@ def images(host):
     return set(host.run("docker image ls --all --format '{{.Repository}}:{{.Tag}}'").stdout.split())
 
 
+def reaches(host, address, port, user="root"):
+    knock = f"setpriv --reuid {user} timeout 2 bash -c '</dev/tcp/{address}/{port}'"
+    return host.run(knock, check=False).returncode == 0
+
+
+def admit_only_each_other(a, b):
+    """From outside the group is here over the management network."""
+    for own, peer, unit, link in ((a, b, CHAT, "192.168.100.10"), (b, a, RANK, "192.168.100.11")):
+        log = own.run(f"journalctl -u {unit}").stdout
+        port = re.findall(r"ranks meet on port (\d+)", log)[-1]
+        assert reaches(peer, link, port) and reaches(own, "127.0.0.1", port)
+        assert not reaches(peer, own.address, port)
+        assert not reaches(peer, link, port, "nobody") and not reaches(own, "::1", port, "nobody")
+    return reaches(b, a.address, PORT) and reaches(a, "127.0.0.1", PORT, "nobody")
+
+
 def comes_up(host, **options):
     until(lambda: show(host, "ActiveState") == "active")
     return answers(host, **options)
@@ -160,7 +176,7 @@ def test_the_controller_or_a_proxy_brings_an_image_and_secrets_stay_hidden(rig, 
 def test_ranks_wait_for_each_other_and_restart_together(rig, llama_cpp_build):
     def declare(**keys):
         chat = {"engine": "vllm", "image": "vllm-node", "model": MODEL, "memory": "300 MiB"}
-        chat |= {"workers": [B], "api_key": {"env": "KEY"}} | keys
+        chat |= {"workers": [B], "api_key": {"env": "KEY"}, "listen": "lan"} | keys
         beside = {"chat": chat, "small": service(port=PORT + 1)}
         rig.declare(a={"services": beside}, b={}, links=[{"hosts": [A, B]}])
 
@@ -185,6 +201,10 @@ def test_ranks_wait_for_each_other_and_restart_together(rig, llama_cpp_build):
     assert "--node-rank 1 --master-addr 192.168.100.10" in " ".join(settings["Args"])
     assert key not in a.run("docker inspect sparkform-chat").stdout
     rig.sparkform("verify")
+    for host in (a, b):
+        host.run("nft flush ruleset")
+        until(lambda host=host: "sparkform-ranks" in host.run("nft list tables").stdout, 30)
+    assert admit_only_each_other(a, b)
 
     first = containers(a)
     b.run("docker kill $(docker ps -q)")
@@ -198,12 +218,14 @@ def test_ranks_wait_for_each_other_and_restart_together(rig, llama_cpp_build):
     a.run(f"systemctl stop {CHAT}")
     until(lambda: not containers(b))
     assert not containers(a) and show(b, "NRestarts", RANK) == "0"
+    assert "sparkform" not in a.run("nft list tables").stdout
     b.power_off()
     a.reboot()
     until(lambda: answers(a, port=PORT + 1))
     assert show(a, "ActiveState") == "activating" and not containers(a)
     b.power_on()
     assert comes_up(a, key=key) and show(a, "NRestarts") == "0"
+    assert admit_only_each_other(a, b)
 
 
 @pytest.mark.long

@@ -32,8 +32,9 @@ def recovers(head, after, seconds=180):
     return answers(head)
 
 
-def can_connect(host, address):
-    return host.run(f"timeout 2 bash -c '</dev/tcp/{address}/50052'", check=False).returncode == 0
+def can_connect(host, address, user="root"):
+    knock = f"setpriv --reuid {user} timeout 2 bash -c '</dev/tcp/{address}/50052'"
+    return host.run(knock, check=False).returncode == 0
 
 
 def test_two_workers_hold_layers_and_admit_only_their_head(rig):
@@ -51,7 +52,10 @@ def test_two_workers_hold_layers_and_admit_only_their_head(rig):
 
     c.run("ping -c1 192.168.100.11")
     assert not can_connect(c, "192.168.100.11") and not can_connect(a, b.address)
-    assert can_connect(a, "192.168.100.11")
+    assert not can_connect(a, "192.168.100.11", "nobody")
+    a.run("nft flush ruleset")
+    until(lambda: "sparkform-workers" in a.run("nft list tables").stdout, 30)
+    assert not can_connect(a, "192.168.100.11", "nobody") and can_connect(a, "192.168.100.11")
     rig.sparkform("verify")
 
     rig.declare(
@@ -65,6 +69,7 @@ def test_two_workers_hold_layers_and_admit_only_their_head(rig):
     rig.declare(a={"services": {"chat": service()}}, b={}, c={}, links=[{"hosts": [A, B, C]}])
     rig.apply()
     assert answers(a) and show(b, "LoadState", WORKER) == "not-found"
+    until(lambda: "sparkform" not in a.run("nft list tables").stdout, 30)
 
 
 def test_a_group_recovers_from_boots_in_either_order_and_from_a_killed_worker(rig):

@@ -1,7 +1,8 @@
 """Stands in for `vllm serve` in a lab image. The real one needs a GPU and many gigabytes.
 
 As in vLLM 0.35, the key guards only a few prefixes, /invocations runs the model too, each
-`--middleware` is imported and put outermost, and a headless rank serves nothing.
+`--middleware` is imported and put outermost, and a headless rank serves nothing. As in PyTorch,
+each rank listens on every interface, on a port of its own choice.
 """
 
 import argparse
@@ -71,6 +72,9 @@ def main():
     parser.add_argument("--headless", action="store_true")
     parser.add_argument("--middleware", action="append", default=[])
     options, _ = parser.parse_known_args()
+    meeting = socket.create_server(("", 0), family=socket.AF_INET6, dualstack_ipv6=True)
+    meeting.set_inheritable(True)
+    print("ranks meet on port", meeting.getsockname()[1], flush=True)
     if options.headless:
         if os.environ.get("BREAK_WORKER"):
             sys.exit("RuntimeError: no kernel image is available")

@@ -85,6 +85,18 @@ _IN_A_GROUP = {"NCCL_CUMEM_ENABLE": "0", "SGLANG_ENABLE_TP_MEMORY_INBALANCE_CHEC
 KEY_CONFIG = "/dev/shm/sparkform.yaml"
 # In ten-thousandths. SGLang needs the rest for activations.
 _LARGEST_FRACTION = 9500
+# Tuning its kernels has taken up to this much beyond its share. The first flag asks for that, and
+# is not passed on, since the releases that tune do so unless they are given the second.
+_AUTOTUNE, _NO_AUTOTUNE = "--enable-flashinfer-autotune", "--disable-flashinfer-autotune"
+_AUTOTUNE_BYTES = 40 * 10**9
+# Older releases reject the flag, and importing one to ask takes many seconds.
+_LACKS_THE_FLAG = (
+    "import importlib.util, pathlib, sys; "
+    'folders = importlib.util.find_spec("sglang").submodule_search_locations; '
+    'files = (f for one in folders for f in pathlib.Path(one).rglob("*.py")); '
+    'sys.exit(any(b"disable_flashinfer_autotune" in f.read_bytes() for f in files))'
+)
+_WITHOUT_AUTOTUNING = f"python3 -c '{_LACKS_THE_FLAG}' 2>/dev/null || set -- \"$@\" {_NO_AUTOTUNE}"
 
 
 class Sglang(ContainerEngine):
@@ -117,7 +129,8 @@ class Sglang(ContainerEngine):
 
     def beside_share(self, service: Service) -> dict[str, int]:
         given = amounts(flags_in(service.args, KNOWN_FLAGS))
-        return {flag: int(given[flag] * GIB) for flag in _COUNTED if given.get(flag)}
+        sizes = {flag: int(given[flag] * GIB) for flag in _COUNTED if given.get(flag)}
+        return sizes | ({_AUTOTUNE: _AUTOTUNE_BYTES} if _AUTOTUNE in service.args else {})
 
     def with_drafter(self, service: Service, offered: Offered) -> Service:
         args = (_ALGORITHM, "NEXTN") if offered and _ALGORITHM not in _flags(service) else ()
@@ -163,9 +176,18 @@ class Sglang(ContainerEngine):
             if service.draft and _DRAFT not in _flags(service)
             else []
         )
-        argv += launch.filled(service.args, {"draft": given.paths.get("draft")})
-        words, needs_vocabulary = list(map(str, argv)), launch.is_gpt_oss(service)
-        return Command(words, variables, None, False, needs_vocabulary, steps, ranks_agree=True)
+        own = (word for word in service.args if word != _AUTOTUNE)
+        argv += launch.filled(own, {"draft": given.paths.get("draft")})
+        if given.gpu and not {_AUTOTUNE, _NO_AUTOTUNE} & set(service.args):
+            steps.insert(0, _WITHOUT_AUTOTUNING)
+        return Command(
+            list(map(str, argv)),
+            variables,
+            needs_vocabulary=launch.is_gpt_oss(service),
+            steps=steps,
+            ranks_agree=True,
+            has_ranks=True,
+        )
 
 
 def _flags(service: Service) -> set[str]:

@@ -152,8 +152,8 @@ class Vllm(ContainerEngine):
         is_guarded = bool(service.key and not given.rank)
         # The last middleware is the first to see a request.
         argv += ["--middleware", KEY_GUARD] if is_guarded else []
-        words = list(map(str, argv))
-        return Command(words, variables, "VLLM_API_KEY", is_guarded, launch.is_gpt_oss(service))
+        words, vocabulary = list(map(str, argv)), launch.is_gpt_oss(service)
+        return Command(words, variables, "VLLM_API_KEY", is_guarded, vocabulary, has_ranks=True)
 
     def hosts_reading_at_once(self, service: Service) -> int:
         """A pipeline's hosts read their layers in turn."""

@@ -96,7 +96,7 @@ def test_a_unit_runs_its_own_image_offline_and_leaves_nothing(folder):
     ):
         assert words in text
     assert text.count("HF_HUB_OFFLINE") == text.count("HF_HUB_OFFLINE=0") == 1
-    assert packages_of(chat.node).required == ["earlyoom"]
+    assert packages_of(chat.node).required == ["earlyoom", "nftables"]
 
 
 def test_a_size_becomes_a_fraction_that_is_no_larger(folder):

@@ -15,7 +15,8 @@ from support.release import lost, stored
 # The hosts whose services are restarted, and for what.
 FIXED = {
     "vllm": "a fix: its key guards every route, a fix: it starts with no network",
-    "vllm-head": "a fix: its key guards every route",
+    "vllm-head": "a fix: its key guards every route, a fix: its ranks admit only their group",
+    "vllm-worker": "a fix: its ranks admit only their group",
 }
 
 
@@ -31,7 +32,7 @@ def test_every_unit_shows_its_program_the_same(released_fleet, sparkform):
     for host, files in stored("render.json")["hosts"].items():
         for path, lines in files.items():
             is_same = visible_lines(now[host][path]) == visible_lines("\n".join(lines))
-            assert is_same != (host in FIXED and "/sparkform-" in path), path
+            assert is_same != (host in FIXED and "--cgroup-parent" in now[host][path]), path
 
 
 @pytest.mark.parametrize("host", FIXED)

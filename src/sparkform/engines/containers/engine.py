@@ -12,7 +12,13 @@ from sparkform.engines.base import Engine
 from sparkform.engines.claim import Claim, declared_bytes
 from sparkform.engines.containers.failures import FAILURES
 from sparkform.engines.containers.launch import Command, Launch
-from sparkform.engines.containers.unit import container_parts, launch_of, preparation_of, slice_of
+from sparkform.engines.containers.unit import (
+    container_parts,
+    is_fenced,
+    launch_of,
+    preparation_of,
+    slice_of,
+)
 from sparkform.engines.containers.weights import part_of, remote_code_notes, weight_bytes
 from sparkform.engines.placement import Placement, Preparation
 from sparkform.lock.pins import Lock, Part
@@ -111,7 +117,10 @@ class ContainerEngine(Engine):
     def fixes(self, placed: Placement) -> list[str]:
         command = self.command(placed.service, launch_of(placed))
         found = ["its key guards every route"] if command.loads_key_guard else []
-        return found + (["it starts with no network"] if self.preparation(placed) else [])
+        if self.preparation(placed):
+            found.append("it starts with no network")
+            found += ["its image outlasts an update of the driver"] if placed.gpu else []
+        return found + (["its ranks admit only their group"] if is_fenced(placed, command) else [])
 
     def longest_request(self, service: Service, host: Host, lock: Lock) -> int | None:
         return service.context

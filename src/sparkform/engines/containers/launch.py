@@ -46,6 +46,8 @@ class Command:
     steps: list[str] = field(default_factory=list)
     # Whether they need AVAILABLE: in a group, the least that any of its hosts has available.
     ranks_agree: bool = False
+    # Whether it opens ports for ranks to meet on, as PyTorch does even for a single one.
+    has_ranks: bool = False
 
 
 def filled(words: Iterable[str], values: Mapping[str, object]) -> list[str]:

@@ -14,6 +14,7 @@ from sparkform.agent.paths import (
     DOCKER,
     INSIDE,
     LINK_SETTINGS,
+    NO_GPU,
     WITH_GPU,
 )
 from sparkform.agent.unit_text import Parts
@@ -30,8 +31,9 @@ from sparkform.spec import Service
 
 # vLLM and MAX compile and capture graphs for minutes on a first start.
 _COMPILE_SECONDS = 1800
-# Mods patch the engine, and only root may read the secrets.
-_AS_ROOT = "--user", "0:0", "--security-opt", "no-new-privileges"
+# With its port added, the group id by which the packet filter knows an engine's sockets. No
+# account has one in this range: https://systemd.io/UIDS-GIDS/
+_FIRST_GID = 1_900_000_000
 
 
 def slice_of(port: int) -> str:
@@ -70,15 +72,18 @@ def preparation_of(placed: Placement, command: Command) -> Preparation | None:
     contents += ["gpt-oss's vocabulary"] if command.needs_vocabulary else []
     mounts, name = _mounts(placed), placed.program.rpartition(":")[0]
     # All that a mod can read, but for secrets and the engine's defaults.
-    inputs = json.dumps([placed.program, contents, mounts, sorted(_plain_env(service).items())])
+    inputs = [placed.program, contents, mounts, sorted(_plain_env(service).items())]
+    # Images that an earlier sparkform prepared hold the driver's set-up of that day.
+    inputs += ["for any driver"] if placed.gpu else []
     options = ["--pull", "never", "--init", "--log-driver", "none", "--no-healthcheck"]
-    options += ["--oom-score-adj", "1000", "--network", "host", *_AS_ROOT, *mounts]
+    options += ["--oom-score-adj", "1000", "--network", "host", *_as_root(), *mounts]
     return Preparation(
         base=placed.program,
-        tag=f"{name}-prepared:{sha256(inputs.encode()).hexdigest()[:16]}",
+        tag=f"{name}-prepared:{sha256(json.dumps(inputs).encode()).hexdigest()[:16]}",
         contents=" and ".join(contents),
         script="; ".join(steps),
-        options=options + (ALL_GPUS if placed.gpu else []),
+        # A mod may compile for the GPU that it finds.
+        options=options + (ALL_GPUS if placed.gpu and service.mods else NO_GPU),
         variables=_variables(service, command),
         cache=_cache(placed),
     )
@@ -86,7 +91,8 @@ def preparation_of(placed: Placement, command: Command) -> Preparation | None:
 
 def container_parts(placed: Placement, command: Command) -> Parts:
     service, cache, prepared = placed.service, _cache(placed), preparation_of(placed, command)
-    argv = [DOCKER, "run", *_options(placed), *_mounts(placed)]
+    gid = _FIRST_GID + placed.port if is_fenced(placed, command) else 0
+    argv = [DOCKER, "run", *_options(placed, gid), *_mounts(placed)]
     for slot, path in placed.secrets.items():
         argv += mount(path, f"{INSIDE}/secrets/{slot}", "readonly")
     argv += mount(AGENT, AGENT_INSIDE, "readonly") if command.loads_key_guard else []
@@ -114,18 +120,35 @@ def container_parts(placed: Placement, command: Command) -> Parts:
         mounts=[file for files in placed.foreign.values() for file in files],
         needs=["docker.service"],
         before_gate=[clear],
-        after_gate=[prepare],
-        after_stop=[clear],
+        after_gate=[prepare, _fence(placed, gid)] if gid else [prepare],
+        after_stop=[clear, [*COMMAND, "fence", "lift", gid]] if gid else [clear],
         stop_seconds=30,
         measures_free_memory=True,
     )
 
 
-def _options(placed: Placement) -> list[str]:
+def is_fenced(placed: Placement, command: Command) -> bool:
+    return bool(placed.group) or command.has_ranks
+
+
+def _fence(placed: Placement, gid: int) -> list[object]:
+    argv: list[object] = [*COMMAND, "fence", "lay", gid]
+    argv += [] if placed.rank else ["--api", placed.port]
+    peers = (host for rank, host in enumerate(placed.group) if rank != placed.rank)
+    return argv + [word for host in peers for one in host.addresses for word in ("--peer", one)]
+
+
+def _as_root(gid: int = 0) -> list[str]:
+    """Mods patch the engine, and only root may read the secrets."""
+    groups = ["--group-add", "0"] if gid else []
+    return ["--user", f"0:{gid}", *groups, "--security-opt", "no-new-privileges"]
+
+
+def _options(placed: Placement, gid: int) -> list[str]:
     options = ["--rm", *unit_options(placed.unit, slice_of(placed.port))]
     # Shared memory of its own is freed with the container, however that ends.
     options += ["--network", "host", "--shm-size", "16g", "--ulimit", "core=0"]
-    options += _AS_ROOT
+    options += _as_root(gid)
     if placed.gpu:
         options += [*ALL_GPUS, "--ulimit", "memlock=-1", "--ulimit", "stack=67108864"]
         options += ["--ulimit", "nofile=65535"]

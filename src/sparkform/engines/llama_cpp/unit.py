@@ -90,7 +90,9 @@ def _server(placed: Placement) -> Parts:
             settings.append(("EnvironmentFile", path))
     gate: list[object] = [word for worker in setup.workers for word in ("--worker", worker)]
     mounts = [files[0] for files in foreign.values()]
-    return Parts(server_argv(service, setup), probe, settings, gate, [*folders.values()], mounts)
+    parts = Parts(server_argv(service, setup), probe, settings, gate, [*folders.values()], mounts)
+    parts.before_gate = [[*COMMAND, "head"]] if setup.workers else []
+    return parts
 
 
 def _worker(placed: Placement) -> Parts:

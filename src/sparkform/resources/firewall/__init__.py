@@ -1,1 +1,1 @@
-"""Whether a firewall stands between a service and those who need it. No rule is changed."""
+"""Whether a firewall stands between a service and those who need it, and the filters around it."""

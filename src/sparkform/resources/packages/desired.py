@@ -6,7 +6,10 @@ from sparkform.fleet.node import Node
 from sparkform.resources.builds.desired import sources_to_compile
 
 # What a host loses without each.
-OPTIONAL = {"earlyoom": "nothing guards this host", "libibverbs-dev": "RPC cannot use RDMA"}
+OPTIONAL = {
+    "earlyoom": "only the slower watch guards its memory",
+    "libibverbs-dev": "RPC cannot use RDMA",
+}
 
 
 class Packages(NamedTuple):
@@ -24,7 +27,7 @@ def packages_of(node: Node) -> Packages:
         optional.append("libibverbs-dev")
     if node.spec.gateway:
         required += ["haproxy", "openssl"]
-    if node.spec.enabled_apps:
+    if node.spec.enabled_apps or any(m.in_container or m.service.workers for m in node.members):
         required.append("nftables")
     if node.members or node.spec.enabled_apps:
         (optional if is_offline else required).append("earlyoom")

@@ -1,6 +1,4 @@
 import os
-import shutil
-from types import SimpleNamespace
 
 import pytest
 
@@ -13,10 +11,12 @@ def cache(tmp_path):
     return tmp_path
 
 
-def write(cache, **times):
-    for name, time in times.items():
-        (path := cache / "rpc" / name.encode().hex().zfill(16)).write_text(name)
-        os.utime(path, (time, time))
+def write(cache, tensor, length=None, was_read=False):
+    """As a worker does, a while ago. With `length`, the disk took only so much."""
+    path = cache / "rpc" / f"{tensors.fnv(tensor.encode()):016x}"
+    path.write_text(tensor[:length])
+    os.utime(path, (1000 + was_read, 1000))
+    return path
 
 
 def kept_at_a_start(cache):
@@ -24,22 +24,35 @@ def kept_at_a_start(cache):
     return {file.read_text() for file in (cache / "rpc").iterdir()}
 
 
-def test_only_files_seen_finished_outlast_their_worker(cache):
-    write(cache, first=1, second=2, latest=3, as_late=3)
-    tensors.seal(cache)
-    tensors.seal(cache)
-    write(cache, unseen=4)
+def test_the_hash_is_fnv_1a():
+    assert tensors.fnv(b"foobar") == 0x85944171F73967E8
+
+
+def test_only_files_seen_whole_outlast_their_worker(cache):
+    write(cache, "first"), write(cache, "second", was_read=True)
+    write(cache, "being written").touch()
+    assert not tensors.seal(cache) and not tensors.seal(cache)
+    write(cache, "unseen")
     (cache / "rpc/notes.txt").write_text("the owner's")
     assert kept_at_a_start(cache) == {"first", "second", "the owner's"}
 
 
-def test_files_written_to_a_full_disk_go_even_if_room_is_made_later(cache, monkeypatch):
-    write(cache, whole=1, cut=2)
+@pytest.mark.parametrize("length", [0, 3])
+def test_a_file_that_was_cut_goes_though_the_disk_has_room_again(cache, length):
+    cut = write(cache, "tensor", length)
+    write(cache, "later")
+    assert not tensors.seal(cache) and not cut.exists()
+    assert kept_at_a_start(cache) == {"later"}
+
+
+def test_a_worker_that_has_loaded_a_cut_file_is_at_fault(cache):
+    cut = write(cache, "tensor", 3, was_read=True)
+    assert tensors.seal(cache) == f"it has loaded {cut}, which was damaged"
+
+
+def test_a_file_that_is_cut_after_it_was_sealed_goes(cache):
+    path = write(cache, "tensor")
     tensors.seal(cache)
-    write(cache, empty=3)
-    with monkeypatch.context() as patch:
-        patch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=4096))
-        tensors.seal(cache)
-    write(cache, later=4, latest=5)
-    tensors.seal(cache)
-    assert kept_at_a_start(cache) == {"whole", "later"}
+    path.chmod(0o600)
+    os.truncate(path, 3)
+    assert not kept_at_a_start(cache)

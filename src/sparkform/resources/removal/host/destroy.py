@@ -13,6 +13,7 @@ from sparkform.agent.systemd import JOB_PREFIX, is_up
 from sparkform.agent.unit_text import HEADING
 from sparkform.resources.apps.host import network
 from sparkform.resources.bench.host.results import RESULTS
+from sparkform.resources.firewall.host.heads import guard_workers
 from sparkform.resources.gateway.host.routes import remove_gateway
 from sparkform.resources.gateway.records import IDENTITY
 from sparkform.resources.guards.facts import has_user
@@ -52,6 +53,7 @@ class StopEverything(Request[list[str]]):
         # Docker makes one for each container's port, and leaves it.
         run("systemctl", "stop", "sparkform-*.slice", "sparkform.slice", check=False)
         network.take_down()
+        guard_workers()
         netplan.remove_all()
         left = undo_all()
         record = host_record()

@@ -2,6 +2,7 @@
 
 import math
 import re
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import field
@@ -10,9 +11,10 @@ from pathlib import Path
 
 from sparkform.agent.jobs import is_running
 from sparkform.agent.network import metric_values, read_key, request, sockets
-from sparkform.agent.paths import API_KEY, GATEWAY_UNIT
-from sparkform.agent.protocol import Data, attempt, decode
-from sparkform.agent.system import exclusively
+from sparkform.agent.paths import ALL_GPUS, API_KEY, APP_NOTES, GATEWAY_UNIT
+from sparkform.agent.protocol import Data, attempt, decode, encode
+from sparkform.agent.system import exclusively, write_note
+from sparkform.resources.firewall.host import heads, nftables
 from sparkform.resources.services.host import tensors
 from sparkform.resources.services.host.health_request import question
 from sparkform.resources.services.host.probe import WORKER
@@ -20,8 +22,10 @@ from sparkform.resources.units.host import recovery
 from sparkform.resources.units.host.seen import Seen, is_frozen
 from sparkform.resources.units.host.starts import read_start
 from sparkform.resources.units.host.supervision import (
+    beyond_its_limit,
     judge_health,
     judge_life,
+    relieve_shortage,
     supervise,
 )
 from sparkform.resources.units.records import Version, read_records
@@ -54,11 +58,14 @@ def main(arguments: list[str]) -> None:
     records = read_records()
     looks: dict[str, Callable[[], None]]
     looks = {unit: partial(supervise, unit, record, judge) for unit, record in records.items()}
+    looks["its memory"] = partial(relieve_shortage, records)
     if GATEWAY_UNIT in records:
         # Imported late, since the watch runs often and many hosts have no gateway.
         from sparkform.resources.gateway.host.upkeep import keep_up
 
         looks["the gateway's routes"] = keep_up
+    if nftables.laid() or heads.workers_of(records.values()):
+        looks["its packet filters"] = _keep_filters
     if any(record.latest and record.latest.is_app for record in records.values()):
         from sparkform.resources.apps.host.network import shield
 
@@ -69,16 +76,33 @@ def main(arguments: list[str]) -> None:
                 print(f"<4>sparkform: {unit} could not be watched: {outcome.error}", flush=True)
 
 
+def _keep_filters() -> None:
+    nftables.restore()
+    heads.guard_workers()
+
+
 def judge(version: Version, pids: set[int], seen: Seen) -> str | None:
     if version.declared_in or version.is_app:
+        may_use_gpu = version.declared_in or ALL_GPUS[0] in version.text
+        if may_use_gpu and (fault := beyond_its_limit(version, pids)):
+            if version.is_app:
+                _note_overrun(version)
+            return fault
         return judge_health(version, pids, seen)
     if not (stored := version.watch or read_start(version.unit).watch):
         return judge_life(version, pids, seen)
     if (watched := decode(Watched, stored, strict=False)).task != WORKER:
         return server_fault(watched, version, pids, seen)
-    if version.cache:
-        tensors.seal(Path(version.cache))
+    if version.cache and (fault := tensors.seal(Path(version.cache))):
+        return fault
     return worker_fault(watched, version, pids, seen)
+
+
+def _note_overrun(version: Version) -> None:
+    """So that `status` tells of it for a day, as when the kernel has ended an app."""
+    from sparkform.resources.apps.host.container import Overrun
+
+    write_note(APP_NOTES / f"{version.unit}.json", encode(Overrun(version.claim, time.time())))
 
 
 def server_fault(watched: Watched, version: Version, pids: set[int], seen: Seen) -> str | None:

@@ -1,0 +1,1 @@
+"""The nftables tables by which sparkform keeps strangers from ports that have no login."""

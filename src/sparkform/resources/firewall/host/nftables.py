@@ -1,0 +1,72 @@
+"""Lay and lift sparkform's own tables. What one of them refuses, no other table can let in."""
+
+import pwd
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from sparkform.agent.paths import RUNTIME
+from sparkform.agent.protocol import Data, encode
+from sparkform.agent.records import read_note
+from sparkform.agent.system import exclusively, run, write_note
+
+# The rules at each hook.
+Chains = Mapping[str, Sequence[str]]
+FIRST_PACKET = "tcp flags & (syn | ack) == syn"
+REFUSE = "reject with tcp reset"
+_NOTES, _LOCK = RUNTIME / "filters", RUNTIME / "filters.lock"
+
+
+class _Laid(Data):
+    text: str = ""
+
+
+def lay(name: str, chains: Chains) -> None:
+    """Replace the table of that name in one step."""
+    new = _Laid(table(name, chains))
+    with exclusively(_LOCK):
+        if read_note(_Laid, _note(name)) != new or name not in _listed():
+            run("nft", f"table inet {name}\ndelete table inet {name}\n{new.text}")
+            write_note(_note(name), encode(new))
+
+
+def lift(name: str) -> None:
+    with exclusively(_LOCK):
+        _note(name).unlink(missing_ok=True)
+        run("nft", "delete", "table", "inet", name, check=False)
+
+
+def laid() -> list[str]:
+    return [note.stem for note in _NOTES.glob("*.json")]
+
+
+def restore() -> None:
+    """Lay again those that have gone, since a reload of the owner's firewall may flush them."""
+    with exclusively(_LOCK):
+        for name in set(laid()) - _listed():
+            run("nft", read_note(_Laid, _note(name)).text)
+
+
+def table(name: str, chains: Chains) -> str:
+    lines = [f"table inet {name} {{"]
+    for hook, rules in chains.items():
+        if rules:
+            lines += [f"chain {hook} {{", f"type filter hook {hook} priority filter - 10"]
+            lines += [*rules, "}"]
+    return "\n".join([*lines, "}", ""])
+
+
+def any_of(values: Sequence[object]) -> str:
+    return f"{{ {', '.join(map(str, values))} }}"
+
+
+def user_ids(*names: str) -> list[int]:
+    """Root's, and those of the named users that the host has."""
+    return [0, *(user.pw_uid for user in pwd.getpwall() if user.pw_name in names)]
+
+
+def _listed() -> set[str]:
+    return set(run("nft", "list", "tables", "inet").stdout.split())
+
+
+def _note(name: str) -> Path:
+    return _NOTES / f"{name}.json"
