@@ -6,7 +6,16 @@ import time
 import pytest
 import yaml
 
-from support.apps import CHAT_PAGE, PROMETHEUS, PYTHON, prometheus_layer, python_layer, query
+from support.apps import (
+    CHAT_PAGE,
+    PROMETHEUS,
+    PYTHON,
+    notes_at,
+    prometheus_layer,
+    publish_notes,
+    python_layer,
+    query,
+)
 from support.clients import KEY, chat
 from support.containers import log_in, serving_registry
 from support.crowd import tiny_service
@@ -90,21 +99,24 @@ def test_the_series_of_prometheus_outlast_reboots_upgrades_and_destroy(rig, regi
     assert "restart monitor: image" in rig.apply()
     assert has_its_series() and not host.run(f"ls -A {VOLUMES}/monitor/.copies").stdout
     declare("bad")
-    assert "its last healthy version is answering again" in rig.apply(status=1)
+    output = rig.apply(status=1)
+    assert "its last healthy version is answering again" in output and "data@set-aside-" in output
     assert has_its_series()
 
     declare("bad", env={"HANGS": "1"})
     run = rig.start("sparkform", "apply", "-y")
     until(lambda: not host.run(f"ls {VOLUMES}/monitor/data/migrated", check=False).returncode)
+    assert "127.0.0.1:9090" not in host.run("ss -ltn").stdout
     host.power_off()
     run.kill()
     host.power_on()
     assert has_its_series()
+    assert len(host.run(f"ls {VOLUMES}/monitor/data@set-aside-*/migrated").stdout.split()) == 2
 
     declare("2", "metrics")
     assert "takes over from monitor" in rig.apply()
     assert has_its_series()
-    rig.sparkform("prune", "-y", "--previous")
+    assert "data of monitor that was set aside" in rig.sparkform("prune", "-y", "--previous")
     assert "--data deletes them" in rig.sparkform("destroy", "-y", "--models")
     assert not host.run(
         "ip link show sparkform0 || nft list tables | grep spark", check=False
@@ -114,7 +126,7 @@ def test_the_series_of_prometheus_outlast_reboots_upgrades_and_destroy(rig, regi
 
     host.put(f"{VOLUMES}/metrics/backup.tar", "the owner's")
     listed = rig.sparkform("destroy", "--data", "--dry")
-    assert "the volumes of metrics: data" in listed and "the volumes of monitor" in listed
+    assert "the volumes of metrics: data" in listed
     rig.sparkform("destroy", "-y", "--data")
     assert host.run("find /var/lib/sparkform/volumes -type f").stdout.split() == [
         f"{VOLUMES}/metrics/backup.tar"
@@ -161,6 +173,24 @@ def test_the_lan_reaches_an_app_only_with_listen(rig, registry):
     rig.sparkform("restart", "page")
     assert reaches(a, "127.0.0.1:8080")
     rig.sparkform("plan")
+
+
+def test_an_app_moves_to_another_host_only_with_its_data(rig, registry):
+    here, there = {"apps": {"notes": publish_notes(registry)}}, {}
+    a, b = map(rig.host, "ab")
+    rig.declare(a=here, b=there)
+    rig.apply()
+    assert notes_at(a, "first") == ["first"]
+    rig.declare(a=there, b=here)
+    output = rig.apply(status=1)
+    assert f"spark-a:{VOLUMES}/notes/data" in output and f"spark-b:{VOLUMES}/notes/data" in output
+    assert notes_at(a, "second") == ["first", "second"]
+
+    rig.sparkform("pause", "notes")
+    archive = a.run(f"tar -c -C / {VOLUMES[1:]}/notes/data | base64").stdout
+    b.run("base64 -d | tar -x --numeric-owner -C /", input=archive)
+    rig.sparkform("resume", "notes")
+    assert notes_at(b) == ["first", "second"] and notes_at(a) is None
 
 
 def test_an_app_that_passes_its_memory_is_ended_alone(rig, registry):

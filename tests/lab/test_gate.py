@@ -9,13 +9,13 @@ import pytest
 from sparkform.agent.network import request
 from sparkform.resources.services.host.exam import ServiceExam
 from sparkform.resources.units.host.exam import Marks
-from support import broken_models, updates
+from support import broken_models
+from support.clients import GATEWAY, KEY, chat
 from support.crowd import tiny_model
 from support.local_server import serving
 from support.rig import answers, argv_of, pid, service
 from support.smollm import smollm
 
-A = "spark-a"
 IS_WHOLE = os.environ.get("SPARKFORM_GATE") == "all"
 SIZES, ROUNDS = (("135M", "360M", "1.7B"), 50) if IS_WHOLE else (("135M",), 2)
 BROKEN = broken_models.zeros_past_4_mib, broken_models.shuffled_weights
@@ -54,7 +54,7 @@ def test_noise_is_rolled_back_and_the_owners_questions_gate_too(rig, served):
     for keys in (*versions, {"args": ["--chat-template", broken_models.DROPS_THE_MESSAGE]}):
         rig.serve(chat=service(**keys))
         output = rig.apply(status=1)
-        assert "it did better before" in output and "answering again" in output
+        assert "questions of your own" in output and "answering again" in output
         assert argv_of(served) == healthy and answers(served)
 
     running, question = pid(served), {"ask": "What is the capital of Italy?"}
@@ -66,16 +66,8 @@ def test_noise_is_rolled_back_and_the_owners_questions_gate_too(rig, served):
     assert pid(served) == running
 
 
-def test_a_first_version_that_gives_noise_is_kept_with_a_warning_and_halts_an_update(rig):
-    chat = service(model=tiny_model(rig, 0))
-    rig.declare(**{letter: {"services": {"chat": chat}} for letter in "ab"})
-    a, b = map(rig.host, "ab")
-    assert "warning: chat is kept, though its answers are noise" in rig.apply()
-    assert rig.report("status", status=1)[A]["services"][0]["state"] == "senseless"
-    for host in (a, b):
-        updates.offer_cuda(host, "13.0")
-        host.run("dpkg --install /srv/updates/*.deb")
-        updates.offer_cuda(host, "13.1")
-    output = rig.sparkform("ota", "-y", status=1)
-    assert "are noise" in output and "halted at spark-a" in output
-    assert updates.version_of(b, "cuda-toolkit") == "13.0"
+def test_a_first_version_that_gives_noise_fails_the_run_and_gets_no_requests(rig):
+    services = {"chat": service(model=tiny_model(rig, 0))}
+    rig.declare(a={"services": services, "gateway": GATEWAY})
+    assert "its answers are noise" in rig.apply(status=1, KEY=KEY)
+    assert not pid(rig.host("a")) and chat(rig.host("a"), "chat", seconds=5)[0] != 200

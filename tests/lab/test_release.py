@@ -7,6 +7,9 @@ from pathlib import Path
 import pytest
 
 from support import release
+from support.apps import notes_at, publish_notes
+from support.clients import chat
+from support.crowd import tiny_service, trust, trusted_registry
 from support.rig import CHAT, PORT, pid, post, send, service, show, until
 
 A, B = "spark-a", "spark-b"
@@ -25,7 +28,7 @@ MAY_RECEIVE = 2 * 2**20
 
 @pytest.fixture(scope="module")
 def released_source(tmp_path_factory):
-    return release.unpack(tmp_path_factory.mktemp("release"))
+    return release.unpack(tmp_path_factory.mktemp("release"), release.COMMIT)
 
 
 def ran_from(rig, folder):
@@ -100,3 +103,32 @@ def test_this_code_takes_over_what_the_release_converged(released_source, rig, l
     assert completion(b, port=PORT + 1) == 401
     # A server can answer before the probe that follows its start has failed.
     until(lambda: all(show(host, "ActiveState", unit) == "active" for host, unit in units))
+
+
+def test_an_app_and_a_gateway_of_the_last_release_are_taken_over(rig, tmp_path_factory):
+    def declare(name):
+        gateway = {"listen": "lan", "keys": {"laptop": {"env": "KEY"}}}
+        services = {"chat": tiny_service(rig)}
+        rig.declare(a={"apps": {name: app}, "gateway": gateway, "services": services})
+
+    source = release.unpack(tmp_path_factory.mktemp("release"), release.LAST)
+    (rig.folder / "deploy.py").write_text(DEPLOY)
+    rig.env["KEY"] = KEY
+    with trusted_registry(rig) as registry:
+        trust(host := rig.host("a"), registry)
+        app = publish_notes(registry)
+        declare("notes")
+        rig.apply(PYTHONPATH=str(source))
+        assert ran_from(rig, source.parent) and notes_at(host, "old") == ["old"]
+        files = payload(host)
+        rig.hub.reset_counts()
+
+        rig.apply()
+        assert ran_from(rig, release.ROOT) and notes_at(host, "new") == ["old", "new"]
+        assert (rig.hub.requests, payload(host)) == ([], files)
+        host.reboot()
+        assert until(lambda: notes_at(host)) == ["old", "new"]
+        until(lambda: chat(host, key=KEY)[0] == 200)
+        declare("wiki")
+        rig.apply()
+        assert notes_at(host) == ["old", "new"]

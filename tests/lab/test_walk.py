@@ -3,13 +3,22 @@
 import os
 import time
 
+import pytest
+
+from support.crowd import trusted_registry
 from support.walk import Walk
 
 STEPS, _, SEED = os.environ.get("SPARKFORM_WALK", "6").partition(":")
 
 
-def test_every_service_comes_back_and_every_file_stays(rig):
-    walk, taken = Walk(rig, seed := int(SEED or 1)), []
+@pytest.fixture
+def registry(rig):
+    with trusted_registry(rig) as registry:
+        yield registry
+
+
+def test_every_service_comes_back_and_every_file_and_note_stays(rig, registry):
+    walk, taken = Walk(rig, registry, seed := int(SEED or 1)), []
     for number in range(1, int(STEPS) + 1):
         name, take = walk.step()
         taken.append(name)

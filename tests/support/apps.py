@@ -3,12 +3,15 @@
 import json
 import subprocess
 from functools import cache
+from pathlib import Path
 from urllib.parse import quote
 
 from sparkform.lab.cache import cached
+from sparkform.lab.image import image as lab_image
 from support.containers import python_files, shell_files
 from support.registry import layer
 
+NOTES_PORT = 8080
 # As in Prometheus's own image.
 PROMETHEUS = {
     "User": "nobody",
@@ -57,3 +60,24 @@ def query(host, expression, at=""):
     url = f"127.0.0.1:9090/api/v1/query?query={quote(expression)}&time={at}"
     reply = host.run(f"curl -sf '{url}'", check=False).stdout
     return json.loads(reply)["data"]["result"] if reply else None
+
+
+def publish_notes(registry, version=1):
+    """Version 0 empties its table and is never healthy, as a migration that goes wrong is."""
+    image, program = f"lab/notes:{version}", Path(__file__).with_name("notes_app.py").read_bytes()
+    files = [python_layer(program), _sqlite_layer(), layer({"app/version": b"%d" % version})]
+    registry.publish(image, files, **PYTHON)
+    keys = {"image": f"{registry.name}/{image}", "port": NOTES_PORT, "memory": "100 MiB"}
+    return keys | {"health": "/", "volumes": {"data": "/app/data"}}
+
+
+def notes_at(host, note=""):
+    """All of the notes, with this one added; None if the app does not answer."""
+    reply = host.run(f"curl -sf -m 10 127.0.0.1:{NOTES_PORT}/{note}", check=False).stdout
+    return json.loads(reply) if reply else None
+
+
+@cache
+def _sqlite_layer():
+    (library,) = lab_image(print).glob("usr/lib/*-linux-gnu/libsqlite3.so.0")
+    return layer({f"lib/{library.name}": library.read_bytes()})

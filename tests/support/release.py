@@ -1,4 +1,4 @@
-"""The release that later code must stay true to: its source, and what it wrote and offered."""
+"""The releases that later code must stay true to: their source, and what they wrote and offered."""
 
 import json
 import subprocess
@@ -8,6 +8,7 @@ import pytest
 
 COMMIT = "7d9965f45819238f2bef66c4e0f7ff7e806eebb9"
 RELEASE = COMMIT[:7]
+LAST = "9bb49a0c9b9ec0b59edca8373f13858c1eb82e6a"
 ROOT = Path(__file__).parents[2]
 # The release's own output. It is never captured again from later code.
 STORED = ROOT / "tests/unit/release" / RELEASE
@@ -17,14 +18,14 @@ def stored(name):
     return json.loads((STORED / name).read_text())
 
 
-def unpack(folder):
+def unpack(folder, commit):
     """Gives the PYTHONPATH under which `python -m sparkform` is the release."""
     git = "git", "-C", ROOT
-    found = subprocess.run([*git, "cat-file", "-t", COMMIT], capture_output=True, text=True)
+    found = subprocess.run([*git, "cat-file", "-t", commit], capture_output=True, text=True)
     if found.returncode:
-        pytest.skip(f"this clone lacks {RELEASE}; is it shallow? {found.stderr.strip()}")
+        pytest.skip(f"this clone lacks {commit[:7]}; is it shallow? {found.stderr.strip()}")
     # src/sparkform/roles is a link to roles.
-    archive = subprocess.check_output([*git, "archive", COMMIT, "src", "roles"])
+    archive = subprocess.check_output([*git, "archive", commit, "src", "roles"])
     subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
     return folder / "src"
 

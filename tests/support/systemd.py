@@ -10,6 +10,7 @@ import os
 import re
 import shlex
 import subprocess
+from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from itertools import count
@@ -50,12 +51,13 @@ class Systemd:
         monkeypatch.setattr(lifecycle, "add_user", lambda: None)
         # Its programs and ports are only names.
         monkeypatch.setattr(prestart, "unmet_need", lambda version: None)
+        monkeypatch.setattr(prestart, "NEEDS_SECONDS", -1)
         for module in (lifecycle, facts):
             monkeypatch.setattr(module, "lack_of_files", lambda version: None)
         monkeypatch.setattr(Probe, "run", lambda probe: None)
         monkeypatch.setattr(os, "posix_fallocate", lambda *span: None)
         monkeypatch.setattr(os, "fsync", lambda descriptor: None)
-        write = self._fallible("write", system.write_file)
+        write = self._fallible("write", _write_file)
         for module in (module for module in agent_modules() if hasattr(module, "write_file")):
             monkeypatch.setattr(module, "write_file", write)
         monkeypatch.setattr(Path, "unlink", self._fallible("delete", Path.unlink))
@@ -86,12 +88,23 @@ class Systemd:
         self._monkeypatch.setenv("INVOCATION_ID", invocation)
         # These run in the unit, and are no steps of a switch.
         before, self.steps, self.fails = (self.steps, self.fails), [], lambda step: False
-        prestart.main(shlex.split(gate))
-        self.peak = max(self.peak, sum(_claim(one.text) for one in self.processes.values()))
-        process.answers = _program(text) != "/bad"
-        note_stage(unit, "ready" if process.answers else "loading")
-        self.steps, self.fails = before
+        try:
+            self.gate(shlex.split(gate))
+            self.peak = max(self.peak, sum(_claim(one.text) for one in self.processes.values()))
+            process.answers = self.launch(unit, text)
+            note_stage(unit, "ready" if process.answers else "loading")
+        except (system.Failure, OSError):
+            process.answers = False
+        finally:
+            self.steps, self.fails = before
         return 0 if process.answers else 1
+
+    def gate(self, arguments):
+        prestart.main(arguments)
+
+    def launch(self, unit, text):
+        """Run a unit's program, and tell whether it answers."""
+        return _program(text) != "/bad"
 
     def _is_failing(self, step):
         self.steps.append(step)
@@ -172,6 +185,15 @@ class Systemd:
             "NRestarts": "0",
         }
         return "\n".join(f"{name}={value}" for name, value in properties.items())
+
+
+def _write_file(path, content, mode=0o644):
+    """A fault comes before a write and never within it, so this needs no slow renaming."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with suppress(FileNotFoundError):
+        os.unlink(path)  # noqa: PTH108 - Path.unlink counts as a step.
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    path.chmod(mode)
 
 
 def _program(text):

@@ -6,8 +6,9 @@ from copy import deepcopy
 from random import Random
 
 from support import host_faults
+from support.apps import notes_at, publish_notes
 from support.clients import GATEWAY, KEY, chat
-from support.crowd import tiny_service
+from support.crowd import tiny_service, trust
 from support.rig import PORT, pid, send, show, until
 
 A, C = "spark-a", "spark-c"
@@ -26,9 +27,10 @@ class Walk:
     """`alone` stays on a, `pair` spans a and c, and `rover` moves between b and c.
 
     Each host has a gateway. `early` and `late` are on demand on b, where only one of them fits.
+    An app on a keeps notes, and takes one after each step.
     """
 
-    def __init__(self, rig, seed):
+    def __init__(self, rig, registry, seed):
         # Apart, since how often a gateway is asked depends on the clock.
         self.rig, self.random, self.doors = rig, Random(seed), Random(seed)
         self.hosts = {letter: rig.host(letter) for letter in "abc"}
@@ -38,6 +40,9 @@ class Walk:
         for name in SLEEPERS:
             self.keys[name] |= {"start": "on-demand", "memory": "2 GiB"}
         rig.env["KEY"] = KEY
+        trust(self.hosts["a"], registry)
+        self.images, self.notes = [publish_notes(registry, version) for version in range(3)], []
+        self.app = {"name": "notes", "version": 1, "volume": "data"}
         self.planted = {letter: set() for letter in self.hosts}
         rig.lab.cable((A, 0), (C, 0))
         self.apply(0)
@@ -64,6 +69,10 @@ class Walk:
             self.kill_a_gateway: 4,
             self.restart: 3,
             self.pause_and_resume: 3,
+            self.edit_the_app: 12,
+            self.break_the_app: 4,
+            self.edit_the_app_beside_a_bad_edit: 4,
+            self.kill_the_apps_switch: 5,
         }
         (step,) = self.random.choices(list(steps), list(steps.values()))
         name = self.random.choice(list(self.where))
@@ -73,6 +82,10 @@ class Walk:
         """With no run, all answer again; the owner's files are whole; `status` says what is so."""
         for name in self.where:
             until(lambda name=name: self.is_up(name) and self.answers(name), 200)
+        host = self.hosts["a"]
+        until(lambda: notes_at(host) is not None, 200)
+        self.notes.append(note := f"note-{len(self.notes)}")
+        assert notes_at(host, note) == self.notes
         for letter, folders in self.planted.items():
             found = self.hosts[letter].run(
                 f"for f in {' '.join(folders)}; do cat $f/mine.gguf; done"
@@ -101,6 +114,35 @@ class Walk:
         self.keys[name]["args"] = ["--temp", "hot"]
         self.apply(1)
         del self.keys[name]["args"]
+
+    def edit_the_app(self, _):
+        self.change_the_app()
+        self.apply(0)
+
+    def break_the_app(self, _):
+        before, self.app["version"] = self.app["version"], 0
+        self.apply(1)
+        self.app["version"] = before
+        self.prune(None)
+
+    def edit_the_app_beside_a_bad_edit(self, _):
+        self.change_the_app()
+        self.bad_edit("alone")
+
+    def kill_the_apps_switch(self, _):
+        self.change_the_app()
+        self.kill_the_switch_on(self.hosts["a"], self.random.uniform(0, 6))
+        # Either version may be the one that runs now.
+        until(lambda: notes_at(self.hosts["a"]) is not None, 200)
+        self.notes.append("between")
+        assert notes_at(self.hosts["a"], "between") == self.notes
+        self.prune(None)
+        self.apply(0)
+
+    def change_the_app(self):
+        choices = {"name": ("notes", "wiki"), "version": (1, 2), "volume": ("data", "db")}
+        key = self.random.choice(list(choices))
+        (self.app[key],) = set(choices[key]) - {self.app[key]}
 
     def move(self, _):
         self.where["rover"] = "bc"[self.where["rover"] == "b"]
@@ -161,10 +203,12 @@ class Walk:
         self.edit_despite(host_faults.read_only_etc, name)
 
     def kill_a_switch(self, name):
-        host, job = self.hosts[self.where[name]], "sparkform.job.switch.service"
         self.keys[name]["slots"] = self.keys[name].get("slots", 4) % 4 + 1
+        self.kill_the_switch_on(self.hosts[self.where[name]], self.random.uniform(0, 2))
+
+    def kill_the_switch_on(self, host, pause):
         self.declare()
-        run, pause = self.rig.start("sparkform", "apply", "-y"), self.random.uniform(0, 2)
+        run, job = self.rig.start("sparkform", "apply", "-y"), "sparkform.job.switch.service"
         until(lambda: pid(host, job) or run.poll() is not None, 120, 0.1)
         time.sleep(pause)
         host.run(f"systemctl kill --signal=KILL {job}", check=False)
@@ -195,6 +239,8 @@ class Walk:
     def declare(self):
         hosts = {letter: {"gateway": GATEWAY, "services": {}} for letter in self.hosts}
         hosts["b"]["memory"] = {"total": "6.5 GiB", "reserve": "1 GiB"}
+        volumes = {"volumes": {self.app["volume"]: "/app/data"}}
+        hosts["a"]["apps"] = {self.app["name"]: self.images[self.app["version"]] | volumes}
         for name, letter in self.where.items():
             hosts[letter]["services"][name] = tiny_service(self.rig, **self.keys[name])
         self.rig.declare(**hosts, links=[{"hosts": [A, C]}])

@@ -13,6 +13,16 @@ def unmounted_under(path: Path) -> list[str]:
     return absent_mounts(path, *tables)
 
 
+def mounted() -> set[str]:
+    return {"/", *map(str, _targets(read_text(Path("/proc/self/mounts"))))}
+
+
+def mount_of(path: Path) -> str:
+    """Give the mount point that a path is on, or would be."""
+    real = Path(os.path.realpath(path))
+    return max((at for at in mounted() if real.is_relative_to(at)), key=len)
+
+
 def absent_mounts(path: Path, fstab: str, mounted: str) -> list[str]:
     """Links are followed, also where they lead into the disk that is missing."""
     absent = {Path(os.path.realpath(target)) for target in _targets(fstab)} - _targets(mounted)

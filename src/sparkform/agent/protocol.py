@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar, cast, dataclass_transform, get_args, g
 from sparkform.agent.system import Failure, Json
 
 # Raise it with any change to a request or a reply, and in each release that changes the agent.
-VERSION = 3
+VERSION = 4
 R = TypeVar("R")
 
 

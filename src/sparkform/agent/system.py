@@ -71,8 +71,18 @@ def write_file(path: Path, content: str | bytes, mode: int = 0o644) -> None:
             os.fchmod(descriptor, mode)
             os.fsync(descriptor)
         Path(draft).replace(path)
+        flush(path.parent)
     finally:
         Path(draft).unlink(missing_ok=True)
+
+
+def flush(folder: Path) -> None:
+    """Have the names in a folder outlast a power cut."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def write_json(path: Path, value: Json, mode: int = 0o644) -> None:

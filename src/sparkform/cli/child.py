@@ -33,6 +33,7 @@ class Order(Data):
     limit: list[str] | None = None
     yes: bool = False
     take_over: bool = False
+    accept_data: list[str] | None = None
     diff: bool = False
     verbose: int = 0
 

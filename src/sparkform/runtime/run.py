@@ -64,6 +64,8 @@ class Run:
     # Set until the lock file has been written, which only a converge that executes does.
     lock_is_due: bool = False
     claim: Claim = field(default_factory=Claim)
+    # The apps that their owner has said to start on whatever their folders hold.
+    accepted_data: list[str] = field(default_factory=list)
     # By host, the name or address that its SSH alias stands for.
     hostnames: dict[str, str] = field(default_factory=dict)
     # By host, the address of the interface that its gateway listens on.

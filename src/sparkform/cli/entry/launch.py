@@ -30,6 +30,8 @@ def arguments(order: Order) -> list[str]:
     os.environ |= {"SPARKFORM_VERB": "1"} | (
         {"SPARKFORM_TAKE_OVER": "1"} if order.take_over else {}
     )
+    if order.accept_data:
+        os.environ["SPARKFORM_ACCEPT_DATA"] = ",".join(order.accept_data)
     cannot_confirm = not order.is_plan and not order.yes and not sys.stdin.isatty()
     nodes = nodes_of(load(inventory), Lock()) if order.limit or cannot_confirm else []
     flags = [f"--limit={node.name}" for node in selected(nodes, order.limit, not order.is_pinned)]

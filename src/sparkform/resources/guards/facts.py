@@ -10,6 +10,7 @@ from sparkform.agent.records import has_equal_copies
 from sparkform.agent.serve import installed_agent, refuse_newer, version_of
 from sparkform.agent.system import read_text
 from sparkform.agent.systemd import inspected_units
+from sparkform.resources.units.host.ledger import LEDGER
 from sparkform.resources.units.records import read_records, record_path
 
 NEEDRESTART_FOLDER = Path("/etc/needrestart/conf.d")
@@ -35,7 +36,7 @@ class ReadGuards(Query[GuardFacts]):
         agent, states = installed_agent(), inspected_units().items()
         refuse_newer(version_of(agent))
         records = read_records()
-        paths = HOST_RECORD, *map(record_path, records)
+        paths = HOST_RECORD, LEDGER, *map(record_path, records)
         is_whole = all(r.latest for r in records.values()) and all(map(has_equal_copies, paths))
         return GuardFacts(
             agent_digest=sha256(agent).hexdigest(),

@@ -10,6 +10,7 @@ from sparkform.agent.records import Enablement, change_host_record, host_record
 from sparkform.agent.system import run, write_file
 from sparkform.agent.systemd import is_up, unit_states
 from sparkform.resources.guards.facts import has_user
+from sparkform.resources.units.host.ledger import read_volumes, write_volumes
 from sparkform.resources.units.records import read_records, write_record
 
 
@@ -39,6 +40,8 @@ class MendRecords(Request[None]):
         with change_host_record():
             for unit, record in read_records().items():
                 write_record(unit, record)
+            if volumes := read_volumes():
+                write_volumes(volumes)
 
 
 def borrow(*units: str) -> None:

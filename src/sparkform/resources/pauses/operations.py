@@ -1,10 +1,10 @@
 from dataclasses import replace
 from functools import partial
 
+from sparkform.agent.paths import GATEWAY_UNIT
 from sparkform.agent.records import Pause
 from sparkform.fleet.node import Node
 from sparkform.fleet.plan import Plan, Step
-from sparkform.resources.managed_units.plan import OwnersUnits
 from sparkform.resources.ownership.operations import plan_ownership
 from sparkform.resources.pauses.desired import pauses_for
 from sparkform.resources.pauses.host import SetPauses
@@ -84,7 +84,8 @@ def _concerning(node: Node, name: str) -> list[Pause]:
     known = {*node.spec.services, *node.spec.apps}
     known.update(called for _, called in node.fleet.works_for(node.name))
     known.update(pause.service for pause in found.pauses if pause.service)
-    known.update(one.service for one in OwnersUnits.of(found, {}, ()).recorded.values())
+    recorded = (record.latest for unit, record in found.records.items() if unit != GATEWAY_UNIT)
+    known.update(version.service for version in recorded if version)
     asked = [p for p in pauses_for(name, node.fleet, node.name) if p.service in (None, *known)]
     here().run.report(node.name).findings["known"] = bool(asked)
     return asked

@@ -15,10 +15,10 @@ from sparkform.agent.protocol import Data, Query
 from sparkform.agent.records import host_record
 from sparkform.agent.systemd import running_jobs
 from sparkform.agent.unit_text import words_of
+from sparkform.resources.apps.facts import spare_data, stores_of
 from sparkform.resources.models.facts import STORE_SECTIONS
-from sparkform.resources.platform.facts import expanded, home
 from sparkform.resources.removal.host.released import has_released_name
-from sparkform.resources.units.host.data import size_of
+from sparkform.resources.units.host.copies import size_of
 from sparkform.resources.units.records import Record, Version, read_records
 
 # An unfinished download is named for its hash, and each piece of it for its offset too.
@@ -43,6 +43,8 @@ class DiskUsage(Data):
 
     # By path, the folder of each app's volumes.
     volumes: dict[str, Item] = field(default_factory=dict)
+    # By path, the folders among those that hold data which no app runs on.
+    spare: dict[str, Item] = field(default_factory=dict)
 
 
 class ReadDiskUsage(Query[DiskUsage]):
@@ -53,9 +55,8 @@ class ReadDiskUsage(Query[DiskUsage]):
 
     def run(self) -> DiskUsage:
         record, records = host_record(), read_records()
-        # Every store that the host has used, since `storage` may have moved.
-        stores = sorted({*record.stores, str(Path(expanded(self.storage, home()), "sparkform"))})
-        found = {_identity(path): (path, item) for path, item in _items(list(map(Path, stores)))}
+        stores = stores_of(self.storage)
+        found = {_identity(path): (path, item) for path, item in _items(stores)}
         items = {str(path): item for path, item in found.values()}
         versions = [v for r in records.values() for v in (r.current, r.previous, r.trial) if v]
         named = {*self.paths, *(path for version in versions for path in paths_in(version))}
@@ -68,8 +69,12 @@ class ReadDiskUsage(Query[DiskUsage]):
             for path in named
         }
         is_installed = AGENT.exists() or bool(records or record.files or record.owner)
-        volumes = dict(_volumes(list(map(Path, stores))))
-        return DiskUsage(records, items, is_installed, running_jobs(), stores, reached, volumes)
+        usage = DiskUsage(
+            records, items, is_installed, running_jobs(), [*map(str, stores)], reached
+        )
+        usage.volumes = dict(_volumes(stores))
+        usage.spare = {str(path): Item(what, size_of(path)) for path, what in spare_data(stores)}
+        return usage
 
 
 def paths_in(version: Version) -> set[str]:

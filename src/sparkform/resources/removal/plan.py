@@ -17,6 +17,7 @@ from sparkform.resources.platform.facts import Profile
 from sparkform.resources.removal.facts import DiskUsage, Item, ReadDiskUsage, paths_among, paths_in
 from sparkform.resources.removal.host.delete import Delete
 from sparkform.resources.removal.host.destroy import UNSTOPPABLE_JOBS, StopEverything, Uninstall
+from sparkform.resources.units.host.copies import BEFORE
 
 
 def query(node: Node, profile: Profile) -> ReadDiskUsage:
@@ -33,7 +34,9 @@ def plan_prune(node: Node, profile: Profile, found: DiskUsage, previous: bool) -
         [*_declared(node, profile), *(p for version in held for p in paths_in(version))]
     )
     fallbacks = led_to(path for r in records if r.previous for path in paths_in(r.previous))
+    fallbacks.update(path for path in found.spare if path.endswith(BEFORE))
     unused = {path: item for path, item in found.items.items() if _whole(path) not in in_use}
+    unused |= found.spare
     kept = {} if previous else {path: item for path, item in unused.items() if path in fallbacks}
     if kept:
         size = format_size(sum(item.size for item in kept.values()))

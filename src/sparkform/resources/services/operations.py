@@ -4,6 +4,7 @@ from dataclasses import replace
 from sparkform.fleet.node import Node
 from sparkform.fleet.plan import Step
 from sparkform.resources.apps.desired import HostedApp
+from sparkform.resources.apps.operations import read_volumes, volume_queries
 from sparkform.resources.apps.plan import room_queries
 from sparkform.resources.builds.facts import ReadBuilds
 from sparkform.resources.gateway.plan import plan_removal
@@ -28,12 +29,13 @@ from sparkform.spec.problems import Invalid
 
 def read_services(node: Node, remote: Remote) -> ServiceFacts:
     platform, builds, images = ReadPlatform(node.spec.uses_gpu), ReadBuilds(), images_query(node)
-    remote.read_ahead(platform, builds, images, units_query(node))
+    remote.read_ahead(platform, builds, images, units_query(node), *volume_queries(node))
     return ServiceFacts(
         **vars(read_units(node, remote)),
         profile=remote.read(platform).profile,
         builds=remote.read(builds).builds,
         fingerprints=remote.read(images).fingerprints,
+        volumes=read_volumes(node, remote),
     )
 
 
@@ -81,7 +83,7 @@ def _switching(node: Node) -> Switching:
 
 def _plan(node: Node, remote: Remote) -> UnitPlan:
     found = read_services(node, remote)
-    made = plan(node, found, owners_units(remote, found))
+    made = plan(node, found, owners_units(remote, found), remote.run.accepted_data)
     for query in room_queries(made):
         if lack := remote.read(query):
             fault = Invalid(lack, "run `sparkform prune`, or move `storage`", at=("volumes",))

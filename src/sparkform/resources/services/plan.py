@@ -1,11 +1,13 @@
 """Work out which of a host's services, workers and apps start, change in place, or go."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import field
 from functools import partial
 
 from sparkform.agent.paths import GATEWAY_UNIT
 from sparkform.fleet.budget import budget_of
 from sparkform.fleet.node import Node, service_unit
+from sparkform.resources.apps.facts import VolumeFacts
 from sparkform.resources.apps.plan import hand_data_on, want_apps
 from sparkform.resources.builds.facts import InstalledBuild
 from sparkform.resources.images.desired import local_images
@@ -26,9 +28,12 @@ class ServiceFacts(UnitFacts):
     builds: dict[str, InstalledBuild]
     # By name, of the images that were built on the host.
     fingerprints: dict[str, str]
+    volumes: VolumeFacts = field(default_factory=VolumeFacts)
 
 
-def plan(node: Node, found: ServiceFacts, owners: OwnersUnits) -> UnitPlan:
+def plan(
+    node: Node, found: ServiceFacts, owners: OwnersUnits, accepted_data: Collection[str] = ()
+) -> UnitPlan:
     """Raises BadInput for a service that the host cannot run."""
     made, problems = UnitPlan(found, budget_of(node, found.profile.memory).capacity), []
     for member in node.members:
@@ -49,7 +54,8 @@ def plan(node: Node, found: ServiceFacts, owners: OwnersUnits) -> UnitPlan:
     own = [unit for unit in found.records if unit not in others]
     parked = [service_unit(name) for name in (*node.spec.services, *node.spec.apps)]
     made.let_go(own, parked, partial(_successors, node))
-    hand_data_on(made)
+    if doubts := list(hand_data_on(node, made, found.volumes, accepted_data)):
+        raise BadInput(doubts)
     made.yielding = [unit for unit in owners.yielding if unit not in made.wanted]
     return made
 
@@ -63,14 +69,18 @@ def resting(made: UnitPlan) -> dict[str, str]:
 
 
 def _successors(node: Node, leaving: Version) -> dict[str, str]:
-    """Find where else the fleet now has a service that leaves this host, by name or by alias."""
+    """Find where else the fleet now has what leaves this host, by name or by alias."""
+    if leaving.is_app:
+        others = (host for host in node.fleet.hosts if host != node.name)
+        homes = (host for host in others if leaving.service in node.fleet.hosts[host].enabled_apps)
+        return dict.fromkeys(homes, leaving.unit)
     alias = leaving.settings.get("alias", leaving.service)
     return {
         host: service_unit(name)
         for host, spec in node.fleet.hosts.items()
         for name, service in spec.enabled_services.items()
         if name == leaving.service or (service.alias or name) == alias
-        if (host != node.name or leaving.is_worker) and not leaving.is_app
+        if host != node.name or leaving.is_worker
     }
 
 

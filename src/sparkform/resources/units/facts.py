@@ -12,6 +12,7 @@ from sparkform.agent.protocol import Data, Query
 from sparkform.agent.records import Pause, host_record
 from sparkform.agent.system import read_text
 from sparkform.agent.systemd import UnitState, inspected_units
+from sparkform.resources.units.host.data import lack_of_data
 from sparkform.resources.units.host.needs import closed_files, lack_of_files
 from sparkform.resources.units.host.seen import is_frozen, read_seen
 from sparkform.resources.units.host.starts import RESTING, Start, examined_start
@@ -76,7 +77,7 @@ class UnitFacts(Data):
         """Give the revision with which the process started, if it is up and has answered."""
         state, start = self.state(unit), self.starts.get(unit, Start())
         is_up = state["ActiveState"] == "active" and state["InvocationID"] == start.invocation
-        return start.revision if is_up else None
+        return start.revision if is_up and not start.is_apart else None
 
 
 class ReadUnits(Query[UnitFacts]):
@@ -134,7 +135,7 @@ def _lack_of(version: Version) -> str | None:
     if closed := closed_files(version):
         return f"its user may not use {closed[0]}"
     # Only root can see all that a unit is handed.
-    return lack_of_files(version) if os.geteuid() == 0 else None
+    return (lack_of_files(version) or lack_of_data(version)) if os.geteuid() == 0 else None
 
 
 def fingerprint(salt: str, secret: bytes) -> str:

@@ -146,12 +146,10 @@ def finish_switch(node: Node, switches: Result[Switching]) -> Changes[None]:
             if head not in remote.run.hosts() or (theirs and theirs.problems):
                 return "its head has switched"
         others = {h: switches.by_host.get(h) for h in one.successors if h in remote.run.hosts()}
-        # One that made no sense here need only run there.
-        is_doubted = found.records[one.version.unit].doubt and any(others.values())
         if any(theirs and theirs.answers(one.successors[h]) for h, theirs in others.items()):
             return None
         hosts = " or ".join(one.successors)
-        return f"it answers on {hosts}" if hosts and not is_doubted else None
+        return f"it answers on {hosts}" if hosts else None
 
     needed = {unit: until for unit, one in retiring.items() if (until := awaited(one))}
     last = UnitPlan(found, own.plan.capacity)
@@ -193,15 +191,19 @@ def _advance(switching: Switching, verdict: Verdict | None, stage: str | None) -
     elif status.ended:
         for unit, outcome in remote.result(job.run, status).items():
             name = switching.plan.labels.get(unit, unit)
-            switching.unsound.add(unit)
-            if outcome.warning:
-                remote.warn(f"{name} is kept, though {outcome.warning}")
-            else:
+            for folder in outcome.set_aside:
+                remote.warn(set_aside_line(folder))
+            if not outcome.is_as_asked:
+                switching.unsound.add(unit)
                 switching.problems.append(_describe(name, outcome))
         sound = (one.service for one in job.orders.start if one.unit not in switching.unsound)
         remote.run.report(remote.name).answered += sound
     if status.ended:
         switching.waiting = set()
+
+
+def set_aside_line(folder: str) -> str:
+    return f"{folder} is set aside, and stays until `sparkform prune`"
 
 
 def _describe(name: str, outcome: UnitOutcome) -> str:

@@ -10,6 +10,7 @@ from sparkform.fleet.plan import Step
 from sparkform.resources.units.differences import differences
 from sparkform.resources.units.facts import ReadUnits, UnitFacts
 from sparkform.resources.units.host.changeover import Orders
+from sparkform.resources.units.host.data import Handover
 from sparkform.resources.units.host.exam import Exam
 from sparkform.resources.units.host.recovery import JOB
 from sparkform.resources.units.host.starts import OUTDATED
@@ -57,8 +58,7 @@ class UnitPlan:
     deferred: dict[str, str] = field(default_factory=dict)
     # These go, or are parked, once other hosts do without them.
     retiring: dict[str, Retiring] = field(default_factory=dict)
-    # By a unit that is new, the one that goes and leaves it its data.
-    heirs: dict[str, str] = field(default_factory=dict)
+    handovers: dict[str, Handover] = field(default_factory=dict)
     exams: dict[str, Exam] = field(default_factory=dict)
     # Others that may be stopped to make room, since a later operation changes them.
     yielding: list[str] = field(default_factory=list)
@@ -131,7 +131,7 @@ class UnitPlan:
             outdated={unit: why for unit, why in self.start.items() if why in _FORCED},
             hung=[unit for unit, why in self.start.items() if why == HUNG],
             switch_off=self.switch_off,
-            heirs=self.heirs,
+            handovers=self.handovers,
             exams={u: exam for u, exam in self.exams.items() if u in self.start | self.repair},
             secrets=self.secrets,
         )
@@ -175,14 +175,16 @@ class UnitPlan:
 def _reason_to_start(version: Version, record: Record, found: UnitFacts) -> str | None:
     unit, old = version.unit, record.current
     running = found.running_revision(unit) or ""
+    if old and record.doubt and revision(old.text) == revision(version.text):
+        return f"it gets no requests until it passes its questions, since {record.doubt}"
     is_as_recorded = old and running == revision(old.text)
     if running == revision(version.text) or (
-        is_as_recorded and _only_defaults_differ(old, version)
+        is_as_recorded and _only_defaults_differ(old, version) and not record.doubt
     ):
         return HUNG if unit in found.hung else STALE if unit in found.stale else None
     is_same = old and revision(old.text) == revision(version.text)
     is_proved = old and (is_same or _only_defaults_differ(old, version))
-    if old and is_proved and version.is_on_demand and found.is_asleep(unit):
+    if old and is_proved and version.is_on_demand and found.is_asleep(unit) and not record.doubt:
         if unit in found.failed_to_wake:
             return _FAILED_TO_WAKE
         return None if old.is_probed_like(version) else differences(old, version)

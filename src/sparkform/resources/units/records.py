@@ -1,11 +1,12 @@
 """Which version of each unit last answered."""
 
+import csv
 from collections.abc import Iterable
 from dataclasses import field
 from itertools import pairwise
 from pathlib import Path
 
-from sparkform.agent.paths import GATEWAY_UNIT, IMAGES, RECORDS, SECRETS, UNITS
+from sparkform.agent.paths import GATEWAY_UNIT, IMAGES, RECORDS, SECRETS, UNITS, VOLUMES
 from sparkform.agent.protocol import Data, encode
 from sparkform.agent.records import Pause, copies_of, delete_state, read_state, write_state
 from sparkform.agent.system import Json, read_text
@@ -71,6 +72,10 @@ class Version(Data):
         return self.alias or self.service
 
     @property
+    def image(self) -> str:
+        return next((used for used in self.uses if used.startswith(f"{IMAGES}/")), "")
+
+    @property
     def takes_requests(self) -> bool:
         """Whether a gateway may send it any, and a stop waits for those in flight."""
         return not (self.is_worker or self.declared_in or self.is_app or self.unit == GATEWAY_UNIT)
@@ -92,16 +97,16 @@ class Record(Data):
     previous: Version | None = None
     trial: Version | None = None
     parked: bool = False
-    # What was wrong with the current version's answers when it was kept.
+    # What was wrong with the current version's answers. It gets no requests until it passes.
     doubt: str | None = None
 
     @property
     def latest(self) -> Version | None:
         return self.current or self.trial
 
-    def with_healthy(self, version: Version, doubt: str | None) -> "Record":
+    def with_healthy(self, version: Version) -> "Record":
         is_new = self.current and revision(self.current.text) != revision(version.text)
-        return Record(version, self.current if is_new else self.previous, doubt=doubt)
+        return Record(version, self.current if is_new else self.previous)
 
     def version_with(self, wanted_revision: str) -> Version | None:
         versions = filter(None, (self.trial, self.current))
@@ -120,7 +125,7 @@ def record_of(unit: str) -> Record:
         return stored | {slot: stored[slot] | details[slot] for slot in details}
 
     record = read_state(Record, record_path(unit), join_details)
-    return record if record and record.latest else Record(_version_from_file(unit))
+    return record if record and record.latest else Record(version_in(unit, read_text(UNITS / unit)))
 
 
 def read_records() -> dict[str, Record]:
@@ -140,8 +145,8 @@ def write_record(unit: str, record: Record) -> None:
     return write_state(record_path(unit), stored | {"details": details})
 
 
-def _version_from_file(unit: str) -> Version | None:
-    text = read_text(UNITS / unit)
+def version_in(unit: str, text: str) -> Version | None:
+    """Give what a unit's file alone shows of its version."""
     words = words_of(text, "ExecStartPre|ExecStartPost")
     given = dict(pairwise(words))
     claim, port = given.get("--claim", ""), given.get("--port", "0")
@@ -163,4 +168,15 @@ def _version_from_file(unit: str) -> Version | None:
         is_app=is_app,
         cgroup=given.get("--slice"),
         health=given.get("--health"),
+        data=_volumes_in(text) if is_app else {},
     )
+
+
+def _volumes_in(text: str) -> dict[str, str]:
+    rows = csv.reader(w for flag, w in pairwise(words_of(text, "ExecStart")) if flag == "--mount")
+    mounts = (dict(field.partition("=")[::2] for field in row) for row in rows)
+    return {
+        one["target"]: one["source"]
+        for one in mounts
+        if Path(one.get("source", "")).parent.parent.name == VOLUMES and "readonly" not in one
+    }

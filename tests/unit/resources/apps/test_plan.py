@@ -1,21 +1,18 @@
-"""An app's keys, its unit, and whose data it takes over."""
+"""An app's keys and its unit."""
 
 import pytest
 
 from sparkform.agent.unit_text import words_of
 from sparkform.fleet.budget import budget_of
 from sparkform.resources.apps.desired import apps_of, version_of
-from sparkform.resources.apps.host.container import Overrun, completed
-from sparkform.resources.apps.plan import hand_data_on, want_apps
+from sparkform.resources.apps.host.container import Overrun, completed, kept_apart
 from sparkform.resources.platform.desired import STOCK_SPARK
 from sparkform.resources.status.states import of_app
 from sparkform.resources.units.host import probe
-from sparkform.resources.units.plan import UnitPlan
 from support.facts import GIB, running
 from support.fleets import TINY
 
 APP = "image: page, memory: 2 GiB"
-KEPT = f"{{{APP}, volumes: {{data: /data}}}}"
 
 
 def app_with(folder, keys="", host=""):
@@ -102,33 +99,13 @@ def test_it_is_budgeted_and_keeps_its_port_from_services(folder, sparkform):
     assert status == 2 and "park page with `enabled: false`" in errors
 
 
-@pytest.mark.parametrize(
-    ("before", "after", "heirs"),
-    [
-        (f"old: {KEPT}", f"new: {KEPT}", {"new": "old"}),
-        (
-            f"old: {KEPT}",
-            f"new: {KEPT.replace('page', 'page:2').replace('data:', 'db:')}",
-            {"new": "old"},
-        ),
-        (f"old: {KEPT}", f"old: {KEPT}, new: {KEPT}", {}),
-        (f"old: {KEPT}", f"new: {KEPT.replace('page', 'other')}", {}),
-        (f"old: {KEPT}", f"new: {KEPT}, twin: {KEPT}", {}),
-        (f"old: {KEPT}, twin: {KEPT}", f"new: {KEPT}", {}),
-    ],
-)
-def test_only_a_plain_rename_hands_data_on(folder, before, after, heirs):
-    earlier = apps_of(folder.host(f"apps: {{{before}}}").nodes()["a"])
-    made = UnitPlan(running(*(version_of(app, STOCK_SPARK) for app in earlier)), 0)
-    assert not list(
-        want_apps(folder.host(f"apps: {{{after}}}").nodes()["a"], made, STOCK_SPARK, {})
-    )
-    made.let_go(made.found.records)
-    hand_data_on(made)
-    assert made.heirs == {
-        f"sparkform-{n}.service": f"sparkform-{o}.service" for n, o in heirs.items()
-    }
-    assert len(made.warnings) == len(made.remove)
+@pytest.mark.parametrize("keys", ["", "port: 80", "port: 80, listen: lan, command: x --publish y"])
+def test_on_trial_it_has_neither_its_port_nor_its_name(folder, keys):
+    argv = argv_with(folder, keys)
+    apart = " ".join(kept_apart(argv[argv.index("/usr/bin/docker") :]))
+    assert "--network-alias" not in apart and ":80:80" not in apart
+    assert ("--publish 127.0.0.1::80 " in apart) == bool(keys)
+    assert apart.endswith("--publish y") == ("command" in keys)
 
 
 @pytest.mark.parametrize(("limit", "is_told"), [(2 * GIB, True), (GIB, False), (0, False)])

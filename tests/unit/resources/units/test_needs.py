@@ -47,8 +47,8 @@ def test_a_start_waits_for_its_port_and_names_who_holds_it(unit, monkeypatch, pa
     monkeypatch.setattr(prestart, "sockets", lambda *_: HOLDER * (sum(pauses) < held_seconds))
     if held_seconds > prestart.NEEDS_SECONDS:
         with pytest.raises(Failure, match=r"nc \(pid 5\) holds port 1"):
-            prestart._await_needs(unit[0])
+            prestart._await_needs(unit[0].unit, lambda: prestart.unmet_need(unit[0]))
     else:
-        prestart._await_needs(unit[0])
+        prestart._await_needs(unit[0].unit, lambda: prestart.unmet_need(unit[0]))
         assert sum(pauses) == held_seconds
     assert read_start(unit[0].unit).stage == "port"

@@ -79,7 +79,7 @@ def test_a_server_on_the_gpu_gets_a_cache_and_after_a_failed_load_no_page_cache(
     memory, monkeypatch, failed_loads
 ):
     owners = {}
-    monkeypatch.setattr(prestart, "_begin", lambda *_: None)
+    monkeypatch.setattr(prestart, "_begin", lambda *_: (None, ""))
     monkeypatch.setattr(prestart, "_await_gpu", lambda *_: None)
     monkeypatch.setattr("shutil.chown", owners.__setitem__)
     write_start("u", Start(failed_loads=failed_loads))

@@ -14,11 +14,12 @@ from sparkform.agent.protocol import attempt
 from sparkform.agent.records import copies_of, has_equal_copies
 from sparkform.resources.guards.host import MendRecords
 from sparkform.resources.units.host import recovery, switch
-from sparkform.resources.units.host.changeover import Orders, UnitOutcome
+from sparkform.resources.units.host.changeover import Orders
 from sparkform.resources.units.host.exam import Exam, Marks
 from sparkform.resources.units.host.switch import Switch
+from sparkform.resources.units.host.traffic import is_fit
 from sparkform.resources.units.plan import UnitPlan
-from sparkform.resources.units.records import record_of, record_path
+from sparkform.resources.units.records import record_of, record_path, write_record
 from sparkform.resources.units.secret_files import SecretFiles, secret_path
 from support.facts import version
 
@@ -265,7 +266,7 @@ def test_the_watch_finishes_a_switch_that_was_killed_at_any_step(systemd, kind):
 class ByProgram(Exam):
     marks: dict[str, Marks]
 
-    def take(self, version, is_leaving=False):
+    def take(self, version):
         return next((m for program, m in self.marks.items() if program in version.text), Marks())
 
 
@@ -273,36 +274,29 @@ NOISE, WRONG, BUSY = Marks(doubt="noise"), Marks(failure="not 42"), Marks(unhear
 
 
 @pytest.mark.parametrize("name", ["chat", "renamed"])
-@pytest.mark.parametrize(
-    ("kept_with", "old", "new", "program", "error", "warning"),
-    [
-        (Marks(), Marks(), Marks(), "/new", None, None),
-        (Marks(), Marks(), NOISE, "/old", "noise, and it did better before", None),
-        (Marks(), BUSY, NOISE, "/old", "noise, and it did better before", None),
-        (Marks(), NOISE, NOISE, "/new", None, "noise"),
-        (NOISE, BUSY, NOISE, "/new", None, "noise"),
-        (Marks(), Marks(), BUSY, "/new", None, "busy"),
-        (NOISE, NOISE, WRONG, "/old", "not 42", None),
-    ],
-)
-def test_a_version_goes_back_where_the_last_did_better(
-    systemd, name, kept_with, old, new, program, error, warning
-):
-    converge(systemd, version(), exam=ByProgram({"/old": kept_with}))
+@pytest.mark.parametrize("marks", [NOISE, BUSY, WRONG])
+def test_only_a_version_that_was_seen_to_make_sense_is_kept(systemd, name, marks):
+    converge(systemd, version())
     wanted = version(name, "/new")
-    outcomes = converge(systemd, wanted, exam=ByProgram({"/old": old, "/new": new}))
-    outcome = outcomes.get(wanted.unit, UnitOutcome())
-    assert (outcome.error, outcome.warning) == (error, warning)
-    assert list(serving(systemd).values()) == [program]
+    assert converge(systemd, wanted, exam=ByProgram({"/new": marks}))[wanted.unit].error
+    assert list(serving(systemd).values()) == ["/old"]
 
 
-@pytest.mark.parametrize(("marks", "stays"), [(NOISE, True), (WRONG, False)])
-def test_a_first_version_is_only_warned_of_unless_it_fails_the_owners_questions(
-    systemd, marks, stays
-):
+@pytest.mark.parametrize("marks", [NOISE, BUSY, WRONG])
+def test_so_is_a_first_version(systemd, marks):
     outcome = converge(systemd, version(), exam=ByProgram({"/old": marks}))[CHAT]
-    assert (bool(outcome.warning), bool(outcome.error)) == (stays, not stays)
-    assert bool(serving(systemd)) == stays
+    assert outcome.error == marks.objection and not serving(systemd)
+    systemd.reboot()
+    assert not serving(systemd)
+
+
+def test_noise_that_a_release_kept_gets_no_requests_until_it_passes(systemd):
+    converge(systemd, version())
+    write_record(CHAT, replace(record_of(CHAT), doubt="noise"))
+    for marks in (NOISE, Marks()):
+        assert not is_fit(CHAT)
+        converge(systemd, version(), exam=ByProgram({"/old": marks}))
+    assert is_fit(CHAT)
 
 
 def test_new_questions_are_put_to_the_running_version_until_it_passes(systemd):

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from sparkform.agent.docker import ask_docker
-from sparkform.agent.paths import APP_NOTES, GATEWAY_NAME
+from sparkform.agent.paths import APP_NOTES, GATEWAY_NAME, IMAGES
 from sparkform.agent.protocol import Data, Query, attempt, encode
 from sparkform.agent.records import read_note
 from sparkform.agent.system import Failure, format_size, write_file, write_note
@@ -45,6 +45,8 @@ def main(arguments: list[str]) -> None:
         argv = completed(
             with_gpu(arguments[2:]), _working_folder(arguments[1]), network.host_address()
         )
+        unit = argv[argv.index("--label") + 1].partition("=")[2]
+        argv = kept_apart(argv) if read_start(unit).is_apart else argv
         os.execv(argv[0], argv)
     parser = argparse.ArgumentParser("app")
     parser.add_argument("action", choices=("prepare", "finish"))
@@ -71,6 +73,17 @@ def completed(argv: list[str], working_folder: str, host: str) -> list[str]:
     return [*words[:2], f"--add-host={GATEWAY_NAME}:{host}", *words[2:]]
 
 
+def kept_apart(argv: list[str]) -> list[str]:
+    """Take from a `docker run` the port and the name at which users and other apps know it."""
+    words = list(argv)
+    options = words[: next(n for n, word in enumerate(words) if word.startswith(f"{IMAGES}/"))]
+    if "--publish" in options:
+        at = options.index("--publish") + 1
+        words[at] = f"127.0.0.1::{words[at].rpartition(':')[2]}"
+    at = options.index("--network-alias")
+    return words[:at] + words[at + 2 :]
+
+
 def _prepare(unit: str, image: str) -> None:
     if not ask_docker(f"/images/{image}/json"):
         raise Failure(f"No such image: {image}")
@@ -80,7 +93,9 @@ def _prepare(unit: str, image: str) -> None:
     network.set_up()
     # So that it listens on the apps' network by the time that this one asks.
     attempt(lambda: gateway.follow(waits=True))
-    make_volumes(version, image)
+    # At any other start, a volume that is missing is one to wait for.
+    if read_start(unit).is_apart:
+        make_volumes(version, image)
     _hand_over_secrets(version, image)
 
 

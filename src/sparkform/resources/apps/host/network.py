@@ -35,9 +35,9 @@ _CONNECT = "import socket, sys; socket.create_connection(tuple(sys.argv[1:]), 5)
 class ReachGateway(Exam):
     port: int
 
-    def take(self, version: Version, is_leaving: bool = False) -> Marks:
+    def take(self, version: Version) -> Marks:
         container = ask_docker(f"/containers/{version.unit.removesuffix('.service')}/json")
-        if is_leaving or not container or not processes_of(version):
+        if not container or not processes_of(version):
             return Marks()
         inside = "nsenter", f"--target={container['State']['Pid']}", "--net", PYTHON, "-I"
         if not run(*inside, "-c", _CONNECT, host_address(), str(self.port), check=False).returncode:

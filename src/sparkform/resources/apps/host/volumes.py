@@ -10,21 +10,15 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from sparkform.agent.docker import ask_docker
-from sparkform.agent.manifests import Manifest, read_manifest, write_manifest
 from sparkform.agent.paths import CONTAINER_LABEL, DOCKER
-from sparkform.agent.records import remember_store
 from sparkform.agent.system import Failure, run
 from sparkform.resources.services.host.container import clear
-from sparkform.resources.units.host.data import COPIES
+from sparkform.resources.units.host.copies import FILLING
 from sparkform.resources.units.records import Version
-
-_FILLING = ".filling"
 
 
 def make_volumes(version: Version, image: str) -> None:
     folders = {inside: Path(folder) for inside, folder in version.data.items()}
-    for folder in folders.values():
-        _list(folder, version.service)
     if missing := {inside: folder for inside, folder in folders.items() if not folder.exists()}:
         owner = user_of(version.unit, image)
         with _unstarted(version.unit, image) as container:
@@ -47,28 +41,15 @@ def user_of(unit: str, image: str) -> tuple[int, int]:
     return int(found[1]), int(group if group.isdecimal() else found[2])
 
 
-def _list(folder: Path, app: str) -> None:
-    """Name it in the manifest, by which `destroy --data` knows it. Only root may enter."""
-    home, manifest = folder.parent, read_manifest(folder.parent)
-    if manifest and manifest.is_scratch(f"{folder.name}/file"):
-        return
-    remember_store(home.parents[1])
-    home.parent.mkdir(parents=True, exist_ok=True)
-    home.mkdir(mode=0o700, exist_ok=True)
-    earlier = manifest.scratch if manifest else f"{re.escape(COPIES)}/.+|{re.escape(_FILLING)}/.+"
-    scratch = f"{earlier}|{re.escape(folder.name)}/.+"
-    write_manifest(home, Manifest(f"the volumes of {app}", home.name, scratch=scratch))
-
-
 def _fill(folder: Path, source: str, owner: tuple[int, int]) -> None:
-    shutil.rmtree(work := folder.with_name(_FILLING), ignore_errors=True)
+    shutil.rmtree(work := folder.with_name(FILLING), ignore_errors=True)
     work.mkdir()
     with _archive_of(source) as packed:
         unpack = "tar", "--extract", "--numeric-owner", "--preserve-permissions"
         subprocess.run(unpack, stdin=packed.stdout, cwd=work, stderr=subprocess.DEVNULL)
     if packed.returncode or not (made := [p for p in work.iterdir() if p.is_dir()]):
         # The image has no such folder.
-        made = [work / _FILLING]
+        made = [work / FILLING]
         made[0].mkdir()
     if made[0].stat().st_uid == 0 and not any(made[0].iterdir()):
         os.chown(made[0], *owner)

@@ -183,6 +183,8 @@ def _records(route: str) -> dict[str, Record]:
             if version.takes_requests and haproxy.route_of(version.called) == route:
                 if version.is_paused(host_record().pauses):
                     raise Failure("the model is paused; `sparkform resume` brings it back")
+                if record.doubt and not record.trial:
+                    raise Failure("the model's answers made no sense; `sparkform status` says more")
                 found |= {} if record.parked and not record.trial else {unit: record}
     return found
 

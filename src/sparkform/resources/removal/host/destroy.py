@@ -24,6 +24,7 @@ from sparkform.resources.packages import host as packages
 from sparkform.resources.removal.host.delete import what_stays
 from sparkform.resources.system.host.changes import undo_all
 from sparkform.resources.units.host import lifecycle
+from sparkform.resources.units.host.ledger import LEDGER
 from sparkform.resources.units.records import read_records
 from sparkform.resources.updates import host as updates
 
@@ -92,8 +93,9 @@ class Uninstall(Request[list[str]]):
         if kept := set(map(str, with_data.union(() if self.models else held))):
             with change_host_record() as remaining:
                 remaining.stores, remaining.folders = kept, record.folders
-            # So that nothing stays in /opt.
-            copies_of(paths.HOST_RECORD)[1].unlink()
+        # So that nothing stays in /opt.
+        for state in (paths.HOST_RECORD, LEDGER):
+            copies_of(state)[1].unlink(missing_ok=True)
         for scratch in (paths.RUNTIME, paths.CUDA_CACHES):
             shutil.rmtree(scratch, ignore_errors=True)
         paths.AGENT.unlink(missing_ok=True)

@@ -19,7 +19,7 @@ from sparkform.agent.systemd import is_up
 from sparkform.resources.bench.host.streams import Answer, Server, converse, speed_at_length
 from sparkform.resources.tuning.host.race import Race
 from sparkform.resources.units.host import lifecycle, recovery, traffic
-from sparkform.resources.units.host.exam import Exam, objection
+from sparkform.resources.units.host.exam import Exam
 from sparkform.resources.units.records import Version, read_records
 
 
@@ -94,7 +94,6 @@ class _Track:
     def __init__(self, job: Tune, progress: Progress) -> None:
         self.job, self.progress, self.began = job, progress, time.monotonic()
         self.laps = [Laps() for _ in job.entrants]
-        self.makes_sense = False
         # By round. A longer answer would hide more of its prompt's time, and so seem faster.
         self.lengths: dict[int, float] = {}
 
@@ -111,11 +110,8 @@ class _Track:
 
         try:
             self._start(version := entrant.version, show)
-            if not laps.speeds:
-                marks = self.job.exam.take(version)
-                self.makes_sense |= not index and not marks.doubt
-                if cause := objection(marks, self.makes_sense):
-                    raise Failure(cause)
+            if not laps.speeds and (cause := self.job.exam.take(version).objection):
+                raise Failure(cause)
             show()
             server = Server(version.port, version.called, read_key(version.secrets.get(API_KEY)))
             options = {

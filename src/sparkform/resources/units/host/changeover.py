@@ -1,7 +1,7 @@
 """The steps of a switch. No step's failure ends it: each is noted, and the way back goes on."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import field
+from dataclasses import field, replace
 from functools import partial
 
 from sparkform.agent.jobs import Progress
@@ -9,11 +9,12 @@ from sparkform.agent.protocol import Data, Outcome, attempt
 from sparkform.agent.records import host_record
 from sparkform.agent.system import Failure
 from sparkform.agent.systemd import is_up
+from sparkform.agent.unit_text import revision
 from sparkform.resources.units.host import data, lifecycle, recovery, traffic
 from sparkform.resources.units.host.eviction import fit_together, must_stop
-from sparkform.resources.units.host.exam import Exam, did_well, objection
+from sparkform.resources.units.host.exam import Exam
 from sparkform.resources.units.host.usage import by_last_use
-from sparkform.resources.units.records import Version, read_records
+from sparkform.resources.units.records import Version, read_records, record_of, write_record
 
 
 class Orders(Data):
@@ -34,8 +35,7 @@ class Orders(Data):
     hung: list[str] = field(default_factory=list)
     # These are paused, and yet run or would boot.
     switch_off: list[str] = field(default_factory=list)
-    # By a unit that is new, the one that goes and leaves it its data.
-    heirs: dict[str, str] = field(default_factory=dict)
+    handovers: dict[str, data.Handover] = field(default_factory=dict)
     exams: dict[str, Exam] = field(default_factory=dict)
     secrets: dict[str, str] = field(default_factory=dict, repr=False)
 
@@ -46,8 +46,9 @@ class UnitOutcome(Outcome):
     restored: bool = False
     not_restored: str | None = None
     is_asleep: bool = False
-    # Set alone, for one that was kept in spite of it.
-    warning: str | None = None
+    # The folders of its data that this switch set aside. With those alone, it is as asked.
+    set_aside: list[str] = field(default_factory=list)
+    is_as_asked: bool = False
 
 
 class Changeover:
@@ -61,10 +62,9 @@ class Changeover:
         self.failed: set[str] = set()
         # Of those, the ones that systemd really started.
         self.died: set[str] = set()
-        # The units whose last version made sense; and what is doubtful, or unknown, of a new one.
-        self.did_well: set[str] = set()
-        self.doubts: dict[str, str | None] = {}
-        self.warnings: dict[str, str | None] = {}
+        # Apps on a trial that users do not reach; and those that users may have written to since.
+        self.apart: set[str] = set()
+        self.committed: set[str] = set()
         self.outcomes: dict[str, UnitOutcome] = {}
         self.is_way_back_blocked = False
 
@@ -75,6 +75,7 @@ class Changeover:
         self.healthy = {u: one for u, one in kept.items() if not one.is_paused(pauses)}
         self.running = {u: r.latest for u, r in records.items() if r.latest and is_up(u)}
         self.were_running = set(self.running)
+        self.were_set_aside = data.set_aside_of(self.orders.start)
 
     def step(self, unit: str, act: Callable[[], None]) -> bool:
         if (outcome := attempt(act)).error is not None:
@@ -104,32 +105,23 @@ class Changeover:
         self.step(unit, end)
 
     def repair(self, version: Version) -> None:
-        def repair() -> None:
-            exam = self.orders.exams.get(version.unit)
-            self.warnings[version.unit] = lifecycle.repair(version, exam)
-
-        self.step(version.unit, repair)
+        exam = self.orders.exams.get(version.unit)
+        self.step(version.unit, partial(lifecycle.repair, version, exam))
 
     def prepare(self, version: Version) -> None:
-        """Do all that may fail while the old version serves, and put the questions to that one."""
+        """Do all that may fail while the old version serves."""
         unit = version.unit
 
         def prepare() -> None:
             recovery.secure_way_back([unit, *self.running], self.orders.capacity)
-            if lack := data.lack_of_room(version, self._earlier(unit)):
+            if lack := data.lack_of_room(version, self._handover(unit)):
                 raise Failure(f"it was not switched: {lack}")
             lifecycle.stage(version, self.orders.secrets)
-            # A renamed unit takes over from the one that has its port.
-            ports = {self.healthy[u].port: u for u in self.leaving if u in self.healthy}
-            record = self.records.get(
-                unit if unit in self.healthy else ports.get(version.port, unit)
-            )
-            if (exam := self.orders.exams.get(unit)) and record and (old := record.current):
-                self.progress(f"{version.service}: asking the running version")
-                marks = exam.take(old, is_leaving=True) if lifecycle.is_running(old) else None
-                self.did_well |= {unit} if did_well(record, marks) else set()
 
         self.step(unit, prepare)
+
+    def grows(self, version: Version) -> bool:
+        return version.unit not in self.healthy or version.claim > self.healthy[version.unit].claim
 
     def bring_up(self, version: Version) -> bool:
         unit = version.unit
@@ -137,9 +129,10 @@ class Changeover:
         def start() -> None:
             recovery.secure_way_back([unit], self.orders.capacity)
             self._make_room(version)
-            if not self.is_running(version):
+            if version.is_app and data.needs_trial(version, self._handover(unit)):
+                self._try_apart(version)
+            elif not self.is_running(version):
                 self.stop(unit)
-                self._set_data_aside(version)
             self.running[unit] = version
             lifecycle.load_trial(version)
             self.died.add(unit)
@@ -172,14 +165,13 @@ class Changeover:
             recovery.free_ballast()
             old, new = self.healthy.get(unit), self.incoming.get(unit)
             is_retried = not (new and (new.group or new.is_on_demand)) and old in (None, new)
-            # What a trial wrote is taken back, so one with data must not go on writing.
-            if unit in self.died and is_retried and (old or not (new and new.data)):
+            if unit in self.died and is_retried:
                 # There is nothing better to return to, and it is tried again from time to time.
                 continue
             if not (old and self.is_running(old)):
                 self.stop(unit)
-                if new and new.data:
-                    attempt(partial(_put_data_back, new))
+            if new and unit in self.apart:
+                attempt(partial(self._undo_trial, new))
             withdrawn = attempt(partial(lifecycle.withdraw_trial, unit, old))
             if old and old.is_on_demand and withdrawn.error is None:
                 # Its next request loads it.
@@ -191,13 +183,13 @@ class Changeover:
 
     def conclude(self) -> None:
         for unit in list(self.answered):
-            keep = partial(lifecycle.keep, self.incoming[unit], self.doubts.get(unit))
+            keep = partial(lifecycle.keep, self.incoming[unit])
             if not self.step(unit, keep):
                 outcome = self.outcomes[unit]
                 outcome.error = f"it answers, but may not be what boots: {outcome.error}"
         if self.failed:
             # What was leaving may be what the failed unit replaces, so it stays for now.
-            for unit in (*self.orders.remove, *self.orders.park):
+            for unit in (u for u in self.leaving if u not in self.orders.yielding):
                 self.outcomes.setdefault(unit, UnitOutcome())
             self.put_back(u for u in self.leaving if u in self.were_running - self.running.keys())
         else:
@@ -205,21 +197,51 @@ class Changeover:
                 self.end(unit, lifecycle.remove)
             for unit in self.orders.park:
                 self.end(unit, lifecycle.park)
-        for unit in filter(self.warnings.get, self.warnings):
-            self.outcomes.setdefault(unit, UnitOutcome(warning=self.warnings[unit]))
+        for unit, version in self.incoming.items():
+            if folders := sorted(map(str, data.set_aside_of([version]) - self.were_set_aside)):
+                self.outcomes.setdefault(unit, UnitOutcome(is_as_asked=True)).set_aside = folders
         recovery.free_ballast()
         if not self.is_way_back_blocked:
             attempt(partial(recovery.UNFINISHED.unlink, missing_ok=True))
 
-    def _earlier(self, unit: str) -> Version | None:
-        record = self.records.get(self.orders.heirs.get(unit, unit))
-        return record.current if record else None
+    def _handover(self, unit: str) -> data.Handover:
+        return self.orders.handovers.get(unit, data.Handover())
 
-    def _set_data_aside(self, version: Version) -> None:
-        if version.data:
-            if heir_to := self.orders.heirs.get(version.unit):
-                self.stop(heir_to)
-            data.set_aside(version, self._earlier(version.unit), self.progress)
+    def _try_apart(self, version: Version) -> None:
+        """Try an app where no user reaches it, and keep it at once, since the next may need it."""
+        unit, handover = version.unit, self._handover(version.unit)
+        known = ((u, self.records[u].latest) for u in self.leaving if u in self.records)
+        former = [u for u, one in known if one and one.service == handover.predecessor]
+        self._stop_for_sure(unit, *former)
+        self.apart.add(unit)
+        data.begin(version, handover, self.progress)
+        self.running[unit] = version
+        lifecycle.load_trial(version, is_apart=True)
+        lifecycle.start(version, self.progress)
+        self._examine(version)
+        self._stop_for_sure(unit)
+        lifecycle.keep(version)
+        data.commit(version, handover)
+        self.apart.remove(unit)
+        self.committed.add(unit)
+        self.healthy[unit] = version
+        for other in former:
+            # Whatever else fails, this one has no data to go back to.
+            self.leaving.remove(other)
+            self.end(other, lifecycle.remove)
+
+    def _undo_trial(self, version: Version) -> None:
+        unit = version.unit
+        if not is_up(unit):
+            attempt(partial(data.put_back, version, self.healthy.get(unit)))
+        if unit in self.healthy and record_of(unit).current != self.healthy[unit]:
+            write_record(unit, self.records[unit])
+
+    def _stop_for_sure(self, *units: str) -> None:
+        for unit in units:
+            self.stop(unit)
+            if is_up(unit):
+                raise Failure(f"{unit} is in its way, and could not be stopped")
 
     def _make_room(self, version: Version) -> None:
         others, capacity = list(self.running.values()), self.orders.capacity
@@ -232,10 +254,7 @@ class Changeover:
             if lack > 0 and unit != version.unit and unit not in in_the_way:
                 in_the_way.append(unit)
                 lack -= self.running[unit].claim
-        for other in in_the_way:
-            self.stop(other)
-            if is_up(other):
-                raise Failure(f"{other} is in its way, and could not be stopped")
+        self._stop_for_sure(*in_the_way)
 
     def _sleepers(self) -> list[str]:
         return by_last_use(one for one in self.running.values() if one.is_on_demand)
@@ -243,10 +262,12 @@ class Changeover:
     def _examine(self, version: Version) -> None:
         if exam := self.orders.exams.get(unit := version.unit):
             self.progress(f"{version.service}: reading its answers")
-            marks = exam.take(version)
-            if cause := objection(marks, unit in self.did_well):
-                raise Failure(cause)
-            self.doubts[unit], self.warnings[unit] = marks.doubt, marks.doubt or marks.unheard
+            marks, record = exam.take(version), record_of(unit)
+            if marks.doubt and record.current and _is_same(record.current, version):
+                # There is no better version to go back to, so its route is closed.
+                write_record(unit, replace(record, doubt=marks.doubt))
+            if marks.objection:
+                raise Failure(marks.objection)
 
     def _restore(self, old: Version, withdrawn: Outcome) -> None:
         displaced, capacity = [], self.orders.capacity
@@ -259,6 +280,11 @@ class Changeover:
             # It fitted before, so stopping what this switch brought up makes room again.
             newest = [u for u in reversed(self.running) if self.running[u] != self.healthy.get(u)]
             displaced = must_stop([old], others, newest, capacity) or newest
+            if self.committed and must_stop([old], others, newest, capacity) is None:
+                apps = " and ".join(self.healthy[unit].service for unit in sorted(self.committed))
+                outcome = self.outcomes.setdefault(old.unit, UnitOutcome())
+                outcome.not_restored = f"it does not fit beside {apps}, which users may have used"
+                return
         for unit in displaced:
             self.fail(unit, Outcome(error=f"it gave way to the last healthy {old.service}"))
             self.stop(unit)
@@ -268,10 +294,9 @@ class Changeover:
         # The watch takes it up from here.
         self.is_way_back_blocked |= error is not None
         outcome = self.outcomes.setdefault(old.unit, UnitOutcome())
-        outcome.restored, outcome.not_restored = error is None, error
+        outcome.restored, outcome.not_restored = not (error or record_of(old.unit).doubt), error
         self.put_back(displaced)
 
 
-def _put_data_back(version: Version) -> None:
-    if not is_up(version.unit):
-        data.put_back(version)
+def _is_same(one: Version, other: Version) -> bool:
+    return revision(one.text) == revision(other.text) and one.is_probed_like(other)

@@ -1,33 +1,25 @@
 """Questions that a unit's user puts to it, beyond its probe, and what follows from the answers."""
 
 from sparkform.agent.protocol import Data, Message
-from sparkform.resources.units.records import Record, Version
+from sparkform.resources.units.records import Version
 
 
 class Marks(Data):
-    # What fails the run in any case.
+    # What its owner asked for and did not get.
     failure: str | None = None
-    # What is wrong with its answers, though it may be a false alarm.
+    # What is wrong with its answers to sparkform's own questions.
     doubt: str | None = None
     # Why it could not be judged.
     unheard: str | None = None
 
+    @property
+    def objection(self) -> str | None:
+        """Why it may not be kept. Only a version that was seen to make sense is."""
+        if cause := not self.failure and (self.doubt or self.unheard):
+            return f"{cause}; if the model is sound, give it questions of your own with `expect`"
+        return self.failure
+
 
 class Exam(Message):
-    def take(self, version: Version, is_leaving: bool = False) -> Marks:
-        """Ask a running version. One that `is_leaving` only shows what its successor must match."""
+    def take(self, version: Version) -> Marks:
         raise NotImplementedError
-
-
-def did_well(record: Record, marks: Marks | None) -> bool:
-    """Whether the version that last answered made sense: just now, or else when it was kept."""
-    if marks and not marks.unheard:
-        return not (marks.doubt or marks.failure)
-    return bool(record.current and not record.doubt)
-
-
-def objection(marks: Marks, last_did_well: bool) -> str | None:
-    """Say why a version may not stay."""
-    if marks.doubt and last_did_well and not marks.failure:
-        return f"{marks.doubt}, and it did better before"
-    return marks.failure

@@ -11,15 +11,22 @@ from sparkform.agent.jobs import Progress
 from sparkform.agent.manifests import remove_if_empty
 from sparkform.agent.paths import SECRETS, STARTS, TRIAL_UNITS, UNITS
 from sparkform.agent.system import Failure, read_text, run, tail, write_file
-from sparkform.agent.systemd import STARTING, unit_state
+from sparkform.agent.systemd import STARTING, is_up, unit_state
 from sparkform.agent.unit_text import revision
 from sparkform.resources.guards.host import add_user
 from sparkform.resources.units.host import data
 from sparkform.resources.units.host.exam import Exam
+from sparkform.resources.units.host.ledger import pin_volumes
 from sparkform.resources.units.host.needs import lack_of_files, mend_files
 from sparkform.resources.units.host.prestart import WAITS
 from sparkform.resources.units.host.probe import probe_of
-from sparkform.resources.units.host.starts import RESTING, migrated_start, read_start, write_start
+from sparkform.resources.units.host.starts import (
+    APART,
+    RESTING,
+    migrated_start,
+    read_start,
+    write_start,
+)
 from sparkform.resources.units.records import Record, Version, record_of, write_record
 
 # At boot a unit waits for its peers without limit; in a switch they are known to be up.
@@ -53,7 +60,8 @@ def is_running(version: Version) -> bool:
     except (Failure, OSError):
         return False
     is_same = (start.revision, start.invocation) == (revision(version.text), state["InvocationID"])
-    return is_same and state["SubState"] in ("running", *STARTING) and start.stage != RESTING
+    is_alive = state["SubState"] in ("running", *STARTING) and start.stage != RESTING
+    return is_same and is_alive and not start.is_apart
 
 
 def stage(version: Version, secrets: dict[str, str]) -> None:
@@ -66,8 +74,8 @@ def stage(version: Version, secrets: dict[str, str]) -> None:
     _check_files(version)
 
 
-def load_trial(version: Version) -> None:
-    write_file(TRIAL_UNITS / version.unit, version.text)
+def load_trial(version: Version, is_apart: bool = False) -> None:
+    write_file(TRIAL_UNITS / version.unit, version.text + (APART if is_apart else ""))
     reload()
 
 
@@ -110,32 +118,32 @@ def start(version: Version, progress: Callable[[str], None]) -> None:
         raise Failure("the version before it could not be stopped")
 
 
-def repair(version: Version, exam: Exam | None) -> str | None:
-    """Change the files of a unit that runs as it should, and give any new doubt about it.
+def repair(version: Version, exam: Exam | None) -> None:
+    """Change the files of a unit that runs as it should.
 
     A new probe and new questions must pass on it first.
     """
-    record, marks = record_of(version.unit), None
-    if not (record.current and record.current.is_probed_like(version)):
+    current = record_of(version.unit).current
+    if not (current and current.is_probed_like(version)):
         if lack := probe_of(version).run():
             raise Failure(f"it runs, but has not {lack}")
-        if (marks := exam.take(version) if exam else None) and marks.failure:
-            raise Failure(marks.failure)
+        if exam and (cause := exam.take(version).objection):
+            raise Failure(cause)
+    if version.data and is_up(version.unit):
+        data.let_stand(version)
     # From here on it counts as this version, whose changed defaults wait for its next start.
     write_start(version.unit, replace(read_start(version.unit), revision=revision(version.text)))
-    keep(version, marks.doubt if marks else record.doubt)
+    keep(version)
     _check_files(version)
-    return marks.doubt if marks else None
 
 
-def keep(version: Version, doubt: str | None) -> None:
+def keep(version: Version) -> None:
     """Make a version that answered the one that boots. The caller reloads."""
-    write_record(version.unit, record_of(version.unit).with_healthy(version, doubt))
+    write_record(version.unit, record_of(version.unit).with_healthy(version))
     write_file(UNITS / version.unit, version.text)
     (TRIAL_UNITS / version.unit).unlink(missing_ok=True)
     run("systemctl", "disable" if version.is_on_demand else "enable", "--no-reload", version.unit)
     _drop_unused_secrets(version.unit)
-    data.drop_copies(version)
 
 
 def withdraw_trial(unit: str, healthy: Version | None) -> None:
@@ -169,6 +177,8 @@ def park(unit: str) -> None:
 def remove(unit: str) -> None:
     """The caller reloads. Builds and models stay for `prune`."""
     switch_off(unit)
+    if (current := record_of(unit).current) and current.data:
+        pin_volumes()
     for path in (UNITS / unit, TRIAL_UNITS / unit, STARTS / f"{unit}.json"):
         path.unlink(missing_ok=True)
     write_record(unit, Record())

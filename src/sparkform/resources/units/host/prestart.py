@@ -5,9 +5,10 @@ import os
 import re
 import shutil
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from sparkform.agent.memory_usage import (
@@ -26,6 +27,7 @@ from sparkform.agent.unit_text import revision
 from sparkform.resources.units.host import data
 from sparkform.resources.units.host.needs import lack_of_files
 from sparkform.resources.units.host.starts import (
+    APART,
     RESTING,
     Start,
     following,
@@ -33,7 +35,7 @@ from sparkform.resources.units.host.starts import (
     read_start,
     write_start,
 )
-from sparkform.resources.units.records import Version, read_records, record_of
+from sparkform.resources.units.records import Version, read_records, record_of, version_in
 
 GPU_SECONDS = 120
 # A start that waits longer for these fails, and systemd makes the next.
@@ -47,6 +49,7 @@ _MAKE_NODES = "nvidia-ctk system create-device-nodes --control-devices --load-ke
 WAITS = {
     RESTING: "its next try",
     "files": "its files",
+    "data": "its data",
     "port": "its port",
     "gpu": "the GPU",
     "link": "its link address",
@@ -73,12 +76,17 @@ def main(arguments: list[str]) -> None:
     unit = options.unit
     opener = [options.gpu, "--list-devices"] if options.gpu else []
     opener = _MAKE_NODES.split() if options.gpu_for_container else opener
-    version = _begin(unit, options.rank)
+    version, text = _begin(unit, options.rank)
     while time.monotonic() < read_start(unit).rests_until:
         pause(unit, RESTING, 1)
+    # A switch that was cut short can leave a record that does not have this version.
+    with_data = None if text.endswith(APART) else version or version_in(unit, text)
+    if with_data:
+        _await_needs(unit, partial(_unmet_need_of_data, with_data))
     if version:
-        _await_needs(version)
-        data.put_back(version, is_starting=True)
+        _await_needs(unit, partial(unmet_need, version))
+    if with_data:
+        data.settle(with_data)
     note_stage(unit, "gpu" if opener else "turn")
     if opener:
         _await_gpu(*opener)
@@ -124,24 +132,31 @@ def unmet_need(version: Version) -> tuple[str, str] | None:
     return None
 
 
-def _begin(unit: str, rank: str) -> Version | None:
-    """Note this start, and give the version that it is of."""
+def _unmet_need_of_data(version: Version) -> tuple[str, str] | None:
+    return ("data", lack) if (lack := data.lack_of_data(version)) else None
+
+
+def _begin(unit: str, rank: str) -> tuple[Version | None, str]:
+    """Note this start, and give the version that it is of, and its unit's text."""
     record, state = record_of(unit), unit_state(unit)
     files = Path(state["FragmentPath"]), UNITS / unit
-    started = revision(next((read_text(file) for file in files if file.is_file()), ""))
-    start = Start(os.environ["INVOCATION_ID"], started, rank, restarts=int(state["NRestarts"]))
+    text = next((read_text(file) for file in files if file.is_file()), "")
+    started, restarts = revision(text), int(state["NRestarts"])
+    start = Start(
+        os.environ["INVOCATION_ID"], started, rank, restarts=restarts, is_apart=text.endswith(APART)
+    )
     has_answered = bool(record.current and revision(record.current.text) == started)
     write_start(unit, following(read_start(unit), start, has_answered, time.monotonic()))
-    return record.version_with(started)
+    return record.version_with(started), text
 
 
-def _await_needs(version: Version) -> None:
+def _await_needs(unit: str, find: Callable[[], tuple[str, str] | None]) -> None:
     """Waiting costs no load, so the unit is back as soon as the cause has gone."""
     deadline = time.monotonic() + NEEDS_SECONDS
-    while need := unmet_need(version):
+    while need := find():
         if time.monotonic() > deadline:
             raise Failure(need[1])
-        pause(version.unit, need[0], 1, need[1])
+        pause(unit, need[0], 1, need[1])
 
 
 def _await_gpu(*opener: str) -> None:

@@ -6,11 +6,12 @@ import re
 import time
 from pathlib import Path
 
+from sparkform.agent.docker import ask_docker
 from sparkform.agent.network import request, sockets
 from sparkform.agent.protocol import Query
 from sparkform.agent.system import Failure, process_stat, processes_in, read_text
 from sparkform.resources.units.host.memory import shortage
-from sparkform.resources.units.host.starts import note_stage
+from sparkform.resources.units.host.starts import note_stage, read_start
 from sparkform.resources.units.records import Version
 
 # A program with no port shows only that it stays up.
@@ -53,6 +54,7 @@ class Probe(Query[str | None]):
         if self.container:
             if lack := _lack_inside(processes_in(f"/{re.escape(self.container)}/"), port):
                 return lack
+            port = _port_on_trial(self.unit, port) if read_start(self.unit).is_apart else port
         elif port:
             # Only root can see whose a socket is.
             own = processes_in(f"/{re.escape(self.unit)}") if os.geteuid() == 0 else None
@@ -82,6 +84,13 @@ def main(arguments: list[str]) -> None:
     for _ in range(0 if options.port else 10 * STAY_SECONDS):
         deadline.pause(f"stayed up for {STAY_SECONDS} s")
     note_stage(options.unit, "ready")
+
+
+def _port_on_trial(unit: str, port: int) -> int:
+    """Docker has chosen one that no user knows."""
+    container = ask_docker(f"/containers/{unit.removesuffix('.service')}/json")
+    published = container and (container["NetworkSettings"]["Ports"] or {}).get(f"{port}/tcp")
+    return int(published[0]["HostPort"]) if published else 0
 
 
 def _lack_inside(pids: set[int], port: int) -> str | None:

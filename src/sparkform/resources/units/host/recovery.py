@@ -11,7 +11,7 @@ from sparkform.agent.protocol import Data, attempt, encode
 from sparkform.agent.records import host_record, read_note
 from sparkform.agent.system import Failure, format_size, write_json
 from sparkform.agent.systemd import is_up
-from sparkform.resources.units.host import lifecycle
+from sparkform.resources.units.host import data, lifecycle
 from sparkform.resources.units.host.eviction import fit_together
 from sparkform.resources.units.records import read_records
 
@@ -62,10 +62,17 @@ def recover() -> None:
     for unit, healthy in down.items():
         lifecycle.stop(unit)
         lifecycle.withdraw_trial(unit, healthy)
+        if (trial := records[unit].trial) and not is_up(unit):
+            attempt(partial(data.put_back, trial, records[unit].current))
         attempt(partial(lifecycle.forget_trial, unit))
     running = [record.latest for unit, record in records.items() if record.latest and is_up(unit)]
     for healthy in filter(None, down.values()):
         if healthy.is_on_demand or healthy.is_paused(host_record().pauses):
+            continue
+        # One whose data has passed to another must not keep that one from its port.
+        if data.lack_of_data(healthy) and any(
+            other is not healthy and other and other.port == healthy.port for other in down.values()
+        ):
             continue
         if fit_together([*running, healthy], unfinished.capacity):
             running.append(healthy)

@@ -15,6 +15,8 @@ from sparkform.resources.units.records import Record, read_records, record_of
 
 OUTDATED = "outdated: "
 RESTING = "rest"
+# Ends the file of a unit on such a trial.
+APART = "# On trial: no user may reach it.\n"
 # systemd's delay before a restart grows to this.
 LONGEST_DELAY = 30
 # Each load can freeze a host, so these seconds follow those that end with no answer.
@@ -45,6 +47,8 @@ class Start(Data):
     drained_by: int = 0
     # How it found the owner's files that it reads.
     stamps: dict[str, str] = field(default_factory=dict)
+    # It is on a trial that users must not reach, and is stopped at the end of that.
+    is_apart: bool = False
 
 
 def following(earlier: Start, start: Start, has_answered: bool, now: float) -> Start:

@@ -51,10 +51,14 @@ class Switch(Job[dict[str, UnitOutcome]]):
             for version in incoming:
                 work.prepare(version)
             for version in incoming:
-                if not version.group and not work.bring_up(version):
+                if not (version.group or version.is_app) and not work.bring_up(version):
                     work.put_back([version.unit])
             if grouped := [version for version in incoming if version.group]:
                 self._switch_groups(work, grouped)
+            # An app that passes cannot go back to make room, so those that need more go last.
+            for version in sorted((one for one in incoming if one.is_app), key=work.grows):
+                if not work.bring_up(version):
+                    work.put_back([version.unit])
             for unit in orders.resume:
                 work.step(unit, partial(work.resume, unit))
             work.conclude()

@@ -33,14 +33,14 @@ def fit_version(record: Record, state: UnitState, start: Start) -> Version | Non
         return None
     if not is_noted:
         # A full /run took no note of this start.
-        return None if record.trial else record.current
+        return None if record.trial or record.doubt else record.current
     if start.drained_by and process_stat(start.drained_by):
         return None
     if record.trial and start.has_passed and start.revision == revision(record.trial.text):
         return record.trial
     is_on_trial = record.trial and record.version_with(start.revision) is record.trial
     is_proven = record.current and revision(record.current.text) == start.revision
-    return None if is_on_trial and not is_proven else record.current
+    return None if record.doubt or (is_on_trial and not is_proven) else record.current
 
 
 def is_fit(unit: str) -> bool:
