@@ -62,3 +62,28 @@ def test_each_group_has_the_ports_above_its_own(folder):
     heads = folder.nodes()["a"].members
     assert [head.second_port for head in heads] == [50052, 50068]
     assert all("--agree" in stock_version(head.on(host)).text for head in heads for host in "ab")
+
+
+@pytest.mark.parametrize(
+    ("args", "release", "is_off"),
+    [
+        ("[]", "disable_flashinfer_autotune: bool = False", True),
+        ("[]", "", False),
+        ("--enable-flashinfer-autotune", "disable_flashinfer_autotune: bool = False", False),
+    ],
+    ids=["by default", "a release with no such flag", "asked for"],
+)
+def test_it_tunes_its_kernels_only_if_asked(folder, tmp_path, monkeypatch, args, release, is_off):
+    (tmp_path / "sglang").mkdir()
+    (tmp_path / "sglang/__init__.py").write_text(release)
+    started = command(folder, f"{KEYS}, args: {args}")
+    monkeypatch.chdir(tmp_path)
+    tuning = [word for word in as_started(started, tmp_path) if "autotune" in word]
+    assert tuning == (["--disable-flashinfer-autotune"] if is_off else [])
+
+
+def test_tuning_its_kernels_is_claimed(folder):
+    def claim(keys):
+        return folder.service(keys, model=MODEL).nodes()["a"].members[0].claim(2**37).total
+
+    assert claim(f"{KEYS}, args: --enable-flashinfer-autotune") - claim(KEYS) == 40 * 10**9

@@ -4,7 +4,13 @@ import pytest
 from pydantic import ValidationError
 
 from sparkform.resources.managed_units.desired import ManagedUnit
-from sparkform.resources.managed_units.plan import OwnersUnits, clashes, plan, plan_as_recorded
+from sparkform.resources.managed_units.plan import (
+    OwnersUnits,
+    clashes,
+    orphans,
+    plan,
+    plan_as_recorded,
+)
 from support.facts import GIB, SPARK, running
 
 KEYS = {"name": "exporter", "command": ["/bin/export"], "memory": "1 GiB", "port": 9100}
@@ -101,3 +107,15 @@ def test_an_owners_text_stays_text():
     text = recorded(command=["/bin/echo", "a\nUser=root", "$HOME %h"], env={"A": "1\nUser=x"}).text
     assert [line for line in text.splitlines() if line.startswith("User=")] == ["User=sparkform"]
     assert '"$$HOME %%h"' in text
+
+
+def test_its_memory_is_a_limit():
+    assert {f"MemoryMax={GIB}", "MemorySwapMax=0"} <= {*recorded().text.splitlines()}
+
+
+def test_a_unit_whose_deploy_was_renamed_is_named_until_the_new_one_has_run(tmp_path):
+    (tmp_path / "renamed.py").touch()
+    (fault,) = orphans(OwnersUnits.of(found := running(recorded()), {}, ["other.py"]), tmp_path)
+    assert fault.cause.startswith("exporter was declared by deploy.py")
+    anew = {UNIT: declared().version("renamed.py", {})}
+    assert not list(orphans(OwnersUnits.of(found, anew, ["renamed.py"]), tmp_path))

@@ -1,11 +1,13 @@
 """What needs a network is done once, in an image, and never at a start."""
 
 import os
+import re
 import subprocess
 
 import pytest
 
 from sparkform.resources.images.facts import ImageFacts
+from sparkform.resources.mods.host import FORGET_DRIVER
 from sparkform.resources.mods.plan import plan
 from sparkform.resources.platform.desired import STOCK_SPARK
 from support.facts import lines_of
@@ -105,3 +107,25 @@ def test_the_images_own_library_fetches_the_vocabulary(folder, tmp_path, loading
     env = os.environ | {"PYTHONPATH": str(tmp_path)}
     done = subprocess.run(argv, env=env, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (status, said)
+
+
+def test_only_a_mod_is_given_the_gpu(folder):
+    write_mod(folder)
+    assert "--gpus" in job(folder, MODDED).options
+    assert "--gpus" not in job(folder, VLLM, GPT_OSS).options
+
+
+def test_what_nvidias_hooks_leave_of_the_days_driver_is_removed(tmp_path):
+    libraries = "usr/lib/aarch64-linux-gnu"
+    left = {"etc/ld.so.conf.d/00-compat-123.conf": "/usr/local/cuda/compat"}
+    left |= {f"{libraries}/libcuda.so.580.95": "", "usr/bin/nvidia-smi": ""}
+    own = {"etc/ld.so.conf.d/cuda.conf": "/usr/local/cuda/lib64", f"{libraries}/libnvinfer.so": "x"}
+    for name, text in (left | own).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    (tmp_path / libraries / "libcuda.so.1").symlink_to("libcuda.so.580.95")
+    script = re.sub(r" /(etc|usr)/", r" \1/", FORGET_DRIVER).replace("ldconfig", "true")
+    assert not re.search(r"\s/", script)
+    subprocess.run(["sh", "-ec", script], cwd=tmp_path, check=True)
+    found = (path for path in tmp_path.rglob("*") if not path.is_dir())
+    assert {str(path.relative_to(tmp_path)) for path in found} == own.keys()
