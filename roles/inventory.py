@@ -2,10 +2,13 @@
 
 import atexit
 import os
+import signal
 import sys
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
+
+import pyinfra
 
 from sparkform.agent.bundle import agent_zip
 from sparkform.agent.deploy_lock import Claim
@@ -37,6 +40,9 @@ def load_inventory(
     budgeted, and the hosts are fit only for `destroy`.
     """
     folder = Path(folder).absolute()
+    if pyinfra.is_cli and not is_set("SPARKFORM_VERB"):
+        # pyinfra's own handler exits 0.
+        signal.signal(signal.SIGINT, lambda *_: _end("The run was cut short. Run it again.", 1))
     try:
         _refuse_unordered_runs()
         fleet = load(find_inventory(inventory, folder.parent if folder.is_file() else folder))
@@ -44,8 +50,7 @@ def load_inventory(
         check_secrets(fleet, only_logins=not pinned)
         identity = read_identity(fleet_folder(fleet.inventory))
     except (BadInput, OSError) as error:
-        show(str(error), file=sys.stderr)
-        sys.exit(2 if isinstance(error, BadInput) else 1)
+        _end(str(error), 2 if isinstance(error, BadInput) else 1)
     if internals.current_state():
         run = current_run()
         run.lock_is_due = pinned and not is_locked()
@@ -67,6 +72,11 @@ def load_inventory(
     return groups
 
 
+def _end(cause: str, status: int) -> NoReturn:
+    show(cause, file=sys.stderr)
+    sys.exit(status)
+
+
 def _get_ready() -> None:
     """The roles take about as long to import as a login, so nothing here imports one sooner."""
     import_module("sparkform.roles.converge")
@@ -81,7 +91,12 @@ def _finish_deploy(node: Node) -> None:
 
 
 def _tidy_bare_pyinfra(run: Run) -> None:
-    """Have it end with the URLs, as `sparkform apply` does."""
+    """Have it refuse an empty run, and end with the URLs, as `sparkform apply` does."""
+
+    def refuse_no_hosts() -> None:
+        if internals.limit_matches_nothing(run.state):
+            names = ", ".join(host.name for host in run.state.inventory)
+            _end(f"--limit: no host is left to run on\n  fix: name a group, or one of {names}", 2)
 
     def show_endpoints() -> None:
         from sparkform.resources.gateway.operations import one_url
@@ -95,6 +110,7 @@ def _tidy_bare_pyinfra(run: Run) -> None:
 
     if not internals.cli_option("verbosity"):
         log_no_idle_steps()
+    internals.when_hosts_exist(run.state, refuse_no_hosts)
     atexit.register(show_endpoints)
 
 

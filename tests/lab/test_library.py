@@ -1,5 +1,6 @@
 """An owner's own roles, units and operations get what sparkform's have."""
 
+import re
 import shutil
 
 from support import updates
@@ -104,3 +105,13 @@ def test_hosts_beside_the_fleet_are_contacted_and_a_plain_inventory_is_explained
         inventory.write(further)
     rig.run("pyinfra", "-y", "inventory.py", "deploy.py")
     assert all(host.run("ls /tmp/mark").stdout for host in (a, b))
+
+    # It too gets nothing until its key is known.
+    config, known = rig.folder / "forgetful", rig.folder / "known"
+    lines = rig.lab.ssh_config.read_text().splitlines()
+    kept = (line for line in lines if not re.search("StrictHostKey|KnownHosts", line))
+    config.write_text("\n".join([f"UserKnownHostsFile {known}", *kept]))
+    with (rig.folder / "inventory.py").open("a") as inventory:
+        inventory.write(FURTHER_HOST.format(address=b.address, config=str(config)))
+    output = rig.run("pyinfra", "-y", "inventory.py", "deploy.py", status=1)
+    assert "is not known yet" in output and not known.exists()

@@ -63,14 +63,13 @@ def test_new_host_keys_and_logins_that_need_a_person(rig, logins):
         assert not options.get("status") or "is not known yet; accept it once in" in output
         return bool(known.read_text())
 
-    assert run("plan")
+    assert not run("plan", status=1)
     assert not run("logs chat", status=1)
     assert run("logs chat", replies={ASKED: "yes"}) and "SHA256:" in rig.terminal.shown
-    assert not run("verify", status=1, replies={ASKED: "yes"})
+    assert run("verify", replies={ASKED: "yes"})
     assert run("verify", "StrictHostKeyChecking no")
     assert not run("plan", "StrictHostKeyChecking yes", status=1)
-    assert not run("plan", "StrictHostKeyChecking ask", status=1)
-    assert run("plan", "StrictHostKeyChecking ask", replies={ASKED: "yes"})
+    assert run("plan", replies={ASKED: "yes"})
 
     known.write_text(f"{logins.host.address} {(logins.folder / 'ca.pub').read_text()}")
     logins.write(f"{key}\nUserKnownHostsFile {known}\nStrictHostKeyChecking no")

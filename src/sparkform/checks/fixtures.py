@@ -140,7 +140,7 @@ class Reader:
 
     def _log_in(self, node: Node) -> Shell | str:
         try:
-            shell = self._shells.enter_context(Shell(node.name, node.spec, new_key="yes"))
+            shell = self._shells.enter_context(Shell(node.name, node.spec))
         except Unreachable as error:
             return str(error)
         shell.offered = self._passwords.get(node.name)

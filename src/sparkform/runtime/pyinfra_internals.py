@@ -63,6 +63,10 @@ def cli_option(name: str) -> Any:
     return context.params.get(name) if context else None
 
 
+def limit_matches_nothing(state: State) -> bool:
+    return state.limit_hosts is not None and not state.limit_hosts
+
+
 def id_of(meta: OperationMeta) -> str:
     return meta._hash
 

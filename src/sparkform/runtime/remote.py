@@ -39,6 +39,12 @@ class Crashed(Refusal):
     """The host answered, and its agent failed for no reason that the owner gave it."""
 
 
+def say_of(host: Host, text: str, level: Callable[[str], None]) -> None:
+    # pyinfra indents each line by four.
+    for line in fitted(text, sys.stderr, 4 + len(unstyle(host.print_prefix))).splitlines():
+        level(f"{host.print_prefix}{line}")
+
+
 class Remote:
     def __init__(self, host: Host) -> None:
         node = node_of(host)
@@ -60,10 +66,7 @@ class Remote:
         self.early_look: gevent.Greenlet | None = None
 
     def say(self, text: str, level: Callable[[str], None] = logger.info) -> None:
-        prefix = self.host.print_prefix
-        # pyinfra indents each line by four.
-        for line in fitted(text, sys.stderr, 4 + len(unstyle(prefix))).splitlines():
-            level(f"{prefix}{line}")
+        say_of(self.host, text, level)
 
     def note(self, text: str) -> None:
         """Say what the changes follow from."""

@@ -18,13 +18,13 @@ ASK_EVERY, SILENT_SECONDS = 10, 60
 class Connection:
     """Open, or else `Unreachable`. It ends with this process, however that ends."""
 
-    def __init__(self, route: Route, new_key: str, say: Callable[[str], None]) -> None:
+    def __init__(self, route: Route, say: Callable[[str], None]) -> None:
         self.route, self.loss, self._say = route, "the connection was lost", say
         # Short, since a socket's path is limited to about 100 bytes.
         self._folder = TemporaryDirectory(prefix="sparkform-ssh-", dir="/tmp")
         self._children: list[subprocess.Popen[bytes]] = []
         try:
-            self._echo, self._socket = log_in(route, Path(self._folder.name), new_key, say)
+            self._echo, self._socket = log_in(route, Path(self._folder.name), say)
         except BaseException:
             self._folder.cleanup()
             raise

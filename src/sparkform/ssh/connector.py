@@ -1,4 +1,4 @@
-"""pyinfra's connectors for the fleet's hosts, which run every operation through a `Shell`."""
+"""pyinfra's connectors for SSH and for this machine, which run every operation in a `Shell`."""
 
 import shlex
 import shutil
@@ -12,12 +12,11 @@ import gevent
 from gevent.event import Event
 from pyinfra import logger
 
-from sparkform.fleet.node import Node
 from sparkform.runtime import pyinfra_internals as internals
 from sparkform.runtime.pyinfra_internals import ConnectError, LocalConnector, SSHConnector
-from sparkform.runtime.remote import remote_of
+from sparkform.runtime.remote import remote_of, say_of
 from sparkform.runtime.run import Run, current_run, node_of
-from sparkform.spec.host import LOCAL
+from sparkform.spec.host import LOCAL, Host, Ssh
 from sparkform.ssh.command import Command, Sudo
 from sparkform.ssh.route import Route, Unreachable
 from sparkform.ssh.shell import Shell
@@ -30,9 +29,10 @@ def connect_through_shells(run: Run, meanwhile: Callable[[], None]) -> None:
 
     def replace_connectors() -> None:
         for host in run.state.inventory:
-            if node := node_of(host):
-                kind = _Local if node.spec.address == LOCAL else _OpenSsh
-                host.connector = kind(run.state, host, node)
+            node = node_of(host)
+            if spec := node.spec if node else _beside_the_fleet(host):
+                kind = _Local if spec.address == LOCAL else _OpenSsh
+                host.connector = kind(run.state, host, node.name if node else host.name, spec)
         gevent.spawn(use_the_wait)
 
     def use_the_wait() -> None:
@@ -46,16 +46,28 @@ def connect_through_shells(run: Run, meanwhile: Callable[[], None]) -> None:
     internals.when_hosts_exist(run.state, replace_connectors)
 
 
+def _beside_the_fleet(host: internals.Host) -> Host | None:
+    """pyinfra's own connectors accept a new host key, and put the sudo password in a command."""
+    if type(host.connector) is LocalConnector:
+        return Host(address=LOCAL)
+    wants_paramiko = host.data.get("ssh_paramiko_connect_kwargs") is not None
+    if type(host.connector) is not SSHConnector or wants_paramiko:
+        return None
+    ssh = Ssh(config=host.data.get("ssh_config_file"))
+    return Host.model_construct(address=host.name, ssh=ssh)
+
+
 class _Connector(internals.BaseConnector):
     shell: Shell | None = None
 
-    def __init__(self, state: Any, host: internals.Host, node: Node) -> None:
+    def __init__(self, state: Any, host: internals.Host, name: str, spec: Host) -> None:
         super().__init__(state, host)
-        self.node = node
+        self.name, self.spec = name, spec
 
     def disconnect(self) -> None:
         if self.shell:
-            remote_of(self.host).release()
+            if node_of(self.host):
+                remote_of(self.host).release()
             self.shell.close()
 
     def run_shell_command(
@@ -83,10 +95,10 @@ class _Connector(internals.BaseConnector):
         try:
             command = self.shell.start(script, None if is_stream else internals.typed(typed), sudo)
         except PermissionError as error:
-            current_run().failures.setdefault(self.node.name, [str(error)])
+            current_run().failures.setdefault(self.name, [str(error)])
             raise
         if self.shell.password:
-            current_run().sudo_passwords[self.node.name] = self.shell.password
+            current_run().sudo_passwords[self.name] = self.shell.password
         try:
             if is_stream:
                 command.send(typed)
@@ -99,16 +111,16 @@ class _Connector(internals.BaseConnector):
 
 class _Local(_Connector, LocalConnector):
     def connect(self) -> None:
-        self.shell = Shell(self.node.name, self.node.spec)
+        self.shell = Shell(self.name, self.spec)
 
 
 class _OpenSsh(_Connector, SSHConnector):
-    def __init__(self, state: Any, host: internals.Host, node: Node) -> None:
-        super().__init__(state, host, node)
+    def __init__(self, state: Any, host: internals.Host, name: str, spec: Host) -> None:
+        super().__init__(state, host, name, spec)
         self.has_route = Event()
 
     def connect(self) -> None:
-        run, name = current_run(), self.node.name
+        run, name = current_run(), self.name
         try:
             hostname = (route := self._route()).setting("hostname")
             self.has_route.set()
@@ -165,18 +177,18 @@ class _OpenSsh(_Connector, SSHConnector):
 
     def _log_in(self, route: Route, retries: int) -> Shell:
         # As warnings, which a verb shows even before it has changed anything.
-        say = partial(remote_of(self.host).say, level=logger.warning)
-        log_in = partial(Shell, self.node.name, self.node.spec, route=route, say=say)
+        say = partial(say_of, self.host, level=logger.warning)
+        log_in = partial(Shell, self.name, self.spec, route=route, say=say)
         for _ in range(retries):
             try:
-                return log_in(new_key="accept-new")
+                return log_in()
             except Unreachable:
                 time.sleep(self.data["ssh_connect_retry_max_delay"])
-        return log_in(new_key="accept-new")
+        return log_in()
 
     def _route(self) -> Route:
         """pyinfra's own flags and data, such as --ssh-user, win over the fleet's files."""
-        data, ssh = self.data, self.node.spec.ssh
+        data, ssh = self.data, self.spec.ssh
         key = data["ssh_key"] if data["ssh_key"] != str(ssh.key and ssh.key.path) else None
         given = {
             "-i": key,
@@ -185,7 +197,7 @@ class _OpenSsh(_Connector, SSHConnector):
             "-oForwardAgent=": data["ssh_forward_agent"] and "yes",
         }
         return Route(
-            data["ssh_hostname"],
+            data["ssh_hostname"] or self.spec.address,
             ssh.model_copy(update={"user": data["ssh_user"], "port": data["ssh_port"]}),
             tuple(f"{option}{value}" for option, value in given.items() if value),
             data["ssh_password"] or "",

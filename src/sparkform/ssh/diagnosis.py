@@ -21,10 +21,6 @@ _CAUSE = re.compile(
 )
 
 
-def is_key_unknown(said: str) -> bool:
-    return _UNVERIFIED in said and not _CHANGED.search(said)
-
-
 def is_turned_away(said: str) -> bool:
     """Whether the server hung up before its greeting, as it does on too many logins."""
     return bool(re.search(r"(?m)^(kex_exchange_identification:|Connection closed by )", said))
@@ -32,7 +28,8 @@ def is_turned_away(said: str) -> bool:
 
 def needs_a_person(said: str) -> bool:
     """Whether an answer to a prompt could get further."""
-    return is_key_unknown(said) or bool(_DENIED.search(said))
+    is_key_unknown = _UNVERIFIED in said and not _CHANGED.search(said)
+    return is_key_unknown or bool(_DENIED.search(said))
 
 
 def explain(route: Route, said: str) -> str:

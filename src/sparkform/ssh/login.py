@@ -38,8 +38,8 @@ class Login(NamedTuple):
     options: list[str]
 
 
-def log_in(route: Route, folder: Path, new_key: str, say: Callable[[str], None]) -> Login:
-    """`new_key` is the policy for an unknown host key, where the config sets none."""
+def log_in(route: Route, folder: Path, say: Callable[[str], None]) -> Login:
+    """A new host key is accepted only by a person, or where the owner's config says so."""
 
     def attempt(policy: str, *, asks: bool = False, borrows: bool = False) -> Login | str:
         socket = [] if borrows else ["-S", str(folder / "socket")]
@@ -54,12 +54,10 @@ def log_in(route: Route, folder: Path, new_key: str, say: Callable[[str], None])
                 echo = start(route, options, folder)
         return echo if isinstance(echo, str) else Login(echo, socket)
 
-    found = attempt("yes" if route.policy() == "ask" else route.policy())
+    policy = route.policy
+    found = attempt("yes" if policy == "ask" else policy)
     if isinstance(found, str) and diagnosis.needs_a_person(found):
-        policy = route.policy(new_key)
-        if policy == "accept-new" and diagnosis.is_key_unknown(found):
-            found = attempt(policy)
-        if isinstance(found, str) and _is_logged_in(route):
+        if _is_logged_in(route):
             found = attempt(policy, borrows=True)
         can_ask = has_terminal() or "SSH_ASKPASS" in os.environ
         if isinstance(found, str) and (can_ask or route.password or route.passphrase):
@@ -83,7 +81,7 @@ def _unasked(
     options = [*options, "-oBatchMode=yes", f"-oConnectTimeout={timeout}"]
     if route.setting("proxyjump"):
         # Of all options, only the config file is handed on to a jump host's own `ssh`.
-        (folder / "config").write_bytes(route.config_between("BatchMode yes"))
+        (folder / "config").write_bytes(route.config_after("BatchMode yes"))
         options += ["-F", str(folder / "config")]
     command = _start(["ssh", *options], route, start_new_session=True)
 

@@ -54,7 +54,13 @@ class Route:
 
     @cached_property
     def settings(self) -> dict[str, list[str]]:
-        return self._ask_ssh()
+        done = run_briefly("ssh", "-G", *self.options, "--", self.address)
+        if done.returncode:
+            raise Unreachable(f"ssh cannot use its config: {' '.join(done.stderr.split())}")
+        settings: dict[str, list[str]] = {}
+        for key, _, value in (line.partition(" ") for line in done.stdout.splitlines()):
+            settings.setdefault(key, []).append(value)
+        return settings
 
     def setting(self, key: str) -> str:
         value = self.settings.get(key, [""])[0]
@@ -64,35 +70,19 @@ class Route:
     def is_direct(self) -> bool:
         return not (self.setting("proxyjump") or self.setting("proxycommand"))
 
-    def policy(self, default: str | None = None) -> str:
-        """What to do about a host key that is not known: yes (refuse), ask or accept-new.
-
-        `ssh` says `ask` also where nothing is set. Only there does `default` apply.
-        """
+    @property
+    def policy(self) -> str:
+        """What to do about a host key that is not known: yes (refuse), ask or accept-new."""
         policy = self.setting("stricthostkeychecking")
-        if policy == "ask" and default:
-            with tempfile.NamedTemporaryFile() as file:
-                config = self.config_between("", f"StrictHostKeyChecking {default}")
-                Path(file.name).write_bytes(config)
-                (policy,) = self._ask_ssh("-F", file.name)["stricthostkeychecking"]
         return _POLICIES.get(policy, policy)
 
-    def config_between(self, first: str, last: str = "") -> bytes:
-        """The config in effect, after settings that win over it and before ones that yield."""
+    def config_after(self, first: str) -> bytes:
+        """The config in effect, after a setting that wins over it."""
         own = Path(pwd.getpwuid(os.getuid()).pw_dir, ".ssh/config")
         path = self.ssh.config.path if self.ssh.config else own
         system = "" if self.ssh.config else "Include /etc/ssh/ssh_config"
         text = path.read_bytes() if path.is_file() else b""
-        return b"\n".join((first.encode(), text, f"Match all\n{system}\n{last}\n".encode()))
-
-    def _ask_ssh(self, *options: str) -> dict[str, list[str]]:
-        done = run_briefly("ssh", "-G", *self.options, *options, "--", self.address)
-        if done.returncode:
-            raise Unreachable(f"ssh cannot use its config: {' '.join(done.stderr.split())}")
-        settings: dict[str, list[str]] = {}
-        for key, _, value in (line.partition(" ") for line in done.stdout.splitlines()):
-            settings.setdefault(key, []).append(value)
-        return settings
+        return b"\n".join((first.encode(), text, f"Match all\n{system}\n".encode()))
 
 
 def run_briefly(*argv: str) -> subprocess.CompletedProcess[str]:

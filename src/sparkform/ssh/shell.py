@@ -29,14 +29,13 @@ class NoPassword(PermissionError):
 
 
 class Shell(AbstractContextManager["Shell"]):
-    """Logged in, or else `Unreachable`. `new_key` is for a host key that the config leaves open."""
+    """Logged in, or else `Unreachable`."""
 
     def __init__(
         self,
         name: str,
         spec: Host,
         *,
-        new_key: str = "ask",
         route: Route | None = None,
         say: Callable[[str], None] | None = None,
     ) -> None:
@@ -49,7 +48,7 @@ class Shell(AbstractContextManager["Shell"]):
         self.connection: Connection | None = None
         if spec.address != LOCAL:
             say = say or (lambda text: print(f"{name}: {text}", file=sys.stderr))
-            self.connection = Connection(route or Route(spec.address, spec.ssh), new_key, say)
+            self.connection = Connection(route or Route(spec.address, spec.ssh), say)
 
     def __exit__(self, *_: object) -> None:
         self.close()

@@ -38,11 +38,11 @@ def test_a_failure_has_a_cause_and_a_fix(route, said, advice, is_for_a_person):
 @pytest.mark.parametrize(
     ("config", "policy"),
     [
-        ("", "yes"),
-        ("Host other\nStrictHostKeyChecking no\nHost *", "yes"),
-        ("Host spark\nStrictHostKeyChecking ask", "ask"),
+        ("", "ask"),
+        ("Host other\nStrictHostKeyChecking no\nHost *", "ask"),
+        ("Host spark\nStrictHostKeyChecking yes", "yes"),
         ("StrictHostKeyChecking no", "accept-new"),
     ],
 )
-def test_a_verbs_own_policy_holds_only_where_the_config_has_none(route, config, policy):
-    assert route(config).policy("yes") == policy
+def test_a_new_host_key_is_asked_about_unless_the_config_says_otherwise(route, config, policy):
+    assert route(config).policy == policy
