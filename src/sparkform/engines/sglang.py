@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from sparkform.agent.paths import AVAILABLE
-from sparkform.engines.containers import launch
+from sparkform.engines.containers import launch, objections
 from sparkform.engines.containers.engine import (
     HIDDEN,
     KEYED,
@@ -15,6 +15,7 @@ from sparkform.engines.containers.failures import FAILURES
 from sparkform.engines.containers.flags import amounts, flags_in, not_numbers, refused, spread
 from sparkform.engines.containers.launch import CACHE, KEY_FILE, Command, Launch
 from sparkform.lock.drafters import Offered
+from sparkform.lock.pins import Lock
 from sparkform.spec import Service
 from sparkform.spec.problems import Invalid
 from sparkform.spec.scalars import GIB
@@ -51,6 +52,8 @@ _UNCOUNTED = spread(
     }
 )
 _ALGORITHM, _DRAFT = "--speculative-algorithm", "--speculative-draft-model-path"
+# With this variable, its newest releases try to draft in a pipeline.
+_PIPELINE_DRAFTS = "SGLANG_ENABLE_PP_SPEC"
 _ALGORITHMS = {"mtp": "NEXTN", None: "STANDALONE"}
 _ALGORITHMS |= {name: name.upper() for name in ("eagle", "eagle3", "dflash", "dspark")}
 KNOWN_FLAGS = {*_KEYED, *_COUNTED, *_UNSIZED, *_UNCOUNTED}
@@ -123,9 +126,21 @@ class Sglang(ContainerEngine):
         is_own = service.draft and _DRAFT in _flags(service) and not service.has_auto_draft
         yield from launch.unnamed_draft(service, f"{_DRAFT} {{draft}}" if is_own else None)
         yield from launch.objections_to_ranks(service)
+        yield from objections.to_names(service)
+        if ":" in (service.alias or ""):
+            cause = "SGLang keeps the colon for LoRA adapters, and refuses a name that has one"
+            yield Invalid(cause, "write a dash in its place", at=("alias",))
+        drafts = "draft" in service.models or _ALGORITHM in _flags(service)
+        if drafts and service.parallel == "pipeline" and _PIPELINE_DRAFTS not in service.env:
+            fix = "write `parallel: tensor`, or do without the drafter"
+            yield Invalid("SGLang does not draft in a pipeline", fix, at=("parallel",))
         if service.task == "rerank":
             cause = "SGLang's rankings are not in the form that clients of /v1/rerank read"
             yield Invalid(cause, "use llama.cpp or vLLM", at=("task",))
+
+    def notes(self, service: Service, lock: Lock) -> list[str]:
+        lacking = objections.lacking_for_tools(service, {"--tool-call-parser": " NAME"})
+        return [*super().notes(service, lock), *lacking]
 
     def beside_share(self, service: Service) -> dict[str, int]:
         given = amounts(flags_in(service.args, KNOWN_FLAGS))

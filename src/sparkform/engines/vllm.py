@@ -1,10 +1,11 @@
 """`vllm serve`, on one host or as one rank of several."""
 
 import json
+import re
 from collections.abc import Iterator
 
 from sparkform.engines.base import Published
-from sparkform.engines.containers import launch
+from sparkform.engines.containers import launch, objections
 from sparkform.engines.containers.engine import (
     HIDDEN,
     KEYED,
@@ -60,6 +61,9 @@ _COUNTED = *_GIB_BY_DEFAULT, _IMAGE_CACHE, _SERVERS, "-asc", _FIXED_CACHE
 KNOWN_FLAGS = {*_KEYED, *_IN_A_GROUP, *_UNGUARDED, *_UNCOUNTED, *_COUNTED, "--attention-config"}
 # Many releases tell a draft's method by these words in its path, which here has none of them.
 _METHODS = {"eagle-": "eagle", "eagle3": "eagle3", "dflash": "dflash"}
+_BEFORE_ASSISTANTS = re.compile(r"vllm/vllm-openai:(gemma4(-cu130)?$|v0\.(1?\d|20)\.)")
+# Only gpt-oss and Mistral's models do without.
+_FOR_TOOLS = {"--enable-auto-tool-choice": "", "--tool-call-parser": " NAME"}
 KEY_GUARD = "sparkform.resources.services.host.key_guard.KeyGuard"
 _COUNTERS = "vllm:prompt_tokens_total", "vllm:generation_tokens_total"
 _VARIABLES = {
@@ -95,6 +99,11 @@ class Vllm(ContainerEngine):
         example = f"--speculative-config '{{{config}, ...}}'" if is_own else None
         yield from launch.unnamed_draft(service, example)
         yield from launch.objections_to_ranks(service)
+        yield from objections.to_names(service)
+        is_old = _BEFORE_ASSISTANTS.search(service.image or "") and not service.mods
+        if is_old and objections.is_assistant(service.draft):
+            cause = f"{service.image} is older than Gemma 4's drafters"
+            yield Invalid(cause, "name an image with vLLM 0.21, or remove `draft`", at=("draft",))
 
     def notes(self, service: Service, lock: Lock) -> list[str]:
         found, method = super().notes(service, lock), method_of(str(service.draft))
@@ -103,6 +112,8 @@ class Vllm(ContainerEngine):
         if method and _speculates(service) and not any("method" in word for word in service.args):
             cause = "vLLM may tell a draft's method by its name, which it does not see here"
             found.append(f'warning: {cause}; add "method": "{method}" to `--speculative-config`')
+        if not launch.is_gpt_oss(service) and "mistral" not in str(service.model).lower():
+            found += objections.lacking_for_tools(service, _FOR_TOOLS)
         return found
 
     def beside_share(self, service: Service) -> dict[str, int]:

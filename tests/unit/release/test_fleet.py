@@ -53,7 +53,11 @@ def test_check_reports_every_field_with_the_same_value(released_fleet, sparkform
     before = json.loads(released)
     # A host with no GPU is no longer told that it may freeze.
     before["cpu"]["notes"] = [note for note in before["cpu"]["notes"] if "freeze" not in note]
-    assert list(lost(before, hosts_in(sparkform, "check"))) == []
+    now = hosts_in(sparkform, "check")
+    # The note on tools is new.
+    for host in now.values():
+        host["notes"] = [note for note in host["notes"] if "send tools" not in note]
+    assert list(lost(before, now)) == []
 
 
 def test_lock_leaves_the_lock_alone(released_fleet, sparkform):

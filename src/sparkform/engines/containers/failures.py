@@ -21,6 +21,9 @@ FAILURES = {
         "this MAX cannot compile the model, as reported for Gemma 4 26B-A4B; try a newer MAX, "
         "or serve it with vLLM or llama.cpp"
     ),
+    r"unable to find suitable c compiler": (
+        "MAX compiles modules as it starts; install gcc and libc6-dev in its image"
+    ),
     r"compatible weights cannot be found for": (
         "MAX looked for another encoding; put `--quantization-encoding` with the model's in "
         "`args`, or with float32 on a CPU"
@@ -36,6 +39,9 @@ FAILURES = {
     r"max_tokens_per_mm_item .* is larger than max_num_batched_tokens": (
         "an image must fit in one batch; put `--max-num-batched-tokens` in `args`, with more than "
         "the log's first figure, such as 4096 for Gemma 4"
+    ),
+    r"Target and draft model should have the same vocabulary": (
+        "the `draft` has another vocabulary than its model; name one that was made for it"
     ),
     r"parallel drafting does not support": (
         "this vLLM cannot draft for this model that way; Gemma 4 needs its `-assistant` drafter "

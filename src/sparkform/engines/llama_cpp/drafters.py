@@ -12,6 +12,8 @@ from sparkform.spec.problems import Invalid, KeyPath
 
 # As in owners' figures. For the others, those have llama.cpp's own 3.
 _LENGTHS = {"draft-dflash": 6}
+# llama.cpp takes no whole model as a draft whose vocabulary differs by more tokens.
+_VOCABULARY_GAP = 128
 
 
 def part_of(service: Service, key: str) -> Part:
@@ -82,6 +84,15 @@ def _to_a_draft(service: Service, pin: ModelPin, draft: ModelPin) -> Iterator[In
     if runs_as_mtp and shape.output_width != model.output_width:
         fix = "name this model's own; for a smaller whole model, add `--spec-type draft-simple`"
         yield Invalid(f"{name} is the MTP head of another model", fix, at=("draft",))
+    tapped = shape.count("target_layers")
+    if tapped > model.blocks:
+        cause = f"{name} reads layer {tapped}, and its model has {model.blocks}"
+        yield Invalid(cause, "name the drafter that was made for this model", at=("draft",))
+    is_whole = "draft-simple" in asked if asked else not any(map(shape.can_draft, DRAFTERS))
+    sizes = shape.vocabulary, model.vocabulary
+    if is_whole and all(sizes) and max(sizes) - min(sizes) > _VOCABULARY_GAP:
+        cause = f"{name} knows {sizes[0]} tokens and its model {sizes[1]}, so it cannot draft"
+        yield Invalid(cause, "name a smaller model of the same family", at=("draft",))
 
 
 def _asked(service: Service) -> tuple[str, ...]:

@@ -147,9 +147,17 @@ def test_mtp_with_no_head_is_refused_with_a_drafter_that_works(folder, publish):
         ("o/small", "args: --spec-type draft-simple", "needs a drafter"),
         ("o/m:Q4_0", f"draft: o/small, {MTP}", "s-Q8_0.gguf is no drafter"),
         ("o/m:Q4_0", "draft: 'o/m:Q8_0', args: --spec-type draft-dflash", "is no drafter"),
+        ("o/headed", "draft: o/small", "knows 262144 tokens"),
         ("o/small", "draft: 'o/m:Q8_0'", "the MTP head of another model"),
         (f"{{repo: o/m, files: {HEAD}}}", "", "cannot answer by itself"),
     ],
 )
 def test_what_cannot_draft_is_refused(folder, publish, model, keys, words):
     assert words in folder.service(keys, model=model).problem().cause
+
+
+def test_a_drafter_for_a_deeper_model_is_refused(folder, publish, own_hub, tmp_path):
+    drafter = models.drafter("eagle3", models.GEMMA_4_31B)
+    publish_models(own_hub, "o/eagle", tmp_path, {"eagle3-m-Q8_0.gguf": drafter})
+    assert not folder.service("draft: o/eagle", model="o/m:Q4_0").problems()
+    assert "reads layer 58" in folder.service("draft: o/eagle", model="o/small").problem().cause
