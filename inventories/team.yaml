@@ -19,6 +19,12 @@ hosts:
           OPENAI_API_KEY: {env: KEY_WEBUI}
           # It signs logins with this, which would otherwise be new at each start.
           WEBUI_SECRET_KEY: {env: WEBUI_SECRET}
+          # Otherwise whoever opens the page first becomes its administrator.
+          WEBUI_ADMIN_EMAIL: admin@example.org
+          WEBUI_ADMIN_PASSWORD: {env: WEBUI_ADMIN_PASSWORD}
+          ENABLE_SIGNUP: "false"
+          # Otherwise it keeps the key and the URL of its first start for ever.
+          ENABLE_PERSISTENT_CONFIG: "false"
           ENABLE_OLLAMA_API: "false"
       prometheus:
         image: quay.io/prometheus/prometheus:latest

@@ -18,6 +18,8 @@ hosts:
         context: 32k
         listen: lan
         api_key: {env: CHAT_KEY}
+        # Without these, vLLM refuses a request that has tools, as agents and chat pages send.
+        args: [--enable-auto-tool-choice, --tool-call-parser, hermes, --reasoning-parser, qwen3]
   spark-b:
     address: spark-b.local
     ssh: {user: nvidia}

@@ -18,8 +18,12 @@ hosts:
         context: 32k
         listen: lan
         api_key: {env: CHAT_KEY}
-        # Not every backend can do Gemma 4's head sizes, and an image must fit in one batch.
-        args: [--attention-backend, TRITON_ATTN, --max-num-batched-tokens, 8192]
+        args: [
+          # Not every backend can do Gemma 4's head sizes, and an image must fit in one batch.
+          --attention-backend, TRITON_ATTN, --max-num-batched-tokens, 8192,
+          # Without these, vLLM refuses a request that has tools, as agents and chat pages send.
+          --enable-auto-tool-choice, --tool-call-parser, gemma4, --reasoning-parser, gemma4,
+        ]
   spark-b:
     address: spark-b.local
     ssh: {user: nvidia}

@@ -224,7 +224,7 @@ def test_the_example_for_a_team_converges_with_small_models(rig, registry):
         keys |= {"gateway": shared["gateway"], "memory": {"total": "16 GiB", "reserve": "1 GiB"}}
         del keys["address"], keys["groups"]
     rig.env |= {name: f"{name}-value" for name in ("KEY_WEBUI", "KEY_PROMETHEUS", "WEBUI_SECRET")}
-    rig.env["KEY_LAPTOP"] = KEY
+    rig.env |= {"KEY_LAPTOP": KEY, "WEBUI_ADMIN_PASSWORD": "the-administrators"}
     rig.declare(a=hosts["spark-a"], b=hosts["spark-b"])
     a, b = map(rig.host, "ab")
     rig.apply()

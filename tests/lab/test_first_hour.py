@@ -70,14 +70,14 @@ def test_once_installed_init_and_pyinfra_converge_a_host(rig, llama_cpp_build):
     host, fleet = rig.host("a"), rig.folder / "new"
     fleet.mkdir()
     options = {"cwd": fleet, "env": env, "stdin": subprocess.DEVNULL}
-    sources = f"--model={MODEL}", f"--llama-cpp={llama_cpp_build}"
+    sources = f"--model={MODEL}", f"--llama-cpp={llama_cpp_build}", "--listen=lan"
     run(programs / "sparkform", "init", A, "-F", rig.lab.ssh_config, *sources, **options)
     assert is_untouched(host)
     pyinfra = programs / "python", "-m", "pyinfra"
     *_, curl = run(*pyinfra, "-y", "inventory.py", "deploy.py", **options).splitlines()
     assert "choices" in run("sh", "-c", curl, cwd=fleet, env=env | {"no_proxy": "*"})
     run("git", "init", cwd=fleet)
-    assert "secrets" not in run("git", "status", "--short", "--untracked-files", cwd=fleet)
+    assert "gateway-key" not in run("git", "status", "--short", "--untracked-files", cwd=fleet)
     assert (fleet / "secrets/gateway-key").stat().st_mode & 0o77 == 0
 
     for example in deploy_examples():
@@ -133,7 +133,7 @@ def test_init_asks_about_a_new_host_key_and_for_a_sudo_password(rig):
             terminal.write(b"yes\n")
         shown_until(terminal, "sudo password:")
         terminal.write(f"{OWNER_PASSWORD}\n".encode())
-        output = shown_until(terminal, "deploy.py\r\n")
+        output = shown_until(terminal, "sparkform apply\r\n")
         assert child.wait(60) == 0
     assert "link: port 0 of spark-a, port 1 of spark-b" in output and OWNER_PASSWORD not in output
 

@@ -132,7 +132,7 @@ def test_a_report_names_no_secret_host_user_or_address(rig):
     host.run(f"echo $$ >{group}; (cat; sleep 1) | systemd-cat", input=f"said {' '.join(planted)}\n")
     # Only the host knows these now.
     del rig.env["KEY"], rig.env["PRIVATE"]
-    rig.sparkform("status", "--report", "report.json")
+    rig.sparkform("status", "--report", "report.json", "--with-text")
     text = (rig.folder / "report.json").read_text()
     assert not [word for word in (*planted, "/home/nvidia") if word in text]
     (found,) = json.loads(text)["hosts"].values()

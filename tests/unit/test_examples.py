@@ -34,14 +34,18 @@ KNOWN_TO_RUN = {
 }
 
 
-def images_and_models(section):
-    """Each registry's image in a piece of YAML, with each model that it is to load."""
-    if not isinstance(section, dict):
-        return
-    if "/" in str(section.get("image")):
-        yield from ((section["image"], section[k]) for k in ("model", "draft") if k in section)
-    for inner in section.values():
-        yield from images_and_models(inner)
+def containers():
+    """Each service or app in the examples and the docs that names a registry's image."""
+
+    def within(section):
+        if isinstance(section, dict):
+            yield from [section] if "/" in str(section.get("image")) else []
+            for inner in section.values():
+                yield from within(inner)
+
+    texts = [path.read_text() for path in ROOT.glob("inventories/*.yaml")]
+    texts += [example.text for example in pages.examples("yaml")]
+    return [section for text in texts for section in within(yaml.safe_load(text))]
 
 
 @pytest.fixture
@@ -64,10 +68,26 @@ def test_an_example_fits_and_renders(examples, sparkform, name):
 
 
 def test_each_example_names_an_image_that_can_load_its_models():
-    texts = [path.read_text() for path in ROOT.glob("inventories/*.yaml")]
-    texts += [example.text for example in pages.examples("yaml")]
-    shown = {pair for text in texts for pair in images_and_models(yaml.safe_load(text))}
+    shown = {(c["image"], c[key]) for c in containers() for key in ("model", "draft") if key in c}
     assert shown == {(image, model) for image, models in KNOWN_TO_RUN.items() for model in models}
+
+
+def test_each_example_of_vllm_or_sglang_takes_tools():
+    for service in (one for one in containers() if one.get("engine") in ("vllm", "sglang")):
+        assert "--tool-call-parser" in service["args"]
+        assert ("--enable-auto-tool-choice" in service["args"]) == (service["engine"] == "vllm")
+
+
+def test_no_chat_page_keeps_an_old_key_or_makes_a_visitor_its_administrator():
+    chat_pages = [app for app in containers() if "open-webui" in app["image"]]
+    assert {app["env"]["ENABLE_PERSISTENT_CONFIG"] for app in chat_pages} == {"false"}
+    for app in (app for app in chat_pages if app.get("listen") == "lan"):
+        assert {"WEBUI_ADMIN_EMAIL", "WEBUI_ADMIN_PASSWORD"} <= app["env"].keys()
+
+
+def test_the_image_of_max_has_a_compiler_before_it_imports_what_needs_one():
+    text = (ROOT / "images/max/Dockerfile").read_text()
+    assert text.index("gcc libc6-dev") < text.index("max._core_mojo, max._kv_cache_ops")
 
 
 def test_the_default_serves_gemma_on_this_machine(examples):

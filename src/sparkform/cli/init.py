@@ -18,8 +18,9 @@ from sparkform.runtime.width import show
 from sparkform.spec import BadInput, Host, Problem
 from sparkform.spec.document import Node
 from sparkform.spec.explain import explain
+from sparkform.spec.gateway import parse_listen
 from sparkform.spec.host import LOCAL
-from sparkform.spec.problems import Place
+from sparkform.spec.problems import Invalid, Place
 from sparkform.ssh.shell import CommandFailed, Shell
 from sparkform.starter import cables, folder
 from sparkform.starter.folder import Entry
@@ -41,6 +42,7 @@ def init(options: Namespace) -> int:
     has_own_names = any((root / "group_data").glob("all.y*ml"))
     wanted = {word: _keys(word, options) for word in options.host or [LOCAL]}
     specs = {word: _validated(word, keys, options.model) for word, keys in wanted.items()}
+    listen = _listen(options.listen)
     with ExitStack() as stack:
         shells, entries = {}, list[Entry]()
         for word, keys in wanted.items():
@@ -56,9 +58,13 @@ def init(options: Namespace) -> int:
     files = {root / name: text for name, text in shared.items()}
     if has_own_names:
         del files[root / folder.ALL]
-    _write(files | {inventory: folder.inventory_text(entries, links)})
+    _write(files | {inventory: folder.inventory_text(entries, links, listen)})
     _write({root / folder.KEY_FILE: f"sk-{secrets.token_urlsafe(32)}\n"}, mode=0o600)
-    show(f"The gateway will serve the LAN. Its key is {folder.KEY_FILE}, which git ignores.")
+    if listen == "localhost":
+        show("The gateway will serve its own host alone. `sparkform tunnel gateway` reaches it.")
+    else:
+        show(f"The gateway will listen on {listen}, in plain HTTP until you give it `tls`.")
+    show(f"Its key is {folder.KEY_FILE}, which git ignores.")
     if ensure_identity(root):
         show(f"wrote {root / ID_FILE}")
     _show_next_steps(root, inventory)
@@ -77,6 +83,13 @@ def _new_inventory(root: Path, name: str | None) -> Path:
         cause = f"already holds {', '.join(sorted(existing))}"
         raise BadInput.at(Place(str(root / "inventories")), cause, fix)
     return root / "inventories" / f"{stem}.yaml"
+
+
+def _listen(word: str) -> str:
+    try:
+        return parse_listen(word)
+    except Invalid as error:
+        raise BadInput.at(Place(key="--listen"), error.cause, error.fix) from None
 
 
 def _keys(word: str, options: Namespace) -> dict[str, Any]:
@@ -170,5 +183,5 @@ def _show_next_steps(root: Path, inventory: Path) -> None:
     steps = [f"cd {shlex.quote(str(root))}"] if root != Path() else []
     if len(list(inventory.parent.glob("[!.]*.y*ml"))) > 1:
         steps.append(f"export SPARKFORM_INVENTORY={inventory.stem}")
-    steps += ["sparkform check", "pyinfra inventory.py deploy.py"]
+    steps += ["sparkform check", "sparkform apply"]
     show("", "Next:", *(f"  {step}" for step in steps))

@@ -48,6 +48,10 @@ _FLAGS: dict[str, tuple[tuple[str, ...], dict[str, Any]]] = {
         ("--report",),
         {"type": Path, "metavar": "FILE", "help": "also write it for a maintainer, anonymised"},
     ),
+    "with-text": (
+        ("--with-text",),
+        {"action": "store_true", "help": "keep logs, arguments and variables in the report"},
+    ),
     "junit": (("--junit",), {"metavar": "FILE", "help": "also write JUnit XML"}),
     "hosts": (("--hosts",), {"type": int, "default": 2, "help": "how many (default 2)"}),
     "name": (("--name",), {"default": "default", "help": "the lab's name"}),
@@ -84,6 +88,10 @@ _FLAGS: dict[str, tuple[tuple[str, ...], dict[str, Any]]] = {
     ),
     "folder": (("--folder",), {"default": ".", "metavar": "DIR", "help": "where to write"}),
     "model": (("--model",), {"help": "what to serve: a name, or org/repo:QUANT"}),
+    "listen": (
+        ("--listen",),
+        {"default": "localhost", "metavar": "WHERE", "help": "`lan` opens it to the network"},
+    ),
     "llama-cpp": (("--llama-cpp",), {"metavar": "SOURCE", "help": "a ref, archive or binaries"}),
     "ssh-config": (("-F", "--ssh-config"), {"metavar": "FILE", "help": "as for ssh"}),
 }
@@ -92,7 +100,7 @@ _VERBS = {
     "init": (
         "init",
         "read hosts, and write a fleet folder",
-        "host folder model llama-cpp ssh-config",
+        "host folder model listen llama-cpp ssh-config",
     ),
     "schema": ("schema", "print the JSON Schema of the fleet's files", ""),
     "check": ("offline", "validate the fleet and show its memory budget", "json locked"),
@@ -107,7 +115,7 @@ _VERBS = {
     "status": (
         "status",
         "show the fleet, and what is wrong with it",
-        "json report locked limit verbose",
+        "json report with-text locked limit verbose",
     ),
     "verify": (
         "verify",
@@ -201,7 +209,9 @@ def parser() -> argparse.ArgumentParser:
     verbs = command.add_subparsers(metavar="VERB")
     for verb, (module, purpose, flags) in _VERBS.items():
         _add_verb(verbs, verb, module, purpose, f"inventory {flags}")
-    _add_verb(verbs, "import", "recipe", "print a recipe as a service", "recipe workers mods")
+    _add_verb(
+        verbs, "import", "recipe", "print a recipe as a service", "recipe workers mods listen"
+    )
     # `import` is no name for a function.
     verbs.choices["import"].set_defaults(verb="print_service")
     lab = verbs.add_parser("lab", help="disposable hosts, for the demo and for tests")

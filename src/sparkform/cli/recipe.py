@@ -11,7 +11,11 @@ from sparkform.spec.problems import Place
 
 def print_service(options: Namespace) -> int:
     mods = Path(options.mods) if options.mods else None
-    print(import_recipe(Path(options.recipe), _workers(options.workers or []), mods), end="")
+    if options.listen not in ("localhost", "lan"):
+        cause = f"a service cannot listen on {options.listen!a}"
+        raise BadInput.at(Place(key="--listen"), cause, "write localhost or lan")
+    workers = _workers(options.workers or [])
+    print(import_recipe(Path(options.recipe), workers, mods, options.listen), end="")
     return 0
 
 

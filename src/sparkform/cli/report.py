@@ -5,6 +5,7 @@ import json
 import os
 import platform
 import re
+import shlex
 import socket
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -12,19 +13,21 @@ from importlib.metadata import version
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from pydantic import BaseModel
-
 from sparkform.agent.system import Json
 from sparkform.lock.hub_access import token_of
 from sparkform.resources.status.anonymity import Anonymiser
 from sparkform.resources.status.host import hiding, rewritten
-from sparkform.spec import BadInput, Fleet, Host, Secret
+from sparkform.spec import BadInput, Fleet, Host
 from sparkform.spec.host import LOCAL
 from sparkform.spec.image import Image
 from sparkform.spec.problems import Invalid, Place
+from sparkform.spec.secret import secrets_in
+from sparkform.spec.secret_signs import names_secret
 from sparkform.ssh.route import Route, Unreachable
 
 _PUBLIC_REGISTRIES = {"docker.io", "ghcr.io", "nvcr.io", "quay.io"}
+_TEXT = "<text>"
+_FLAG, _AMOUNT = r"--[a-z][\w.-]*|-[a-z]{1,5}", r"(?i)-?[\d.]{1,9}[kmg]?|true|false|on|off|auto"
 
 
 def check_writable(path: Path) -> None:
@@ -33,7 +36,7 @@ def check_writable(path: Path) -> None:
         raise BadInput.at(Place(key="--report"), f"{path} cannot be written", fix)
 
 
-def report_of(fleet: Fleet, found: Mapping[str, Json]) -> str:
+def report_of(fleet: Fleet, found: Mapping[str, Json], *, with_text: bool = False) -> str:
     """`found` has each host's description, or for one that could not be read its problems."""
     hosts, users = [socket.gethostname(), *fleet.hosts], [getpass.getuser()]
     secrets, told = list[str](), {name: dict(one) for name, one in found.items()}
@@ -46,6 +49,8 @@ def report_of(fleet: Fleet, found: Mapping[str, Json]) -> str:
     for one in told.values():
         hosts += one.pop("host_names", ())
         users += one.pop("user_names", ())
+        if "units" in one and not with_text:
+            one["units"] = {name: _without_text(unit) for name, unit in one["units"].items()}
     versions = {name: version(name) for name in ("sparkform", "pyinfra")}
     versions |= {"python": platform.python_version(), "system": platform.platform()}
     hide, anonymise = hiding(secrets), Anonymiser(hosts, users)
@@ -53,13 +58,37 @@ def report_of(fleet: Fleet, found: Mapping[str, Json]) -> str:
     return json.dumps({"controller": versions, "hosts": safe}, indent=2) + "\n"
 
 
-def _secrets(value: object) -> Iterator[str]:
-    if isinstance(value, Secret):
+def _without_text(unit: Json) -> Json:
+    """No pattern finds a prompt, or a secret that was never declared as one."""
+    settings = dict(unit["settings"] or {})
+    for key, value in settings.items():
+        if key in ("args", "command"):
+            settings[key] = " ".join(_flags_and_amounts(value))
+        elif key == "expect" or key.startswith("env."):
+            settings[key] = _if_amount(key, value)
+    return unit | {"settings": settings, "log": []}
+
+
+def _flags_and_amounts(line: str) -> Iterator[str]:
+    name = ""
+    for word in shlex.split(line.removeprefix("[").removesuffix("]")):
+        flag, equals, value = (word := word.removesuffix(",")).partition("=")
+        if re.fullmatch(_FLAG, flag) and not names_secret(name):
+            yield f"{flag}={_if_amount(flag, value)}" if equals else flag
+            name = "" if equals else flag
+        else:
+            yield _if_amount(name, word)
+            name = ""
+
+
+def _if_amount(name: str, value: str) -> str:
+    return value if re.fullmatch(_AMOUNT, value) and not names_secret(name) else _TEXT
+
+
+def _secrets(host: Host) -> Iterator[str]:
+    for _, secret in secrets_in(host):
         with suppress(Invalid):
-            yield value.reveal() or ""
-    elif isinstance(value, BaseModel | dict):
-        for inner in (value if isinstance(value, dict) else vars(value)).values():
-            yield from _secrets(inner)
+            yield secret.reveal() or ""
 
 
 def _machines(host: Host) -> Iterator[str]:

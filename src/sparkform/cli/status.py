@@ -31,8 +31,10 @@ def status(options: Namespace) -> int:
         show("\n\n".join(filter(None, parts)))
     if options.report and hosts:
         found = {name: host.details or hosts[name] for name, host in report.hosts.items()}
-        options.report.write_text(report_of(selected_nodes(options)[0].fleet, found))
-        show(f"Wrote {options.report}. Read it before you share it.", file=sys.stderr)
+        fleet = selected_nodes(options)[0].fleet
+        options.report.write_text(report_of(fleet, found, with_text=options.with_text))
+        caution = " It can hold prompts, so read it before you share it."
+        show(f"Wrote {options.report}.{caution if options.with_text else ''}", file=sys.stderr)
     return outcome or (FAILED if any(host["problems"] for host in hosts.values()) else 0)
 
 

@@ -5,6 +5,7 @@ from functools import partial
 from itertools import chain
 
 from sparkform.fleet.certificates import certificate_and_key
+from sparkform.fleet.unignored import unignored_secrets
 from sparkform.lock.local import pin_file
 from sparkform.spec import BadInput, Fleet, Host, Secret, Service
 from sparkform.spec.problems import Invalid, KeyPath
@@ -14,7 +15,7 @@ Attempts = Iterator[tuple[KeyPath, Callable[[], object]]]
 
 def check_secrets(fleet: Fleet, *, only_logins: bool = False) -> None:
     """A removal needs `only_logins`, and must work when all else is gone."""
-    problems = []
+    problems = [] if only_logins else list(unignored_secrets(fleet))
     for name, host in fleet.hosts.items():
         for at, attempt in chain(_to_log_in(host), () if only_logins else _to_converge(host)):
             try:

@@ -6,9 +6,6 @@ from sparkform.recipes.conversion import Conversion
 
 EVERYONE, LOOPBACK = "0.0.0.0", "127.0.0.1"
 KEY_VARIABLE = "SPARKFORM_API_KEY"
-_LISTEN = {EVERYONE: "lan", "::": "lan"} | dict.fromkeys(
-    (LOOPBACK, "::1", "localhost"), "localhost"
-)
 _KEY_VARIABLES = "VLLM_API_KEY", "LLAMA_API_KEY", "SGLANG_API_KEY"
 
 
@@ -19,23 +16,20 @@ def carry_access(job: Conversion, host: str, port: str, *, enforces_key: bool) -
     if re.fullmatch(r"[0-9]{1,4}", asked) and int(asked) < 1024:
         job.keys["port"] = port
         job.note(f"A service's port is 1024 or above, so {port} takes the place of {asked}.")
-    job.keys["listen"] = listen = _LISTEN.get(host, "lan" if enforces_key else "localhost")
-    if host not in _LISTEN:
-        job.note(f"`--host` names one address, which a service cannot, so `listen` is {listen}.")
+    job.keys["listen"] = job.listen
+    if job.listen == "localhost" and host not in (LOOPBACK, "::1", "localhost"):
+        job.note("The recipe serves the network. This stays private unless given `--listen lan`.")
     has_key = _take_key(job)
     if has_key and not enforces_key:
         cause = f"the recipe has an API key, which `engine: {job.keys['engine']}` cannot enforce"
-        job.refuse(cause, "remove the key, and put a proxy that checks one in front")
-    elif enforces_key and (has_key or listen == "lan"):
+        job.refuse(cause, "remove the key, and put the gateway in front, with `keys`")
+    elif job.listen == "lan" and not enforces_key:
+        cause = f"`engine: {job.keys['engine']}` cannot enforce a key, so anyone could use it"
+        job.refuse(cause, "leave out `--listen lan`, and put the gateway in front, with `keys`")
+    elif has_key or job.listen == "lan":
         job.keys["api_key"] = {"env": KEY_VARIABLE}
         reason = "The recipe's key is not copied" if has_key else "The recipe lets anyone in"
         job.note(f"{reason}. This service asks for the key in ${KEY_VARIABLE}.")
-    elif listen == "lan":
-        job.keys["api_key"] = "none"
-        job.note(
-            "As in the recipe, anyone on the LAN can use it: this engine cannot enforce a key. "
-            "`listen: localhost` keeps it private."
-        )
 
 
 def _take_key(job: Conversion) -> bool:

@@ -18,6 +18,8 @@ class Conversion:
     template: Template
     command: Command
     workers: Sequence[str]
+    # The owner's choice. No recipe opens a service to the LAN.
+    listen: str
     keys: dict[str, object] = field(default_factory=dict)
     env: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)

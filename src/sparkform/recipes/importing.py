@@ -24,17 +24,19 @@ from sparkform.spec.explain import explain
 from sparkform.spec.problems import Invalid
 
 
-def import_recipe(path: Path, workers: Sequence[str] = (), mods: Path | None = None) -> str:
+def import_recipe(
+    path: Path, workers: Sequence[str] = (), mods: Path | None = None, listen: str = "localhost"
+) -> str:
     """A `services:` block. Raises BadInput with all that cannot be carried over."""
     try:
-        return _block(read_recipe(path), workers, mods)
+        return _block(read_recipe(path), workers, mods, listen)
     except BadInput as error:
         raise BadInput(replace(p, cause=masked(p.cause)) for p in error.problems) from None
 
 
-def _block(recipe: Recipe, workers: Sequence[str], mods: Path | None) -> str:
+def _block(recipe: Recipe, workers: Sequence[str], mods: Path | None, listen: str) -> str:
     try:
-        job = _converted(recipe, workers, mods)
+        job = _converted(recipe, workers, mods, listen)
     except Invalid as error:
         raise recipe.refusal(error.cause, error.fix, "command") from None
     keys = {key: value for key, value in job.keys.items() if value not in ([], {}, "")}
@@ -44,11 +46,13 @@ def _block(recipe: Recipe, workers: Sequence[str], mods: Path | None) -> str:
     return block_of(name, keys, map(masked, job.notes))
 
 
-def _converted(recipe: Recipe, workers: Sequence[str], mods: Path | None) -> Conversion:
+def _converted(
+    recipe: Recipe, workers: Sequence[str], mods: Path | None, listen: str
+) -> Conversion:
     template = Template(recipe.values)
     invocation = invocation_of(recipe, template)
     env = recipe.fields.env | invocation.env
-    job = Conversion(recipe, template, Command(invocation.words), workers, env=env)
+    job = Conversion(recipe, template, Command(invocation.words), workers, listen, env=env)
     if not recipe.fields.command.strip():
         job.note("The recipe has no `command`, so each of its `defaults` became a flag.")
     drop_hub_token(job)

@@ -20,7 +20,7 @@ _OTHER_WORDS = (
 )
 
 
-def _parse_listen(value: object) -> str:
+def parse_listen(value: object) -> str:
     is_interface = isinstance(value, dict) and value.keys() == {"interface"}
     text = str(value["interface"] if isinstance(value, dict) and is_interface else value)
     if (place := _PLACES.get(text.lower())) and not is_interface:
@@ -50,7 +50,7 @@ def _parse_keys(value: object, parse: ValidatorFunctionWrapHandler) -> object:
     return parse(value)
 
 
-Listen = Annotated[str, BeforeValidator(_parse_listen, json_schema_input_type=str | dict[str, str])]
+Listen = Annotated[str, BeforeValidator(parse_listen, json_schema_input_type=str | dict[str, str])]
 _NamedKeys = dict[Name, Secret]
 # "none" passes the validator around it.
 Keys = Annotated[_NamedKeys, WrapValidator(_parse_keys, json_schema_input_type=_NamedKeys | NONE)]

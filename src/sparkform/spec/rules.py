@@ -1,19 +1,16 @@
 """Rules that span several keys or several hosts."""
 
-import re
 from collections.abc import Iterable, Iterator
 from ipaddress import IPv4Network
-from itertools import pairwise
 
-from sparkform.spec.app import App
 from sparkform.spec.fleet import Fleet, Link
 from sparkform.spec.gateway_rules import broken_gateway_rules
 from sparkform.spec.host import Host
 from sparkform.spec.limits import MAX_HOST_SERVICES, MAX_SERVICES, too_many
 from sparkform.spec.problems import Invalid, Problem, suggest
-from sparkform.spec.secret_signs import holds_secret, is_secret
 from sparkform.spec.service import Service
 from sparkform.spec.sources import LlamaCpp
+from sparkform.spec.written_secrets import secrets_in_vars, written_secrets
 
 MAX_WORKERS = 15
 
@@ -32,7 +29,7 @@ def broken_rules(fleet: Fleet) -> Iterator[Problem]:
             # Each would remove the other's services.
             error = Invalid(f"{twin} has the same address", "list each machine once")
             yield fleet.problem(error, "hosts", name, "address")
-        for error in _host_rules(host):
+        for error in (*_host_rules(host), *secrets_in_vars(host.vars)):
             yield fleet.problem(error, "hosts", name)
         for error in _app_rules(host):
             yield fleet.problem(error, "hosts", name, "apps")
@@ -90,7 +87,7 @@ def _app_rules(host: Host) -> Iterator[Invalid]:
     if gateway := host.gateway:
         ports |= dict.fromkeys((gateway.port, gateway.hop_port), "the gateway")
     for name, app in host.apps.items():
-        errors = [*app.objections(), *_written_secrets(app)]
+        errors = [*app.objections(), *written_secrets(app)]
         if name == "gateway" or name in host.services:
             holder = "a service" if name in host.services else "the gateway"
             errors.append(Invalid(f"{holder} has this name", "rename the app"))
@@ -123,19 +120,7 @@ def _service_rules(host: Host, service: Service) -> Iterator[Invalid]:
         if service.llama_cpp.cmake and host.llama_cpp_for(service).prebuilt:
             cause = "the host's `prebuilt` is not compiled, so `cmake` has no effect"
             yield Invalid(cause, "add a `ref` or an `archive`", at=("llama_cpp", "cmake"))
-    yield from _written_secrets(service)
-
-
-def _written_secrets(workload: Service | App) -> Iterator[Invalid]:
-    cause = "a secret must not be written in the YAML"
-    for name, value in workload.env.items():
-        if isinstance(value, str) and is_secret(name, value):
-            yield Invalid(cause, "write {env: NAME} or {file: PATH}", at=("env", name))
-    for index, (flag, word) in enumerate(pairwise(("", *workload.command))):
-        is_value = re.fullmatch(r"--[\w-]+", flag) and not word.startswith("-")
-        if is_secret(flag, word) if is_value else holds_secret(word):
-            fix = "give it to the program as {env: NAME} under `env`: any user can read a command"
-            yield Invalid(cause, fix, at=("command", index))
+    yield from written_secrets(service)
 
 
 def _worker_rules(fleet: Fleet, head: str, service: Service) -> Iterator[Invalid]:

@@ -59,7 +59,8 @@ class LocalPath:
 
 def choice(*names: str, **synonyms: str) -> BeforeValidator:
     def fold(word: str) -> str:
-        return re.sub(r"[\s._-]", "", word.lower())
+        # A mark before or after the word is a slip, and no other spelling.
+        return re.sub(r"(?<=[a-z0-9])[\s._-]+(?=[a-z0-9])", "", word.strip().lower())
 
     meanings = {fold(word): name for word, name in ({n: n for n in names} | synonyms).items()}
 

@@ -2,11 +2,12 @@
 
 import os
 import re
+from collections.abc import Iterator
 from typing import Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BaseModel, Field, field_validator, model_validator
 
-from sparkform.spec.problems import Invalid
+from sparkform.spec.problems import Invalid, KeyPath
 from sparkform.spec.scalars import ControllerPath, Section, check_text
 
 
@@ -62,3 +63,12 @@ class Secret(Section):
             cause = f"the value of {self} is not a usable key"
             raise Invalid(cause, "use one word of printable ASCII that does not start with #")
         return token or None
+
+
+def secrets_in(value: object, at: KeyPath = ()) -> Iterator[tuple[KeyPath, Secret]]:
+    """Each secret anywhere in a section, with the keys that lead to it."""
+    if isinstance(value, Secret):
+        yield at, value
+    elif isinstance(value, BaseModel | dict):
+        for key, inner in (value if isinstance(value, dict) else vars(value)).items():
+            yield from secrets_in(inner, (*at, key))

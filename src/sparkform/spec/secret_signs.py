@@ -23,9 +23,10 @@ LOOK = re.compile(
     r"|(?<=://)[^\s/@:]*:[^\s/@]+(?=@)"
 )
 _FIELD = re.compile(r"""(?<![\w.-])([\w.-]+)["']?\s*[:=]\s*["']?([^\s"'&;,}]+)""")
-# A switch, a filler for a client that demands some key, a file, or what stands for a value.
+# A switch, a filler for a client that demands some key, a file, a placeholder, or a public key.
 _NO_SECRET = re.compile(
-    r"|true|false|yes|no|on|off|[01]|none|(/[\w.-]+)+|[\w./-]+\.(pem|key|json|txt)|\{\w+\}|\$.*",
+    r"|true|false|yes|no|on|off|[01]|none|~?(/[\w.-]+)+|[\w./-]+\.(pem|key|json|txt)|\{\w+\}|\$.*"
+    r"|(ssh-(rsa|ed25519)|ecdsa-sha2-\w+) .*",
     re.I,
 )
 

@@ -43,7 +43,7 @@ def shared_files() -> dict[str, str]:
     return SCRIPTS | {
         ALL: "\n".join([_MODELINE, heading, "models:", *models, ""]),
         SCHEMA_FILE: schema_text(),
-        KEYS_IGNORED: "# Nothing here may be committed.\n*\n",
+        KEYS_IGNORED: "# Commit this file, so that clones ignore the rest too.\n*\n!.gitignore\n",
     }
 
 
@@ -51,18 +51,19 @@ def default_model(found: Found) -> str:
     return "gemma-31b" if found.identity.is_spark else "gemma-e2b"
 
 
-def inventory_text(entries: list[Entry], links: list[dict[str, int]]) -> str:
+def inventory_text(
+    entries: list[Entry], links: list[dict[str, int]], listen: str = "localhost"
+) -> str:
     lines = [_MODELINE, "hosts:"]
     for entry in entries:
         keys = entry.keys | _hardware(entry.found)
         lines += [f"  # {' '.join(entry.found.description.split())}", f"  {_inline(entry.name)}:"]
         lines += [f"    {key}: {_inline(value)}" for key, value in keys.items()]
-        lines += ["    gateway:", "      listen: lan", "      keys:"]
+        lines += ["    gateway:", f"      listen: {_inline(listen)}", "      keys:"]
         lines += [f"        owner: {{file: {KEY_FILE}}}"]
         lines += ["    services:", "      chat:", f"        model: {_inline(entry.model)}"]
         # Hosts that give one alias different models would be no replicas.
         lines += [] if entry.model == entries[0].model else ["        alias: other-chat"]
-        lines += ["        context: 8k"]
     if links:
         lines += ["# A service's `workers` divide its model among linked hosts.", "links:"]
     spare_ports = {entry.name for entry in entries if len(entry.found.cabled) > 1}

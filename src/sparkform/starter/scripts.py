@@ -6,7 +6,7 @@ from sparkform.roles import load_inventory
 
 globals().update(load_inventory(__file__))
 '''
-_DEPLOY_PY = '''"""pyinfra inventory.py deploy.py"""
+_DEPLOY_PY = '''"""What `sparkform apply` runs. Operations of your own can follow."""
 
 from sparkform.roles import converge
 

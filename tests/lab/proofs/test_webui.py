@@ -15,7 +15,7 @@ from support.rig import ROOT, service
 ENTRY = 'ENTRYPOINT ["python3", "-c", "import open_webui; open_webui.app()", "serve"]'
 VARIABLES = "ENV PATH=/usr/bin PYTHONPATH=/opt/site DATA_DIR=/app/backend/data"
 # A lab host has no internet, and the small model has no use for further tasks or for tools.
-OFFLINE = {"OFFLINE_MODE": "true", "RAG_EMBEDDING_ENGINE": "openai", "WEBUI_AUTH": "false"}
+OFFLINE = {"OFFLINE_MODE": "true", "RAG_EMBEDDING_ENGINE": "openai"}
 OFFLINE |= {f"ENABLE_{task}_GENERATION": "false" for task in ("TITLE", "TAGS", "FOLLOW_UP")}
 OFFLINE["DEFAULT_MODEL_METADATA"] = '{"capabilities": {"builtin_tools": false}}'
 
@@ -42,6 +42,7 @@ def test_a_browser_picks_a_sleeping_model_and_gets_its_answer(rig):
     app = example["hosts"]["spark-a"]["apps"]["webui"] | {"image": "open-webui"}
     app["env"] |= OFFLINE
     rig.env |= {"KEY_WEBUI": "the-pages-key", "WEBUI_SECRET": "signs-its-logins-and-is-long-enough"}
+    rig.env["WEBUI_ADMIN_PASSWORD"] = password = "the-administrators-own"
     writer = service(start="on-demand", context=8192, args=["--temp", "0"])
     services = {"chat": service(), "writer": writer}
     gateway = {"keys": {"webui": {"env": "KEY_WEBUI"}}}
@@ -63,6 +64,9 @@ def test_a_browser_picks_a_sleeping_model_and_gets_its_answer(rig):
         page.set_default_timeout(120_000)
         try:
             page.goto(f"http://{host.address}:8080")
+            page.locator("input[type=email]").fill(app["env"]["WEBUI_ADMIN_EMAIL"])
+            page.locator("input[type=password]").fill(password)
+            page.keyboard.press("Enter")
             page.get_by_role("button", name="Okay, Let's Go!").click()
             page.locator("button[id^=model-selector]").first.click()
             page.locator("[data-value=writer]").click()

@@ -1,9 +1,11 @@
+import subprocess
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import yaml
 
+from sparkform.fleet.unignored import unignored_secrets
 from sparkform.resources.platform.desired import STOCK_SPARK
 from sparkform.resources.platform.facts import Identity
 from sparkform.spec.scalars import GIB
@@ -29,6 +31,40 @@ def test_what_is_written_passes_check_whatever_the_names(folder, sparkform):
     assert fleet.links[0].hosts == ("@local", "null")
     assert fleet.hosts["null"].ssh.config.path == Path(odd["ssh"]["config"])
     assert [host.accelerator for host in fleet.hosts.values()] == ["cuda", "cuda", "cpu"]
+    assert {gateway.listen for gateway in fleet.gateways.values()} == {"localhost"}
+    assert "context" not in folder.inventory.read_text()
+
+
+def git(*words):
+    argv = "git", "-c", "user.name=Test", "-c", "user.email=test@example.org", *words
+    return subprocess.run(argv, check=True, capture_output=True, text=True).stdout
+
+
+def test_a_clone_ignores_secrets_too(folder):
+    Path("secrets").mkdir()
+    Path(starter.KEYS_IGNORED).write_text(starter.shared_files()[starter.KEYS_IGNORED])
+    Path(starter.KEY_FILE).write_text("key")
+    for words in (["init"], ["add", "-A"], ["commit", "-m", "Fleet"], ["clone", ".", "clone"]):
+        git(*words)
+    Path("clone/secrets/ci").write_text("key")
+    git("-C", "clone", "add", "-A")
+    assert git("-C", "clone", "ls-files").split() == [starter.KEYS_IGNORED]
+
+
+def test_a_secret_that_git_would_commit_is_refused(folder):
+    def said():
+        return "".join(map(str, unignored_secrets(folder.load())))
+
+    folder.host("gateway: {keys: {ci: {file: ci.key}}}")
+    Path("ci.key").write_text("key")
+    assert not said()
+    git("init")
+    assert "keys.ci: git would commit ci.key" in said()
+    git("add", "ci.key")
+    Path(".gitignore").write_text("/ci.key")
+    assert "git rm --cached ci.key" in said()
+    git("rm", "--cached", "ci.key")
+    assert not said()
 
 
 def test_its_models_are_those_of_the_examples():
@@ -65,6 +101,7 @@ def test_on_a_machine_that_is_no_spark_it_says_what_to_do(folder, sparkform):
         (["--", "-oProxyCommand=x"], "is not an address"),
         (["@local", "--model=gemma-31"], "did you mean `gemma-31b`"),
         (["@local", "--llama-cpp=./absent"], "does not exist"),
+        (["@local", "--listen=lan."], "is no keyword"),
         (["@local", "-i", "../up"], "not a name"),
     ],
 )

@@ -9,6 +9,7 @@ import yaml
 
 from sparkform.fleet.prepare import load
 from sparkform.recipes import import_recipe
+from sparkform.spec import BadInput
 from sparkform.spec.scalars import GIB
 from support.pages import ROOT
 
@@ -37,10 +38,10 @@ command: |
 def imported(tmp_path):
     """Imports a recipe, and loads the block in a fleet. Gives the service and the comments."""
 
-    def run(recipe, workers=(), mods=None, **keys):
+    def run(recipe, workers=(), mods=None, listen="localhost", **keys):
         text = recipe if "\n" in recipe else yaml.safe_dump(BASE | {"command": recipe} | keys)
         (tmp_path / "owl.yaml").write_text(text)
-        block = import_recipe(tmp_path / "owl.yaml", workers, mods)
+        block = import_recipe(tmp_path / "owl.yaml", workers, mods, listen)
         others = "".join(f"  {worker}:\n" for worker in workers)
         links = f"links: [{{hosts: [a, {', '.join(workers)}]}}]" if workers else ""
         (tmp_path / "fleet.yaml").write_text(
@@ -53,7 +54,7 @@ def imported(tmp_path):
 
 
 def test_flags_with_keys_become_keys_and_the_rest_stay_in_order(imported):
-    service, notes = imported(OWL)
+    service, notes = imported(OWL, listen="lan")
     assert (service.engine, str(service.model)) == ("vllm", "acme/owl-8b")
     assert (service.port, service.context, service.slots, service.memory) == (8100, 4096, 12, 0.55)
     assert (service.alias, service.image) == ("acme/owl-8b", BASE["container"])
@@ -106,7 +107,7 @@ def test_gigabytes_are_never_a_fraction(imported, flags, memory, note):
         ("--served-model-name a b", "args", ("--served-model-name", "a", "b")),
         ("--kv-cache-memory-bytes 9G", "args", ("--kv-cache-memory-bytes", "9G")),
         ("--port 80", "port", 8000),
-        ("--host 192.0.2.7", "listen", "lan"),
+        ("--host 192.0.2.7", "listen", "localhost"),
     ],
 )
 def test_a_flag_keeps_the_meaning_that_vllm_gives_it(imported, flags, key, value):
@@ -238,8 +239,12 @@ def test_sglang_has_an_engine_of_its_own(imported):
     )
     assert " ".join(service.args) == "--speculative-draft-model-path {draft} --cuda-graph-bs 1 2"
     assert (service.engine, service.port, service.memory) == ("sglang", 8200, 0.6)
-    assert (str(service.draft), service.listen, service.context) == ("acme/chick", "lan", 4096)
-    assert service.key and service.alias == "acme/owl-8b" and "lets anyone in" in notes
+    assert (str(service.draft), service.listen, service.context) == (
+        "acme/chick",
+        "localhost",
+        4096,
+    )
+    assert service.alias == "acme/owl-8b" and "--listen lan" in notes
 
 
 def test_an_unknown_server_runs_as_a_container(imported):
@@ -255,7 +260,7 @@ def test_max(imported):
     )
     assert service.task == "embed"
     assert (service.engine, service.context, service.slots, service.memory) == ("max", 1024, 2, 0.5)
-    assert (service.args, service.api_key) == (("--trust-remote-code",), "none")
+    assert (service.args, service.api_key) == (("--trust-remote-code",), None)
 
 
 def test_llama_server_needs_no_container(imported):
@@ -306,3 +311,31 @@ def test_the_example_in_the_docs_is_what_the_verb_prints(tmp_path):
     recipe, block = re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)
     (tmp_path / "gemma.yaml").write_text(recipe)
     assert import_recipe(tmp_path / "gemma.yaml") == block
+
+
+@pytest.mark.parametrize("host", ["", "--host 0.0.0.0", "--host ::", "--host 192.0.2.7"])
+@pytest.mark.parametrize("server", ["vllm serve {model}", "max serve --model {model}"])
+def test_no_recipe_opens_a_service_to_the_lan(imported, server, host):
+    service, notes = imported(f"{server} {host}")
+    assert (service.listen, service.api_key) == ("localhost", None) and "--listen lan" in notes
+
+
+def test_a_server_that_checks_no_key_is_not_opened_even_when_asked(imported):
+    with pytest.raises(BadInput, match="cannot enforce a key"):
+        imported("max serve --model {model}", listen="lan")
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("DB_PASS", "planted"),
+        ("PGPASSWORD", "planted"),
+        ("GITHUB_PAT", "planted"),
+        ("MIRROR", "https://planted@mirror.example/simple"),
+        ("TRACKER", "planted0123456789abcdefghijklmnopqrstuvwxyz"),
+        ("HEADERS", "Authorization: Basic planted0123456789=="),
+    ],
+)
+def test_a_secret_is_found_by_its_name_or_its_look(imported, name, value):
+    service, notes = imported("vllm serve {model}", env={name: value})
+    assert service.env[name].env == name and "planted" not in notes

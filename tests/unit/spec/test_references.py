@@ -104,6 +104,26 @@ def test_what_only_sounds_like_a_secret_passes(folder, keys):
     assert app(folder, keys).problems() == []
 
 
+@pytest.mark.parametrize(
+    ("keys", "is_refused"),
+    [
+        ("vars: {db_password: planted}", True),
+        ("vars: {mail: {tokens: 5, url: ['smtp://me:planted@mail']}}", True),
+        ("vars: {token: {env: TOKEN}, deploy_key: ssh-ed25519 AAAA, key: ~/key}", False),
+        (f"services: {{chat: {{model: {TINY}, args: [--hf-token, planted]}}}}", True),
+        (f"services: {{chat: {{model: {TINY}, args: [--x, 'The key: be brief']}}}}", False),
+    ],
+)
+def test_variables_and_arguments_hold_no_secret_either(folder, keys, is_refused):
+    problems = folder.host(keys).problems()
+    assert bool(problems) == is_refused and "planted" not in str(problems)
+
+
+@pytest.mark.parametrize("keys", ["listen: lan.", "listen: -lan", "task: chat.", "start: boot_"])
+def test_a_keyword_with_a_stray_mark_is_refused(folder, keys):
+    assert "did you mean" in folder.service(f"api_key: none, {keys}").problem().fix
+
+
 def listening(folder, place):
     gateway = f"gateway: {{listen: {place}, keys: none}}"
     return folder.host(f"{gateway}, services: {{chat: {{model: {TINY}}}}}")
