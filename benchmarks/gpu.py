@@ -22,10 +22,20 @@ from gpu_builds import Builder, this_machine
 from gpu_cases import CASES, Case, declare
 from gpu_memory import measure_memory
 from gpu_speed import compare_speed
+from gpu_team import compare_arrangements, compare_loads, compare_teams
 
 from sparkform.agent.system import Failure, Json, write_file
 from sparkform.lab import llama_cpp_archive
 from sparkform.resources.platform.desired import STOCK_SPARK
+
+# These need idle cores, and run for the cases that have the default settings.
+TIMED = {
+    "team": compare_teams,
+    "speed": compare_speed,
+    "arrangements": compare_arrangements,
+    "load": compare_loads,
+}
+STEPS = "spark-build", "memory", *TIMED
 
 
 class Results:
@@ -70,7 +80,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--archive", type=Path, help="llama.cpp's source (default: the lab's)")
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
-    parser.add_argument("--skip", nargs="+", choices=("spark-build", "memory", "speed"), default=[])
+    parser.add_argument("--steps", nargs="*", choices=STEPS, default=STEPS)
     parser.add_argument("--blocks", type=int, help="cut the models down, for a smaller GPU")
     return parser.parse_args()
 
@@ -85,7 +95,7 @@ def run_steps(arguments: argparse.Namespace, results: Results) -> None:
     # Compiling takes longest, so models are written and memory is measured meanwhile.
     with ThreadPoolExecutor(1) as compiler:
         built = compiler.submit(results.record, "own build", partial(builder.make, profile))
-        if "spark-build" not in arguments.skip and spark != profile:
+        if "spark-build" in arguments.steps and spark != profile:
             compiler.submit(results.record, "Spark build", partial(builder.make, spark))
         folder = builder.folder(profile)
         cases = {
@@ -95,16 +105,16 @@ def run_steps(arguments: argparse.Namespace, results: Results) -> None:
         if not built.result():
             return
         for name, case in cases.items():
-            if "memory" not in arguments.skip:
+            if "memory" in arguments.steps:
                 step, log = f"memory of {name}", arguments.out / f"{name}.log"
                 keep = partial(results.keep_unfinished, step)
                 results.record(step, partial(measure_memory, case, log, keep))
 
-    # Only now are the cores idle.
     for name, case in cases.items():
-        if "speed" not in arguments.skip and not CASES[name].settings:
-            log = arguments.out / f"{name}-speed.log"
-            results.record(f"speed of {name}", partial(compare_speed, case, log))
+        for step, compare in TIMED.items():
+            if step in arguments.steps and not CASES[name].settings:
+                log = arguments.out / f"{name}-{step}.log"
+                results.record(f"{step} of {name}", partial(compare, case, log))
 
 
 def main() -> int:

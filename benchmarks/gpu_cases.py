@@ -55,12 +55,16 @@ class Case:
         return self.member.service.model.file.path
 
     @property
+    def shapes(self) -> dict[str, Shape]:
+        return shapes(self.member.service, self.member.node.lock)
+
+    @property
     def shape(self) -> Shape:
-        return shapes(self.member.service, self.member.node.lock)["model"]
+        return self.shapes["model"]
 
     @property
     def settings(self) -> Settings:
-        return settings_for(self.member.service, self.shape, gpu=True)
+        return settings_for(self.member.service, self.shapes, gpu=True)
 
     @property
     def claim(self) -> Claim:
@@ -79,7 +83,7 @@ class Case:
 
     @property
     def variables(self) -> dict[str, str]:
-        return server_variables(gpu=True)
+        return server_variables(self.settings)
 
 
 def declare(name: str, work: Path, archive: Path, blocks: int | None) -> Member:

@@ -5,10 +5,11 @@ import random
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from gpu_server import FIRST_WORD, Server
+from gpu_server import Server
 
 from sparkform.agent.system import Failure, Json, tail
 from sparkform.engines.llama_cpp.settings import Settings
+from support.conversations import FIRST_WORD
 
 EVICTION = "removing oldest entry"
 MOST_SHORT_ROUNDS = 200

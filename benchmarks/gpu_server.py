@@ -13,8 +13,6 @@ from sparkform.agent.network import request
 from sparkform.agent.system import Failure, Json, tail
 
 PATIENCE = 900
-# The first ids of a random model are control and byte tokens.
-FIRST_WORD = 259
 _SETTINGS = "LLAMA_", "GGML_", "GLIBC_TUNABLES"
 
 

@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 from gpu_cases import Case
 from gpu_meter import gpu_memory_free
-from gpu_server import FIRST_WORD, Server, serving
+from gpu_server import Server, serving
 
 from sparkform.agent.system import Failure, Json, format_size
+from support.conversations import FIRST_WORD
 
 PLAYBOOK = "--n-gpu-layers", "99", "--ctx-size", "8192", "--threads", "8"
 SHORT, LONG, ANSWER_TOKENS, ROUNDS = 512, 6144, 64, 24

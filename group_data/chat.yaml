@@ -5,6 +5,5 @@ services:
     model: gemma-31b
     draft: auto
     port: 30000
-    context: 32k
     listen: lan
     api_key: {env: CHAT_KEY}

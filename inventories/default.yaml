@@ -3,4 +3,4 @@
 hosts:
   "@local":
     services:
-      chat: {model: gemma-31b, draft: auto, port: 30000, context: 8192}
+      chat: {model: gemma-31b, draft: auto, port: 30000}

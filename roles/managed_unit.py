@@ -14,8 +14,10 @@ from sparkform.resources.managed_units.operations import (
     declared_on,
     refuse_what_does_not_fit,
     remove_undeclared,
+    services_must_shrink,
     switch_unit,
 )
+from sparkform.roles.converge import converge
 from sparkform.runtime.remote import here
 from sparkform.spec import BadInput, Problem, Secret
 from sparkform.spec.document import Node as Document
@@ -58,6 +60,8 @@ def managed_unit(
     if not declared_on(remote):
         set_watch("Install the agent, and watch the host's units", node)
     declared_on(remote)[unit.unit] = unit.version(deploy, {})
+    if services_must_shrink(node):
+        converge(node)
     switch_unit(f"Start {name}, and roll it back if it does not answer", node, unit, deploy)
 
 

@@ -21,10 +21,10 @@ def test_first_run_repeat_changed_setting_and_reboot(rig):
     assert (pid(host), rig.hub.requests) == (first, [])
 
     rig.serve(chat=service(context="1k"))
-    assert "+    --ctx-size 1024" in rig.sparkform("plan", "--diff", status=3)
+    assert "+    --ctx-size 4096" in rig.sparkform("plan", "--diff", status=3)
     assert pid(host) == first
     rig.apply()
-    assert "1024" in argv_of(host)
+    assert "4096" in argv_of(host)
 
     host.reboot()
     until(lambda: show(host, "ActiveState") == "active")

@@ -33,7 +33,7 @@ _FLAGS: dict[str, tuple[tuple[str, ...], dict[str, Any]]] = {
     "verbose": (("-v", "--verbose"), {"action": "count", "default": 0, "help": "as in pyinfra"}),
     "upgrade": (
         ("--upgrade",),
-        {"nargs": "*", "metavar": "NAME", "help": "move these pins, or all"},
+        {"nargs": "*", "metavar": "NAME", "help": "move these pins, or `sizes`, or all"},
     ),
     "models": (("--models",), {"action": "store_true", "help": "delete the models too"}),
     "data": (("--data",), {"action": "store_true", "help": "delete the apps' volumes too"}),

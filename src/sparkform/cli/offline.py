@@ -95,6 +95,8 @@ def _describe(node: Node, budget: Budget) -> Iterator[str]:
     yield str(budget) if budget.claims else "  no services"
     if budget.allowance:
         yield f"  start-up allowance: {format_size(budget.allowance)} more while a share is loading"
+    for name, capacity in _capacities(node).items():
+        yield f"  {name} {capacity}."
     for member in node.members:
         if member.layers and not member.is_worker:
             shares = zip(member.devices, member.layers, strict=True)
@@ -116,7 +118,19 @@ def _as_json(node: Node, budget: Budget) -> dict[str, object]:
     memory["apps"] = {name: app.memory for name, app in node.spec.enabled_apps.items()}
     memory["sysctl"] = node.spec.system.memory_taken(budget.total)
     memory |= {"spare": budget.spare, "allowance": budget.allowance}
-    return {"memory": memory, "notes": _notes(node, budget)}
+    capacities = _capacities(node)
+    sizes = {
+        member.name: member.service.sizes._asdict() | {"summary": capacities[member.name]}
+        for member in node.members
+        if member.service.sizes and not member.is_worker
+    }
+    return {"memory": memory, "sizes": sizes, "notes": _notes(node, budget)}
+
+
+def _capacities(node: Node) -> dict[str, str]:
+    heads = (member for member in node.members if not member.is_worker)
+    found = {m.name: m.engine.capacity(m.service, node.spec, node.lock) for m in heads}
+    return {name: capacity for name, capacity in found.items() if capacity}
 
 
 def _notes(node: Node, budget: Budget) -> list[str]:
@@ -136,4 +150,5 @@ def _pins(lock: Lock) -> dict[str, str]:
         layers = [f"{count} layers on {host}" for host, count in group.layers.items()]
         ports = [f"port {port} on {host}" for host, port in group.ports.items()]
         pins[key] = ", ".join(layers + ports)
+    pins |= {f"{key}'s sizes": str(pin.sizes) for key, pin in lock.sizes.items()}
     return pins | {f"{key}'s port": str(pin.port) for key, pin in lock.ports.items()}

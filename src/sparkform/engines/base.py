@@ -12,6 +12,7 @@ from sparkform.lock.drafters import Offered
 from sparkform.lock.pins import Lock, Part
 from sparkform.spec import Host, LlamaCpp, Service
 from sparkform.spec.problems import Invalid
+from sparkform.spec.sizes import Sizes
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,15 @@ class Alternative:
     # Keys of the service.
     changes: Mapping[str, object] = field(default_factory=dict)
     changes_answers: bool = False
+
+
+@dataclass(frozen=True)
+class Growth:
+    """The sizes that a service would take, each larger than the last."""
+
+    # From the least that it needs, up to what its keys ask for.
+    asked: Sequence[Sizes]
+    further: Sequence[Sizes] = ()
 
 
 class Benchmark(Protocol):
@@ -65,6 +75,7 @@ class Engine(ABC):
     # What it may take beyond its claim while it loads.
     start_up_allowance: ClassVar[int] = 0
     can_be_tuned: ClassVar[bool] = False
+    takes_spare_memory: ClassVar[bool] = False
     most_slots: ClassVar[float] = 256
     # It also takes this many ports above its second one.
     ports_above: ClassVar[int] = 0
@@ -107,6 +118,18 @@ class Engine(ABC):
     @abstractmethod
     def longest_request(self, service: Service, host: Host, lock: Lock) -> int | None:
         """Give it in tokens, if it is known."""
+
+    def growth(self, service: Service, host: Host, lock: Lock) -> Growth:
+        """Only an engine that `takes_spare_memory` is asked."""
+        raise NotImplementedError
+
+    def sizing_inputs(self, service: Service, lock: Lock) -> object:
+        """Give, as JSON, what its `growth` follows from. When that changes, it is sized anew."""
+        return None
+
+    def capacity(self, service: Service, host: Host, lock: Lock) -> str | None:
+        """Say how many it serves, as the words that follow its name."""
+        return None
 
     def with_drafter(self, service: Service, offered: Offered) -> Service:
         """Put the best of the drafters on offer, or none, in the place of `draft: auto`."""

@@ -1,11 +1,12 @@
 """Judge a budget: refuse it with what would fit, or note what its owner should know."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import accumulate, combinations
 from math import ceil
 
 from sparkform.agent.system import format_size
-from sparkform.fleet.budget import GATEWAY, Budget
+from sparkform.fleet.budget import GATEWAY, Budget, budget_of
 from sparkform.fleet.node import Member, Node
 from sparkform.fleet.remedies import remedies
 from sparkform.spec import Problem
@@ -63,7 +64,8 @@ def notes(node: Node, budget: Budget) -> Iterator[str]:
         if node.fleet.hosts[node.name].services[member.name].has_auto_draft:
             yield f"{member.name}: `draft: auto` {_drafter(member)}"
         if member.layers:
-            yield from _fits_alone(member, budget)
+            least = node.unsized
+            yield from _fits_alone(replace(member, node=least), budget_of(least))
     yield from _loaded_together(budget)
     own = node.spec.enabled_services
     if own and node.fleet.gateways and not node.spec.gateway:

@@ -45,6 +45,11 @@ class Node:
             chosen |= {name: with_its_drafter(service, self.lock)} if service.has_auto_draft else {}
         return host.model_copy(update={"services": host.services | chosen}) if chosen else host
 
+    @property
+    def unsized(self) -> "Node":
+        """With no spare memory given out, so that each claim is the least."""
+        return Node(self.fleet, self.lock.model_copy(update={"sizes": {}}), self.name)
+
     def peer(self, name: str) -> "Node":
         return Node(self.fleet, self.lock, name)
 
@@ -86,9 +91,11 @@ class Member:
     def head_spec(self) -> Host:
         return (self.node.peer(self.head) if self.is_worker else self.node).spec
 
-    @property
+    @cached_property
     def service(self) -> Service:
-        return self.head_spec.services[self.name]
+        """With the sizes that were chosen for it."""
+        pinned = self.node.lock.sizes.get(self.group_key)
+        return self.head_spec.services[self.name].with_sizes(pinned.sizes if pinned else None)
 
     @property
     def engine(self) -> Engine:

@@ -12,6 +12,7 @@ from sparkform.fleet.budget import budget_of
 from sparkform.fleet.drafts import pin_drafts
 from sparkform.fleet.node import Node
 from sparkform.fleet.ports import pin_ports
+from sparkform.fleet.sizes import SIZES, pin_sizes
 from sparkform.fleet.split import pin_groups
 from sparkform.lock.file import read_lock
 from sparkform.lock.local import pin_file
@@ -47,6 +48,9 @@ def pin(
     With `mend`, what a git merge left in the file is joined, and not refused.
     """
     locked, findings = locked or is_locked(), Findings()
+    is_resized = upgrade is not None and (not upgrade or SIZES in upgrade)
+    if upgrade:
+        upgrade = [name for name in upgrade if name != SIZES] or None
     if mend:
         stored, upgrade = mended(fleet, ENGINES, upgrade)
     else:
@@ -56,13 +60,14 @@ def pin(
         lock = resolve(fleet, stored, ENGINES, locked=locked, upgrade=upgrade)
     except BadInput as error:
         raise BadInput([*findings.problems, *error.problems]) from None
-    lock = pin_drafts(fleet, lock, stored, locked)
+    lock = pin_drafts(fleet, lock.model_copy(update={"sizes": {}}), stored, locked)
     nodes = nodes_of(fleet, lock := pin_ports(fleet, lock, stored))
     findings.refuse(p for node in nodes for p in model_problems(node, node.total_memory()))
     lock = pin_groups(fleet, pin_links(fleet, lock))
     if locked:
         findings.refuse(_not_in_lock(fleet, stored, lock))
-    return lock
+    # Even a locked run may choose these, since they give way to everything.
+    return pin_sizes(fleet, lock, {} if is_resized else stored.sizes)
 
 
 def nodes_of(fleet: Fleet, lock: Lock) -> list[Node]:
@@ -71,7 +76,8 @@ def nodes_of(fleet: Fleet, lock: Lock) -> list[Node]:
 
 def budget_problems(nodes: list[Node]) -> list[Problem]:
     """Refuse the overfilled hosts, but only as many as are shown, since remedies are slow."""
-    found = (problem for node in nodes for problem in overfilled(node, budget_of(node)))
+    least = (node.unsized for node in nodes)
+    found = (problem for node in least for problem in overfilled(node, budget_of(node)))
     return list(islice(found, MAX_PROBLEMS + 1))
 
 

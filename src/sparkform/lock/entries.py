@@ -17,6 +17,7 @@ from sparkform.lock.pins import (
     ModelPin,
     Pin,
     PortPin,
+    SizesPin,
     SourcePin,
 )
 from sparkform.lock.text import Item, parse
@@ -32,6 +33,7 @@ _KINDS: dict[str | int, type[Pin]] = {
     "links": LinkPin,
     "groups": GroupPin,
     "ports": PortPin,
+    "sizes": SizesPin,
 }
 _PIN_AGAIN = (
     "restore the file from version control; or remove only the entry that starts on line {}, and "
@@ -76,7 +78,7 @@ def _check_format(side: Side, root: Item, given: list[Item]) -> None:
         if isinstance(item.value, int) and item.value > FORMAT:
             cause = f"has format {item.value}, and this sparkform reads up to {FORMAT}"
             raise BadInput.at(side.place(item.line), cause, "upgrade sparkform")
-        if item.value != FORMAT:
+        if item.value not in range(1, FORMAT + 1):
             cause = "is not a lock file: it has no `format`"
             raise BadInput.at(side.place(item.line), cause, RESTORE)
 

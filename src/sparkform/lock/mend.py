@@ -59,10 +59,11 @@ def _keyed(
     yield from (_Rivals(found[key], called) for key, called in names.items() if key in found)
     for head, host in fleet.hosts.items():
         for name, service in host.services.items():
-            if rivals := found.get(("ports", key := f"{head}/{name}")):
-                # A clash with another service's is mended when ports are given out.
+            key = f"{head}/{name}"
+            for rivals in filter(None, (found.get(("ports", key)), found.get(("sizes", key)))):
+                # A clash with another service's is mended when these are given out.
                 yield _Rivals([entry for entry in rivals if not entry.is_old][:1] or rivals, [key])
-            if rivals := found.get(("groups", key)):
+            if rivals := found.get(("groups", key), []):
                 # One side may be from before its `workers` changed.
                 current = [e for e in rivals if e.pin.ports.keys() - {head} == {*service.workers}]
                 yield _Rivals(current or rivals[:1], [key])

@@ -10,8 +10,10 @@ from sparkform.agent.download import File
 from sparkform.lock.shape import Shape
 from sparkform.spec import Model
 from sparkform.spec.scalars import Port
+from sparkform.spec.sizes import Sizes
 
-FORMAT = 1
+# Format 2 added `sizes`.
+FORMAT = 2
 # What is taken from a model's source: its weights, its projector, or a whole repository.
 PlainPart = Literal["gguf", "projector", "snapshot"]
 # The drafters that may lie beside a model, as `--spec-type` names them, in llama.cpp's preference.
@@ -127,6 +129,19 @@ class PortPin(Pin):
     port: Port
 
 
+class SizesPin(Pin):
+    # A hash of the model, the keys and the hosts' memory that they were chosen for.
+    of: str
+    context: int = Field(ge=1, le=2**30)
+    slots: int = Field(ge=1, le=256)
+    cache: NonNegativeInt
+    checkpoints: int = Field(ge=0, le=1024)
+
+    @property
+    def sizes(self) -> Sizes:
+        return Sizes(self.context, self.slots, self.cache, self.checkpoints)
+
+
 class DraftsPin(Pin):
     # The commit or the hash of the model that they were looked for beside.
     of: str
@@ -144,6 +159,7 @@ class Lock(Pin):
     # By "HEAD/SERVICE".
     groups: dict[str, GroupPin] = {}
     ports: dict[str, PortPin] = {}
+    sizes: dict[str, SizesPin] = {}
 
     def model(self, model: Model, part: Part = "gguf") -> ModelPin | None:
         """None for a model that only its host can read."""

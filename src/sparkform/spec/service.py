@@ -8,6 +8,7 @@ from pydantic import (
     BeforeValidator,
     Field,
     PlainValidator,
+    PrivateAttr,
     ValidationInfo,
     ValidatorFunctionWrapHandler,
     field_validator,
@@ -24,6 +25,7 @@ from sparkform.spec.scalars import (
     Names,
     Section,
     Share,
+    Size,
     Text,
     Variable,
     Words,
@@ -31,6 +33,7 @@ from sparkform.spec.scalars import (
     choice,
 )
 from sparkform.spec.secret import Secret
+from sparkform.spec.sizes import Sizes
 from sparkform.spec.sources import AUTO, LlamaCpp, Model
 
 # Each is a module of sparkform.engines. The first is the default.
@@ -103,14 +106,21 @@ class Service(Section):
     )
     context: Count | None = Field(
         default=None,
-        description="The longest request, in tokens. The default is at most what the model was "
-        "trained for, and at most 8192 for a model that cannot be measured. Default: "
-        "32768; 2048 to embed or rerank",
+        description="The longest request, in tokens. Every request in hand can reach it. For "
+        "llama.cpp the default is at most what the model was trained for, 8192 for a model that "
+        "cannot be measured, and 2048 to embed or rerank. Default: 32k to 128k, by "
+        "[spare memory](sizing.md)",
     )
     slots: Count = Field(
         default=4,
-        description="Concurrent requests; llama.cpp takes up to 256. They share one pool of "
-        "`context` tokens",
+        description="The most requests at once; further ones wait. llama.cpp takes up to 256, and "
+        "runs fewer where memory allows fewer. Default: 4; for llama.cpp's chat, up to 8 by "
+        "[spare memory](sizing.md)",
+    )
+    cache: Size | None = Field(
+        default=None,
+        description="llama.cpp's memory for conversations between their turns. Default: by "
+        "[spare memory](sizing.md)",
     )
     memory: Share | None = Field(
         default=None,
@@ -202,6 +212,8 @@ class Service(Section):
         "[change the image](containers.md#mods) at deploy time",
     )
 
+    _sizes: Sizes | None = PrivateAttr(default=None)
+
     @field_validator("mmproj", mode="before")
     @classmethod
     def _beside_the_model(cls, value: object, info: ValidationInfo) -> object:
@@ -243,6 +255,20 @@ class Service(Section):
     def has_own_port(self) -> bool:
         """Otherwise one is chosen for it."""
         return "port" in self.model_fields_set
+
+    @property
+    def has_own_slots(self) -> bool:
+        return "slots" in self.model_fields_set
+
+    @property
+    def sizes(self) -> Sizes | None:
+        """What it was given of spare memory. Without them, it has the least that it needs."""
+        return self._sizes
+
+    def with_sizes(self, sizes: Sizes | None) -> "Service":
+        copy = self.model_copy()
+        copy._sizes = sizes
+        return copy
 
     @property
     def key(self) -> Secret | None:

@@ -77,8 +77,9 @@ def test_check_as_json(studio, sparkform):
         assert (memory["total"], memory["reserve"]) == (STOCK_SPARK.memory, 8 * 2**30)
         assert sum(parts.values()) == 2 * parts["total"]
         assert memory["spare"] == memory["total"] - memory["reserve"] - parts["total"]
-    # 8192 cells in the full layers; four windows and a micro-batch in the sliding ones.
-    assert budgets["spark-a"]["services"]["chat"]["kv"] == 8192 * 81920 + 5120 * 819200
+    # Each slot has its context in the full layers, and a window and a micro-batch in the others.
+    slots = hosts["spark-a"]["sizes"]["chat"]["slots"]
+    assert budgets["spark-a"]["services"]["chat"]["kv"] == slots * (8192 * 81920 + 2048 * 819200)
 
 
 def test_render_prints_containers_too(studio, sparkform):
@@ -93,7 +94,7 @@ def test_render_can_be_limited_to_a_group(studio, sparkform):
     studio.write(text.replace("memory: 0.4", "memory: 0.4\n        enabled: false"))
     hosts = json.loads(sparkform("render", "--json", "--limit", "chat")[1])["hosts"]
     assert list(hosts) == ["spark-a"]
-    assert "--ctx-size 8192" in hosts["spark-a"]["/etc/systemd/system/sparkform-chat.service"]
+    assert "--ctx-size 65536" in hosts["spark-a"]["/etc/systemd/system/sparkform-chat.service"]
     assert sparkform("render", "--limit", "spark-z")[0] == 2
 
 

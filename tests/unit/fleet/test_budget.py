@@ -44,11 +44,12 @@ def test_the_budget_is_exact(folder, total, fits):
 
 def test_a_host_is_judged_by_its_real_memory_and_its_strangers(folder):
     node = folder.service(model=f"{GEMMA}:Q4_0", host="memory: {total: 200 GiB}").nodes()["a"]
+    node = node.unsized
     assert not budget_of(node, 32 * GIB).fits
     strangers = {"python (7)": 96581 * 2**20, "Xorg (8)": 2**20}
     (refusal,) = overfilled(node, budget_of(node, STOCK_SPARK.memory, strangers))
     assert "94.3 GiB for python (7)" in refusal.cause
-    assert refusal.fix == "stop python (7)"
+    assert refusal.fix.startswith("stop python (7)\n")
 
 
 @pytest.mark.parametrize(
@@ -127,11 +128,14 @@ def applied(fleet, remedy):
         (f"big: {{model: '{QWEN}:Q4_K_M'}}", "second"),
         (f"big: {{model: '{QWEN}:Q8_0'}}", "two"),
         (f"big: {{model: '{QWEN}:Q8_0', workers: [b]}}", "Q4_K_M one"),
-        (f"big: {{model: '{QWEN}:Q4_K_M', workers: [b], context: 400k}}", "context one"),
+        (
+            f"big: {{model: '{QWEN}:Q4_K_M', workers: [b], context: 400k, args: --rope-scale 4}}",
+            "context one",
+        ),
         (f"big: {{model: '{QWEN}:Q4_K_M', workers: [b], split: {{a: 9, b: 1}}}}", "split"),
         (
-            f"{BIG}, chat: {{model: '{GEMMA}:Q4_0', ubatch: 2k}}",
-            "context ubatch context ubatch on-demand park second second",
+            f"{BIG}, chat: {{model: '{GEMMA}:Q4_0', ubatch: 2k, context: 128k}}",
+            "context context ubatch on-demand park second second",
         ),
         (f"{BIG}, chat: {{model: '{GEMMA}:BF16', slots: 1}}", "Q4_0 on-demand park second second"),
         (f"v: {{{VLLM}, memory: 0.8}}, chat: {{model: '{GEMMA}:Q4_0'}}", "memory park"),
@@ -142,7 +146,7 @@ def test_every_remedy_fits_when_applied(folder, services, offered):
     node = folder.write(text).nodes()["a"]
     write_lock(folder.inventory, node.lock)
     assert refusals(folder)
-    found = list(remedies(node, budget_of(node)))
+    found = list(remedies(node.unsized, budget_of(node.unsized)))
     assert len(found) == len(offered.split()), found
     for remedy, word in zip(found, offered.split(), strict=True):
         assert word in remedy

@@ -45,7 +45,7 @@ def test_every_layer_is_given_out_and_every_host_gets_one(weights, total):
 
 def test_equal_hosts_are_filled_equally(folder):
     nodes = pair(folder)
-    a, b = (budget_of(node) for node in nodes.values())
+    a, b = (budget_of(node.unsized) for node in nodes.values())
     assert sum(layers(nodes).values()) == 95
     assert 0 < a.spare == pytest.approx(b.spare, abs=2 * 2**30)
     weights = sum(claim.weights for budget in (a, b) for claim in budget.claims.values())

@@ -30,8 +30,10 @@ def test_format_1_still_opens_and_moves_nothing(folder, own_hub, sparkform):
     assert (status, errors, own_hub.requests) == (0, "", [])
     assert "--rpc 192.168.120.18:50060" in units
     assert "--tensor-split 1,4" in units
-    assert sparkform("lock")[1].endswith("default.lock is up to date.\n")
+    before = read_lock(folder.inventory)
+    assert sparkform("lock")[0] == 0
     lock = read_lock(folder.inventory)
+    assert lock.sizes and lock.model_copy(update={"sizes": {}}) == before
     assert write_lock(folder.path / "copy.yaml", lock)
     assert read_lock(folder.path / "copy.yaml") == lock
 
@@ -79,7 +81,7 @@ def test_an_upgrade_moves_what_it_names_and_shows_old_and_new(folder, own_hub, s
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ("format: 1", "format: 2", "upgrade sparkform"),
+        ("format: 1", "format: 3", "upgrade sparkform"),
         ("format: 1", "", "has no `format`"),
         ("links:", "<<<<<<< HEAD\nlinks:", "merge unfinished"),
         ("name: m-Q8_0.gguf", "name: ../m.gguf", "not a safe file name"),

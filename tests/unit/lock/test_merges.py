@@ -150,7 +150,7 @@ def test_a_link_and_a_group_pinned_in_two_ways_need_an_upgrade(folder, merge, sp
     ("change", "words"),
     [
         (lambda text: text + "groups:\n", "duplicate key"),
-        (lambda text: text + text[text.index("  a/chat:") :], "duplicate key"),
+        (lambda text: text + text[text.rindex("  a/chat:") :], "duplicate key"),
         (lambda text: text.replace(".102.", ".100."), "192.168.100.0/24 is also given"),
         (lambda text: text.replace(".11/", ".10/", 2), "the same address"),
     ],

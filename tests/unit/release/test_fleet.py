@@ -1,6 +1,7 @@
 """A fleet folder that the release locked means the same to this code."""
 
 import json
+import re
 from dataclasses import replace
 
 import pytest
@@ -14,6 +15,7 @@ from support.release import lost, stored
 
 # The hosts whose services are restarted, and for what.
 FIXED = {
+    **dict.fromkeys(("gpu", "cpu", "rpc-head"), "a fix: no request fails because others fill"),
     "vllm": "a fix: its key guards every route, a fix: it starts with no network",
     "vllm-head": "a fix: its key guards every route, a fix: its ranks admit only their group",
     "vllm-worker": "a fix: its ranks admit only their group",
@@ -32,12 +34,13 @@ def test_every_unit_shows_its_program_the_same(released_fleet, sparkform):
     for host, files in stored("render.json")["hosts"].items():
         for path, lines in files.items():
             is_same = visible_lines(now[host][path]) == visible_lines("\n".join(lines))
-            assert is_same != (host in FIXED and "--cgroup-parent" in now[host][path]), path
+            is_fixed = "--cgroup-parent" if host.startswith("vllm") else "--ctx-size"
+            assert is_same != (is_fixed in now[host][path]), path
 
 
 @pytest.mark.parametrize("host", FIXED)
 def test_a_restart_for_a_fix_is_named(released_fleet, host):
-    (member,) = FleetFolder(released_fleet).nodes()[host].members
+    member, *_ = FleetFolder(released_fleet).nodes()[host].members
     now = stock_version(member)
     lines = stored("render.json")["hosts"][host][f"/etc/systemd/system/{now.unit}"]
     released = replace(now, text="\n".join(lines), settings={}, worded_by=0)
@@ -57,14 +60,17 @@ def test_check_reports_every_field_with_the_same_value(released_fleet, sparkform
     # The note on tools is new.
     for host in now.values():
         host["notes"] = [note for note in host["notes"] if "send tools" not in note]
-    assert list(lost(before, now)) == []
+    # llama.cpp now takes what is spare.
+    sized = re.compile(r"/(gpu|cpu|rpc-\w+)/memory/(spare|services/(chat|embed|big[^/]*)/\w+) was")
+    changed = list(lost(before, now))
+    assert [one for one in changed if "/weights" in one or not sized.match(one)] == []
 
 
-def test_lock_leaves_the_lock_alone(released_fleet, sparkform):
-    lock = released_fleet / "inventories/default.lock"
-    before = lock.read_bytes()
+def test_lock_only_adds_sizes(released_fleet, sparkform):
+    moved = json.loads(sparkform("lock", "--json")[1])
+    assert all(key.endswith("'s sizes") and not pin["old"] for key, pin in moved.items())
+    assert moved["cpu/embed's sizes"]["new"] == "4 x 512"
     assert sparkform("lock", "--json") == (0, "{}\n", "")
-    assert lock.read_bytes() == before
 
 
 def test_the_lock_is_read_whole(released_fleet, sparkform):

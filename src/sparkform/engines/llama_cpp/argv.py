@@ -1,11 +1,13 @@
 """Command lines, in the dialect that a build's own --help gives, and their variables."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from sparkform.engines.llama_cpp import flags
+from sparkform.engines.llama_cpp.conversations import SIMILARITY, checkpoint_step, parked_bytes
 from sparkform.engines.llama_cpp.drafting import kind_of
+from sparkform.engines.llama_cpp.settings import Settings
 from sparkform.engines.llama_cpp.sizing import settings_for
 from sparkform.engines.llama_cpp.weights import left_on_disk
 from sparkform.lock.gguf_names import shards_of
@@ -16,6 +18,8 @@ from sparkform.spec.scalars import MIB
 
 _LOAD_FLAGS = {"-lm", "--load-mode", "LOAD_MODE", "--mmap", "--no-mmap", "NO_MMAP", "MMAP"}
 _POOLING_FLAGS = {"--pooling", "POOLING"}
+_STEP_FLAGS = "-cms --checkpoint-min-step CHECKPOINT_MIN_SPACING_NT"
+_IDLE_FLAGS = "--cache-idle-slots --no-cache-idle-slots CACHE_IDLE_SLOTS NO_CACHE_IDLE_SLOTS"
 _SUCCESSORS = {"--no-mmap": "remove it: sparkform already loads without mmap"}
 
 
@@ -39,7 +43,7 @@ class ServerSetup:
 
 def server_argv(service: Service, setup: ServerSetup) -> list[str]:
     """The user's `args` come last, where they win."""
-    settings = settings_for(service, shape := setup.shapes.get("model"), setup.gpu)
+    settings, shape = _within_the_build(service, setup), setup.shapes.get("model")
     overridden, given = flags.counted(service), {o.name for o in flags.options_of(service)}
     known, argv = setup.known_flags, [setup.program]
 
@@ -62,7 +66,7 @@ def server_argv(service: Service, setup: ServerSetup) -> list[str]:
     takes_value = known is None or known.get("--flash-attn")
     defaults = {
         "batch": [f"--batch-size {settings.batch}"],
-        "unified": ["--kv-unified"],
+        "unified": ["--kv-unified" if settings.unified else "--no-kv-unified"],
         "flash_attention": ["--flash-attn on" if takes_value else "--flash-attn"],
         "prompt_cache": [f"--cache-ram {settings.prompt_cache // MIB}"],
         "checkpoints": [f"--{kind}-checkpoints {settings.checkpoints}" for kind in ("ctx", "swa")],
@@ -70,6 +74,11 @@ def server_argv(service: Service, setup: ServerSetup) -> list[str]:
     for setting, spellings in defaults.items():
         if setting not in overridden:
             offer(*spellings)
+    if settings.unified and settings.slots > 1:
+        add("--kv-unified-per-slot", settings.longest)
+    if service.task == "chat":
+        for names, words in _for_conversations(settings).items():
+            offer(*(() if given.intersection(names.split()) else (words,)))
     # Fitting would quietly shrink the context or move layers to the CPU.
     offer("--fit off")
     if not given & _LOAD_FLAGS:
@@ -99,17 +108,44 @@ def server_argv(service: Service, setup: ServerSetup) -> list[str]:
         add("--embeddings" if service.task == "embed" else "--reranking")
     if service.task == "embed" and shape and not shape.has_pooling and not given & _POOLING_FLAGS:
         add("--pooling", "mean")
-    if setup.workers:
-        # The watch's idle question would otherwise evict every conversation from its slot.
-        offer("--no-cache-idle-slots")
-    return [*argv, "--metrics", *service.args]
+    add("--metrics", *service.args)
+    # An older build's cache must be smaller than its owner's flag says.
+    if overridden.get("prompt_cache", 0) > settings.prompt_cache:
+        offer(*defaults["prompt_cache"])
+    return argv
 
 
-def server_variables(gpu: bool) -> dict[str, str]:
+def _within_the_build(service: Service, setup: ServerSetup) -> Settings:
+    """Have an older build keep within the claim, and fail no request."""
+    settings, known = settings_for(service, setup.shapes, setup.gpu), setup.known_flags
+    if known is None:
+        return settings
+    if settings.unified and "--kv-unified-per-slot" not in known:
+        settings = replace(settings, context=settings.longest, slots=1)
+    # Builds up to May 2026 save a prompt before they make room, and always keep one. This flag is
+    # the first that came later.
+    if "--load-mode" not in known and (shape := setup.shapes.get("model")):
+        prompt = parked_bytes(shape, settings, setup.shapes.get("draft"), settings.longest)
+        room = settings.prompt_cache - prompt
+        settings = replace(settings, prompt_cache=room if room >= prompt else 0)
+    return settings
+
+
+def _for_conversations(settings: Settings) -> dict[str, str]:
+    """Give the words that keep conversations warm, by the owner's flags that replace each."""
+    return {
+        "-sps --slot-prompt-similarity": f"--slot-prompt-similarity {SIMILARITY}",
+        _STEP_FLAGS: f"--checkpoint-min-step {checkpoint_step(settings)}",
+        # Every slot would wait at each request while the idle ones are copied.
+        _IDLE_FLAGS: "--no-cache-idle-slots",
+    }
+
+
+def server_variables(settings: Settings) -> dict[str, str]:
     """Defaults, which a service's `env` overrides."""
     # The GPU waits while each checkpoint and cached prompt is copied into newly allocated memory,
     # and with small pages most of that wait is page faults.
-    return {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"} if gpu else {}
+    return {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"} if settings.huge_pages else {}
 
 
 def worker_argv(program: str, address: str, port: int, gpu: bool) -> list[str]:

@@ -39,13 +39,12 @@ class LlamaBench:
 
     @property
     def _is_lazy(self) -> bool:
-        shape = shapes(self.service, self.lock).get("model")
-        return settings_for(self.service, shape, self.gpu).lazy
+        return settings_for(self.service, shapes(self.service, self.lock), self.gpu).lazy
 
     def objection(self, depth: int) -> str | None:
         if not (shape := shapes(self.service, self.lock).get("model")):
             # Twice the depth, for the copy of the cache that llama-bench keeps.
-            fits = 2 * depth + PROMPT <= settings_for(self.service, None, True).context
+            fits = 2 * depth + PROMPT <= settings_for(self.service, {}, True).context
             return None if fits else "the model cannot be measured, and its `context` is too short"
         if shape.trained_context and depth + PROMPT > shape.trained_context and depth:
             return f"the model was trained for {shape.trained_context} tokens"

@@ -5,19 +5,21 @@ from dataclasses import replace
 
 from sparkform.agent.system import format_size
 from sparkform.agent.unit_text import Parts
-from sparkform.engines.base import Alternative, Engine
+from sparkform.engines.base import Alternative, Engine, Growth
 from sparkform.engines.claim import Claim, declared_bytes
 from sparkform.engines.llama_cpp import alternatives, drafters, flags, memory
 from sparkform.engines.llama_cpp.bench import PUBLISHED, LlamaBench
+from sparkform.engines.llama_cpp.capacity import capacity_of
 from sparkform.engines.llama_cpp.drafting import kind_of
 from sparkform.engines.llama_cpp.failures import FAILURES
+from sparkform.engines.llama_cpp.growth import growth_of
 from sparkform.engines.llama_cpp.sizing import (
     computed_claims,
     dense_bytes,
     is_only_a_bound,
     least_claims,
-    settings_for,
     shapes,
+    sizes_of,
 )
 from sparkform.engines.llama_cpp.smaller import smaller_settings
 from sparkform.engines.llama_cpp.unit import unit_parts
@@ -28,15 +30,17 @@ from sparkform.lock.pins import Lock, Part
 from sparkform.spec import Host, LlamaCpp, Service
 from sparkform.spec.problems import Invalid
 
+_SIZED_BY = "task", "context", "cache", "memory", "ubatch", "kv_cache_type"
+
 
 class LlamaCppEngine(Engine):
     keys = frozenset({"context", "draft", "kv_cache_type", "llama_cpp", "mmproj", "slots"})
-    keys |= {"split", "ubatch", "workers"}
+    keys |= {"cache", "split", "ubatch", "workers"}
     failures, published = FAILURES, PUBLISHED
     progress_metrics, busy_metric = ("llamacpp:n_decode_total",), "llamacpp:requests_processing"
     drafted_metrics = ("llamacpp:spec_decode_num_draft_tokens_total",)
     accepted_metric = "llamacpp:spec_decode_num_accepted_tokens_total"
-    can_be_tuned = True
+    can_be_tuned = takes_spare_memory = True
     worker_kind, workers_hold_model = "rpc", False
 
     def check(self, service: Service) -> Iterator[Invalid]:
@@ -77,7 +81,7 @@ class LlamaCppEngine(Engine):
             yield Invalid("there are more hosts than layers", "name fewer", at=("workers",))
         elif service.memory is not None and not service.workers:
             declared = declared_bytes(service.memory, total)
-            needed = least_claims(service, host, lock, ())[-1].total
+            needed = least_claims(service.with_sizes(None), host, lock, ())[-1].total
             if declared < needed:
                 takes, fix = "can take", "raise it or lower `context`"
                 if is_only_a_bound(service, lock):
@@ -107,7 +111,12 @@ class LlamaCppEngine(Engine):
         elif service.memory and is_only_a_bound(service, lock):
             found.append("`memory` stands in place of that bound, and nothing checks that it holds")
         trained = known["model"].trained_context if "model" in known else None
-        if trained and service.context and service.context > trained * service.slots:
+        if (
+            trained
+            and service.context
+            and service.context > trained
+            and not flags.may_stretch_context(service)
+        ):
             found.append(f"the model was trained for {trained} tokens, and no request can use more")
         return found
 
@@ -140,8 +149,28 @@ class LlamaCppEngine(Engine):
         return super().step_seconds(placed)
 
     def longest_request(self, service: Service, host: Host, lock: Lock) -> int:
-        settings = settings_for(service, shapes(service, lock).get("model"), host.uses_gpu)
-        return settings.context // settings.streams
+        return sizes_of(service, shapes(service, lock), host.uses_gpu).context
+
+    def growth(self, service: Service, host: Host, lock: Lock) -> Growth:
+        return growth_of(service, lock, host.uses_gpu)
+
+    def sizing_inputs(self, service: Service, lock: Lock) -> object:
+        pins = (lock.model(model, self.part(service, key)) for key, model in service.models.items())
+        return [
+            [pin and pin.files[0].digest for pin in pins],
+            [getattr(service, key) for key in _SIZED_BY],
+            service.slots if service.has_own_slots else None,
+            flags.counted(service),
+            flags.has_uncounted(service),
+            flags.may_stretch_context(service),
+        ]
+
+    def capacity(self, service: Service, host: Host, lock: Lock) -> str:
+        return capacity_of(service, lock, host.uses_gpu)
+
+    def fixes(self, placed: Placement) -> list[str]:
+        is_shared = not placed.rank and placed.service.slots > 1
+        return ["no request fails because others fill the context"] if is_shared else []
 
     def build_source(self, service: Service, host: Host) -> LlamaCpp:
         return host.llama_cpp_for(service)

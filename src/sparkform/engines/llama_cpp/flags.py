@@ -126,6 +126,12 @@ def has_uncounted(service: Service) -> bool:
     return any(_is_uncounted(option, service) for option in options_of(service))
 
 
+def may_stretch_context(service: Service) -> bool:
+    """Whether llama.cpp may let a request pass the context that the model was trained for."""
+    names = (option.name.lower() for option in options_of(service))
+    return any(word in name for name in names for word in ("rope", "yarn", "override-kv"))
+
+
 def counted(service: Service) -> dict[str, Any]:
     """The settings that `args` and `env` override."""
     settings: dict[str, Any] = {}
@@ -148,6 +154,8 @@ def _value_objections(option: Given, shown: str, service: Service) -> Iterator[I
     except ValueError as wanted:
         yield Invalid(f"{shown} has no usable value", f"give it {wanted}", at=option.at)
         return
+    if setting[0] == "prompt_cache" and service.cache is not None:
+        yield Invalid(f"{shown} sets what `cache` does", "remove it", at=option.at)
     if setting == ("flash_attention", False) and "q" in service.kv_cache_type:
         cause = f"`kv_cache_type: {service.kv_cache_type}` needs flash attention"
         yield Invalid(cause, f"remove {shown}, or `kv_cache_type`", at=option.at)

@@ -30,6 +30,7 @@ _BUFFERS_PER_OVERHEAD_BYTE = 64
 _TOKEN_BYTES = 1024
 _GPU_WARM_UP = 768 * MIB
 _CPU_WARM_UP = 128 * MIB
+_LARGEST_HUGE_PAGE = 512 * MIB
 # A projector warms up on a small image, and grows when it meets a large one.
 _PROJECTOR_WARM_UP = 512 * MIB
 
@@ -127,11 +128,12 @@ def _with_server(
     # Speculation on a recurrent model saves one more, to return to when a draft is rejected.
     kept = settings.checkpoints + bool(drafts.kinds and state_bytes(main, settings))
     checkpoints = kept * (saved + drafts.checkpoint) if saved else 0
+    rounding = _LARGEST_HUGE_PAGE if settings.huge_pages else 0
     return replace(
         share,
         compute=share.compute + buffers.host,
         draft=share.draft + drafts.on_head,
-        overhead=0 if settings.gpu else _TOKEN_BYTES * shape.vocabulary,
+        overhead=rounding if settings.gpu else _TOKEN_BYTES * shape.vocabulary,
         growth=share.growth + buffers.host_growth + settings.prompt_cache + checkpoints,
     )
 

@@ -19,6 +19,7 @@ CACHE_TYPES = tuple(CACHE_BLOCK_BYTES)
 
 @dataclass(frozen=True)
 class Settings:
+    # --ctx-size, which is for all slots together.
     context: int
     slots: int = 4
     ubatch: int = 512
@@ -46,6 +47,8 @@ class Settings:
     # --lazy-mode on. `auto` counts as off, which is what it comes to on a GB10.
     lazy: bool = False
     gpu: bool = True
+    # For its own heap, which a 64k-page kernel then rounds up to 512 MiB.
+    huge_pages: bool = False
 
     def __post_init__(self) -> None:
         # llama.cpp reads 0 and -1 as "automatic" or "unlimited", which no claim can cover.
@@ -64,6 +67,11 @@ class Settings:
     @property
     def streams(self) -> int:
         return 1 if self.unified else self.slots
+
+    @property
+    def longest(self) -> int:
+        """Tokens that every slot can hold at the same time."""
+        return self.context // self.slots
 
     @property
     def cells(self) -> int:

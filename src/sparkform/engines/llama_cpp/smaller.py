@@ -15,8 +15,10 @@ _UBATCHES = 2048, 1024, 512
 def smaller_settings(
     service: Service, host: Host, lock: Lock, fits: Callable[..., bool]
 ) -> Iterator[str]:
-    current = settings_for(service, shapes(service, lock)["model"], host.uses_gpu)
-    steps = range(_CONTEXT_STEP, current.context, _CONTEXT_STEP)
+    current = settings_for(service, shapes(service, lock), host.uses_gpu)
+    if service.cache and fits(cache=None):
+        yield "no `cache`, so that it takes only what is spare"
+    steps = range(_CONTEXT_STEP, current.longest, _CONTEXT_STEP)
     if fitting := bisect_left(steps, True, key=lambda step: not fits(context=step)):
         yield f"`context: {steps[fitting - 1]}` or less"
     # An input to be embedded must fit one micro-batch, so only chat can do with less.

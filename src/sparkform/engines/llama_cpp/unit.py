@@ -11,7 +11,7 @@ from sparkform.engines.llama_cpp.argv import (
     server_variables,
     worker_argv,
 )
-from sparkform.engines.llama_cpp.sizing import shapes
+from sparkform.engines.llama_cpp.sizing import settings_for, shapes
 from sparkform.engines.placement import Placement
 from sparkform.spec.problems import Invalid
 
@@ -79,7 +79,9 @@ def _server(placed: Placement) -> Parts:
         settings += [("BindReadOnlyPaths", bind(f, _inside(placed, key, f))) for f in files]
     settings += [("RuntimeDirectory", placed.unit)] if foreign else []
     settings += [("WorkingDirectory", literal(folders["files"]))] if service.files else []
-    defaults = {"LLAMA_CACHE": "/tmp/llama.cpp"} | server_variables(placed.gpu)
+    defaults = {"LLAMA_CACHE": "/tmp/llama.cpp"} | server_variables(
+        settings_for(service, setup.shapes, placed.gpu)
+    )
     settings += [("Environment", f"{name}={value}") for name, value in defaults.items()]
     settings += environment(service.env)
     for slot, path in placed.secrets.items():

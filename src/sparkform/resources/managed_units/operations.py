@@ -36,10 +36,31 @@ def refuse_what_does_not_fit(node: Node) -> None:
         remote.read_ahead(platform, query(node))
         units, found = owners_units(remote, remote.read(query(node))), remote.read(platform)
         problems = [node.fleet.problem(e, "hosts", node.name) for e in clashes(node, units, found)]
-        if problems := problems or list(overfilled(node, units.budget(node, found))):
+        least = node.unsized
+        if problems := problems or list(overfilled(least, units.budget(least, found))):
             raise BadInput(problems)
     except REFUSALS as refusal:
         refuse_now(refusal)
+
+
+def services_must_shrink(node: Node) -> bool:
+    """Whether services that are on the host hold spare memory that the declared units need."""
+    remote, platform = here(), ReadPlatform(node.spec.uses_gpu)
+    if remote.host in remote.run.state.failed_hosts or not node.lock.sizes:
+        return False
+    try:
+        remote.read_ahead(platform, query(node))
+        found, facts = remote.read(query(node)), remote.read(platform)
+    except REFUSALS:
+        # The unit's own operation reports it.
+        return False
+    units = owners_units(remote, found)
+    fitted = units.fitted(node, facts)
+    claims = units.budget(fitted, facts).claims
+    # A group changes only in a run that converges all of its hosts.
+    alone = [m for m in node.members if m.unit in found.records and not m.service.workers]
+    held = {member.label: found.records[member.unit].current for member in alone}
+    return fitted is not node and any(v and v.claim > claims[k].total for k, v in held.items())
 
 
 @operation

@@ -8,6 +8,7 @@ from sparkform.agent.memory_usage import HANDOVER, held_back
 from sparkform.agent.records import Pause
 from sparkform.fleet.budget import Budget, budget_of
 from sparkform.fleet.node import Node, service_unit
+from sparkform.fleet.sizes import give_way
 from sparkform.resources.managed_units.desired import ManagedUnit
 from sparkform.resources.platform.facts import PlatformFacts
 from sparkform.resources.units.facts import UnitFacts
@@ -57,6 +58,12 @@ class OwnersUnits:
         labels = {m.label: m.name for m in node.members}
         labels |= {name: name for name in (*claims, *node.spec.enabled_apps)}
         return budget.without(*(label for label, name in labels.items() if name in paused))
+
+    def fitted(self, node: Node, platform: PlatformFacts) -> Node:
+        """Give the node with sizes that leave room for all that its host really holds."""
+        smaller = give_way(node, self.budget(node, platform))
+        # A host that is refused in any case must not leave its services small.
+        return smaller if self.budget(smaller, platform).fits else node
 
 
 def clashes(node: Node, units: OwnersUnits, platform: PlatformFacts) -> Iterator[Invalid]:

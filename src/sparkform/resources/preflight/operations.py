@@ -60,6 +60,7 @@ def check_host(node: Node) -> Changes[None]:
     found = read_host(node, here())
     here().host.noop(describe(found.platform))
     node, keeping = _with_ports_as_found(node, found)
+    node, shrinking = _with_sizes_that_fit(node, found)
     # Both refuse before either changes anything.
     owning, fitting = (
         plan_ownership(node, adopts=True, look=read_with_every_role),
@@ -67,7 +68,7 @@ def check_host(node: Node) -> Changes[None]:
     )
     yield from carry_out(replace(owning, problems=owning.problems or fitting.problems))
     yield from carry_out(fitting)
-    yield from keeping
+    yield from keeping + shrinking
 
 
 def _with_ports_as_found(node: Node, found: HostFacts) -> tuple[Node, list[Change]]:
@@ -84,6 +85,25 @@ def _with_ports_as_found(node: Node, found: HostFacts) -> tuple[Node, list[Chang
 
     line = f"leave port {FIRST_PORT} with the service that has it"
     return replace(node, lock=after), [Change(write, line)]
+
+
+def _with_sizes_that_fit(node: Node, found: HostFacts) -> tuple[Node, list[Change]]:
+    """The lock keeps them, so that a program that comes and goes does not restart a service."""
+    phase = here().run.phase
+    node = replace(node, lock=phase.adopted_lock or node.lock)
+    if (fitted := found.owners.fitted(node, found.platform)) is node:
+        return node, []
+    phase.adopted_lock = fitted.lock
+
+    def write() -> None:
+        write_lock(node.fleet.inventory, phase.adopted_lock or fitted.lock)
+
+    lines = [
+        f"shrink {key} to {pin.sizes}, since {node.name} has less to spare than its files show"
+        for key, pin in fitted.lock.sizes.items()
+        if pin != node.lock.sizes[key]
+    ]
+    return fitted, [] if is_locked() else [Change(write, *lines)]
 
 
 def read_with_every_role(node: Node, remote: Remote) -> Ownership:

@@ -90,9 +90,9 @@ def _problems(node: Node, found: HostFacts) -> Iterator[Problem]:
         *_gateway(node, platform),
     ):
         yield node.fleet.problem(error, "hosts", node.name)
-    budget = found.owners.budget(node, platform)
+    budget = found.owners.budget(least := node.unsized, platform)
     yield from model_problems(node, budget.total)
-    yield from overfilled(node, budget)
+    yield from overfilled(least, budget)
     for app in apps_of(node):
         if holder := platform.listeners.get(port := app.spec.port or 0):
             cause = f"{holder} already listens on port {port} of {node.name}"

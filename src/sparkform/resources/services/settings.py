@@ -5,7 +5,7 @@ import shlex
 from sparkform.agent.system import format_size
 from sparkform.engines.placement import Placement
 from sparkform.fleet.node import Member
-from sparkform.resources.units.differences import FIX
+from sparkform.resources.units.differences import FIX, SIZES
 from sparkform.spec import Secret, Service
 
 # Secrets are compared by their files, and the others below by what they came to.
@@ -22,6 +22,8 @@ def settings_of(member: Member, placed: Placement) -> dict[str, str]:
         if key not in _APART and (value := getattr(service, key))
         if value != field.default or isinstance(value, int)
     }
+    if service.sizes:
+        settings |= {"slots": str(service.sizes.slots), SIZES: str(service.sizes)}
     variables = service.env.items()
     settings |= {f"env.{k}": shlex.quote(v) for k, v in variables if not isinstance(v, Secret)}
     # Each is named for its contents.
@@ -49,7 +51,7 @@ def settings_of(member: Member, placed: Placement) -> dict[str, str]:
 
 
 def _shown(key: str, value: object) -> str:
-    if isinstance(value, int) and key == "memory":
+    if isinstance(value, int) and key in ("memory", "cache"):
         return format_size(value)
     if isinstance(value, int) and key != "port" and not value % 1024:
         return f"{value // 1024}k"

@@ -61,6 +61,7 @@ def report_status(node: Node) -> Changes[None]:
     remote, gpu = here(), node.spec.uses_gpu
     found = read_host(node, remote)
     platform, units, managed = found.platform, found.units, found.owners.recorded
+    node = found.owners.fitted(node, platform)
     cgroups = {member.unit: member.cgroup for member in node.members} | {u: u for u in managed}
     cgroups |= {GATEWAY_UNIT: GATEWAY_UNIT} if node.spec.gateway else {}
     cgroups |= {app.unit: app.cgroup for app in apps_of(node)}

@@ -5,7 +5,9 @@ from dataclasses import dataclass, replace
 
 from sparkform.agent.system import format_size
 from sparkform.engines.base import Alternative
+from sparkform.fleet.budget import Budget
 from sparkform.fleet.node import Member, Node
+from sparkform.fleet.sizes import give_way
 from sparkform.lock.drafters import Offered, beside, drafters_of
 from sparkform.lock.hub import pin_hub_model
 from sparkform.lock.pins import Lock
@@ -60,6 +62,11 @@ def candidates_of(head: Member, offered: Offered, prompt_tokens: int) -> list[Ca
             label = f"{way.label} + {more.label}" if more else way.label
             found.append(Candidate(label, changes, way.label, bool(more and more.changes_answers)))
     return found
+
+
+def within(other: Member, budget: Budget) -> Member:
+    """A candidate keeps the service's sizes, unless it must shrink as it would in an `apply`."""
+    return replace(other, node=give_way(other.node, budget, only=[other.group_key]))
 
 
 def objections(head: Member, other: Member, rooms: Mapping[str, int], total: int) -> Iterator[str]:

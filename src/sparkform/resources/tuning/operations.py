@@ -9,7 +9,7 @@ from sparkform.resources.preflight.operations import read_host
 from sparkform.resources.services.desired import exam_of, place, version_of
 from sparkform.resources.services.operations import read_services
 from sparkform.resources.services.plan import ServiceFacts
-from sparkform.resources.tuning.desired import Candidate, candidates_of, objections
+from sparkform.resources.tuning.desired import Candidate, candidates_of, objections, within
 from sparkform.resources.tuning.host.job import Entrant, Tune, Workload
 from sparkform.resources.tuning.plan import findings_of
 from sparkform.resources.units.host.recovery import JOB
@@ -43,9 +43,8 @@ def race_settings(node: Node, head: Member, offered: Offered, terms: Terms) -> C
     left_out: dict[str, str] = {}
     for one in candidates_of(head, offered, longest * terms.users):
         try:
-            if cause := next(
-                objections(head, other := one.in_place_of(head), rooms, budget.total), ""
-            ):
+            other = within(one.in_place_of(head), budget)
+            if cause := next(objections(head, other, rooms, budget.total), ""):
                 raise Invalid(cause, "")
             placed = place(other, found.profile, found.builds, secrets=secrets)
             if one.base == one.label or one.base in entered:

@@ -8,15 +8,18 @@ from sparkform.resources.units.records import Version
 _MOST = 6
 # Starts a setting that names a fix, for which a unit of an earlier sparkform is restarted.
 FIX = "a fix: "
+# What a service has of spare memory. Sizes that are first chosen at an upgrade are only a default.
+SIZES = "sizes"
 
 
 def differences(old: Version, new: Version) -> str:
     """Give each key's old and new value. A secret's is never shown."""
     found = _of_secrets(old.secrets, new.secrets)
     fixes = [key for key in new.settings if key.startswith(FIX) and key not in old.settings]
-    found += fixes if old.worded_by < new.worded_by else []
+    fixes = fixes if old.worded_by < new.worded_by else []
+    found += fixes
     if old.settings:
-        found += _of_settings(old.settings, new.settings)
+        found += _of_settings(old.settings, comparable_settings(old, new))
     elif fixes:
         found.append("with the changes that --diff shows")
     else:
@@ -24,6 +27,12 @@ def differences(old: Version, new: Version) -> str:
         found += _of_settings(_from_text(old), _from_text(new))
     more = [f"and {len(found) - _MOST} more, which --diff shows"] if len(found) > _MOST else []
     return ", ".join(found[:_MOST] + more)
+
+
+def comparable_settings(old: Version, new: Version) -> dict[str, str]:
+    """Give the new one's settings, less any that the old one's sparkform did not record."""
+    is_unrecorded = old.worded_by < new.worded_by and SIZES not in old.settings
+    return {key: value for key, value in new.settings.items() if key != SIZES or not is_unrecorded}
 
 
 def _of_secrets(old: dict[str, str], new: dict[str, str]) -> list[str]:

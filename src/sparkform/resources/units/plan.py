@@ -7,7 +7,7 @@ from difflib import unified_diff
 from sparkform.agent.unit_text import HEADING, revision
 from sparkform.fleet.node import Node
 from sparkform.fleet.plan import Step
-from sparkform.resources.units.differences import differences
+from sparkform.resources.units.differences import comparable_settings, differences
 from sparkform.resources.units.facts import ReadUnits, UnitFacts
 from sparkform.resources.units.host.changeover import Orders
 from sparkform.resources.units.host.data import Handover
@@ -203,7 +203,8 @@ def _only_defaults_differ(old: Version | None, new: Version) -> bool:
     """Whether an upgrade of sparkform is all that changed it. That waits for its next start."""
     if not (old and old.settings and old.worded_by < new.worded_by):
         return False
-    return (old.settings, old.uses, old.secrets) == (new.settings, new.uses, new.secrets)
+    settings = comparable_settings(old, new)
+    return (old.settings, old.uses, old.secrets) == (settings, new.uses, new.secrets)
 
 
 def _reason_to_repair(version: Version, record: Record, found: UnitFacts) -> str | None:

@@ -11,6 +11,7 @@ from sparkform.engines.llama_cpp.argv import (
 from sparkform.lock.shape import Shape
 from sparkform.spec import Service
 from sparkform.spec.problems import Invalid
+from sparkform.spec.sizes import Sizes
 
 OLD = {"--batch-size": "N", "--flash-attn": "", "--no-mmap": "", "--jinja": "", "--temp": "N"}
 MIDDLE = OLD | {"--flash-attn": "[on|off|auto]", "--kv-unified": "", "--swa-checkpoints": "N"}
@@ -21,14 +22,24 @@ NEW = {flag: hint for flag, hint in MIDDLE.items() if flag != "--no-mmap"} | {
     "--load-mode": "MODE",
     "--spec-type": "none,draft-simple",
 }
-START = "server --model m --alias chat --host 127.0.0.1 --port 30000 --ctx-size 8192 --parallel 4"
+PINNED = NEW | dict.fromkeys(
+    [
+        "--no-kv-unified",
+        "--kv-unified-per-slot",
+        "--slot-prompt-similarity",
+        "--checkpoint-min-step",
+        "--no-cache-idle-slots",
+    ],
+    "",
+)
+START = "server --model m --alias chat --host 127.0.0.1 --port 30000 --ctx-size 8192 --parallel 1"
 END = "--device CUDA0 --n-gpu-layers 999 --jinja --metrics"
 ENCODER = {"model": Shape(architecture="bert", hyperparameters={"context_length": 512})}
 
 
-def command(keys=None, known=NEW, **launch):
+def command(keys=None, known=NEW, sizes=None, **launch):
     launch = {"gpu": True, "paths": {"model": "m"}, "shapes": {}} | launch
-    service = Service(model="o/m", **keys or {})
+    service = Service(model="o/m", **keys or {}).with_sizes(sizes)
     return " ".join(server_argv(service, ServerSetup("server", known, "chat", **launch)))
 
 
@@ -49,7 +60,7 @@ def test_each_dialect(known, words):
 
 
 def test_a_build_that_does_not_exist_yet_is_taken_to_be_new():
-    assert command(known=None) == command(known=NEW)
+    assert command(known=None) == command(known=PINNED)
 
 
 @pytest.mark.parametrize(
@@ -85,6 +96,20 @@ def test_a_build_that_does_not_exist_yet_is_taken_to_be_new():
 def test_each_setting(keys, launch, present, absent):
     assert present in command(keys, **launch)
     assert absent not in command(keys, **launch)
+
+
+@pytest.mark.parametrize(
+    ("keys", "known", "words"),
+    [
+        ({}, PINNED, ["--ctx-size 3072 --parallel 3", "--no-kv-unified", "--no-cache-idle-slots"]),
+        ({"args": "-kvu"}, PINNED, ["--ctx-size 3072 --parallel 3", "-per-slot 1024"]),
+        ({"args": "-kvu"}, NEW, ["--ctx-size 1024 --parallel 1"]),
+        ({"task": "embed"}, PINNED, ["--parallel 3", " --kv-unified ", "-per-slot 1024"]),
+    ],
+)
+def test_every_slot_has_a_whole_context(keys, known, words):
+    found = command(keys, known, Sizes(1000, 3, 0, 2))
+    assert [one for one in words if one not in found] == []
 
 
 def test_a_worker_names_its_device_and_keeps_a_cache():

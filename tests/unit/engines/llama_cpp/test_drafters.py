@@ -120,9 +120,9 @@ def write_as_released(folder, draft):
 def test_an_older_locks_draft_stays_also_through_a_merge(folder, publish, own_hub):
     lock = write_as_released(folder, "o/small")
     own_hub.reset_counts()
-    assert folder.service("draft: o/small", model="o/m:Q4_0").pin(locked=True) == lock
+    assert folder.service("draft: o/small", model="o/m:Q4_0").pin(locked=True).models == lock.models
     folder.lock_file.write_text(folder.lock_file.read_text() + "models: {}\n")
-    assert (folder.pin(mend=True), own_hub.requests) == (lock, [])
+    assert (folder.pin(mend=True).models, own_hub.requests) == (lock.models, [])
 
 
 @pytest.mark.parametrize("keys", [f"draft: 'o/m:Q8_0', {MTP}", "draft: 'o/m:Q4_0'"])

@@ -86,16 +86,17 @@ def test_each_key_that_a_refusal_names_exists():
     ("args", "more"),
     [
         ("--cache-ram 8192", 4 * GIB),
-        ("--ctx-checkpoints 3", 4 * 800 * MIB),
+        ("--ctx-checkpoints 3", 800 * MIB),
         # Each drafted token of each slot returns its logits and its embedding.
-        ("--spec-default", 4 * 64 * 4 * (262144 + 5376)),
-        ("--spec-type ngram-mod --spec-ngram-mod-n-max 400", 4 * 400 * 4 * (262144 + 5376)),
+        ("--spec-default", 64 * 4 * (262144 + 5376)),
+        ("--spec-type ngram-mod --spec-ngram-mod-n-max 400", 400 * 4 * (262144 + 5376)),
         ("--temp 1", 0),
     ],
 )
 def test_a_counted_flag_moves_the_claim(folder, args, more):
     def claim(keys):
-        return budget_of(folder.service(keys, model=f"{GEMMA}:Q4_0").nodes()["a"]).claims["chat"]
+        node = folder.service(keys, model=f"{GEMMA}:Q4_0").nodes()["a"]
+        return budget_of(node.unsized).claims["chat"]
 
     assert claim(f"args: {args}").total - claim("").total == pytest.approx(more, rel=0.001)
 

@@ -247,4 +247,7 @@ def test_settings_that_no_claim_can_cover_are_refused(unbounded):
     ],
 )
 def test_large_sliding_windows_get_a_smaller_micro_batch(shape_of, model, keys, ubatch):
-    assert settings_for(Service(model="o/m", **keys), shape_of(model), gpu=True).ubatch == ubatch
+    assert (
+        settings_for(Service(model="o/m", **keys), {"model": shape_of(model)}, gpu=True).ubatch
+        == ubatch
+    )

@@ -83,7 +83,7 @@ def test_a_link_that_reports_200_and_carries_13_is_flagged():
 
 
 def test_a_sweep_goes_only_as_deep_as_the_budget(folder):
-    head = head_of(folder.service("context: 8k", model=f"{GEMMA}:Q4_0"))
+    head = head_of(folder.service("context: 8k, slots: 1, cache: 4 GiB", model=f"{GEMMA}:Q4_0"))
     roomy = budget_of(head.node)
     assert plan_sweep(head, {"a": roomy}, DEPTHS).depths == list(DEPTHS)
     full = budget_of(head.node, strangers={"another program": roomy.spare})

@@ -25,6 +25,7 @@ def converged(node, *others, **state):
 
 
 KEY, LAN = "api_key: {env: KEY}", "listen: lan, api_key:"
+SIZES = r"sizes \d x \d+k with a cache of \S+ MiB -> \d x \d+k with a cache of \S+ MiB"
 IN_PLACE = f"repair {CHAT}, without a restart: "
 
 
@@ -32,11 +33,19 @@ IN_PLACE = f"repair {CHAT}, without a restart: "
     ("old", "new", "line"),
     [
         ("context: 2k", "context: 2048", None),
-        ("context: 2k", "context: 4k", "restart chat: context 2k -> 4k"),
-        ("", "slots: 2, env: {A: b c}", "restart chat: slots 4 -> 2, env.A unset -> 'b c'"),
+        ("context: 2k", "context: 4k", f"restart chat: context 2k -> 4k, {SIZES}"),
+        (
+            "",
+            "slots: 2, env: {A: b c}",
+            f"restart chat: slots 8 -> 2, {SIZES}, env.A unset -> 'b c'",
+        ),
         ("args: --temp 1", "", r"restart chat: args \[--temp, 1\] -> unset"),
         ("", "llama_cpp: {cmake: {A: 1}}", r"restart chat: build \w+ -> \w+"),
-        ("", f"draft: {TINY}", rf"restart chat: draft unset -> {TINY}, draft hash unset -> \w+"),
+        (
+            "",
+            f"draft: {TINY}",
+            rf"restart chat: {SIZES}, draft unset -> {TINY}, draft hash unset -> \w+",
+        ),
         ("", KEY, "restart chat: api_key added"),
         (f"{LAN} {{env: KEY}}", f"{LAN} none", "restart chat: api_key removed, open to the LAN"),
         ("", "memory: 9 GiB", f"{IN_PLACE}memory unset -> 9.0 GiB"),
@@ -52,10 +61,12 @@ def test_a_changed_key_shows_with_both_values(folder, monkeypatch, old, new, lin
 
 
 def test_a_record_with_no_keys_is_compared_by_its_flags(folder):
-    (chat,) = folder.service("context: 2k").nodes()["a"].members
+    (chat,) = folder.service("context: 2k, cache: 1 GiB").nodes()["a"].members
     before = running(replace(stock_version(chat), settings={}))
-    (line,) = plan_on(folder.service("context: 4k").nodes()["a"], before).step("run").lines
-    assert line.startswith("restart chat: --ctx-size 2048 -> 4096")
+    (line,) = (
+        plan_on(folder.service("context: 4k, cache: 1 GiB").nodes()["a"], before).step("run").lines
+    )
+    assert line.startswith("restart chat: --ctx-size 16384 -> 32768")
 
 
 @pytest.mark.parametrize(

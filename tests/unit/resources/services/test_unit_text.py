@@ -67,9 +67,7 @@ def test_nothing_else_changes_it(member, monkeypatch):
     unrelated = "address: b, packages: jq, download: controller, memory: {reserve: 1 GB}"
     rebooted = replace(STOCK_SPARK, memory=STOCK_SPARK.memory + 4096, gpu=Gpu("x", (12, 1), "590"))
     assert text(member(keys, host=unrelated), rebooted) == original
-    assert (
-        text(member("context: 32768, slots: 4, env: {B: 2, A: 1}, api_key: {env: K}")) == original
-    )
+    assert text(member("context: 32768, env: {B: 2, A: 1}, api_key: {env: K}")) == original
     assert "hunter2" not in original
 
 

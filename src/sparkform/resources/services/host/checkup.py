@@ -51,6 +51,8 @@ class Checkup(Query[Condition]):
             # A head is idle while its workers compute.
             is_working = seen.computed or version.group
             return Condition("busy") if is_working else Condition("hung", "it computes nothing")
+        if reply.is_busy:
+            return Condition("busy", "other requests fill its context")
         if not reply.answered:
             return Condition("mute", f"HTTP {reply.status} {reply.text[:160]}")
         marks = exam.ask(version.port, read_key(key_file), _ANSWER_SECONDS, with_expect=False)

@@ -9,6 +9,7 @@ from sparkform.agent.network import read_key, request
 from sparkform.agent.paths import API_KEY
 from sparkform.agent.protocol import Query
 from sparkform.agent.system import Json
+from sparkform.resources.services.host.health_request import is_full
 from sparkform.resources.services.host.questions import (
     DOUBT_ABOUT,
     IGNORES_THE_QUESTION,
@@ -56,7 +57,7 @@ class ServiceExam(Exam):
                 return json.loads(text)
             if "timed out" in text and not status:
                 raise _Unheard(f"it was too busy to answer within {seconds:.0f} s")
-            if status == 429 or (status == 400 and "context" in text):
+            if is_full(status, text) or (status == 400 and "context" in text):
                 raise _Unheard(f"it could not take a question: {text[:160]}")
             raise _Refused(f"HTTP {status} {text[:160]}" if status else text)
 

@@ -15,6 +15,10 @@ class Reply(Data):
     answered: bool
     text: str
 
+    @property
+    def is_busy(self) -> bool:
+        return is_full(self.status, self.text)
+
 
 class Ask(Query[Reply]):
     port: int
@@ -51,6 +55,11 @@ def question(task: str, model: str | None = None) -> tuple[str, Json]:
         "messages": [{"role": "user", "content": "Hi"}],
         "max_tokens": 1,
     }
+
+
+def is_full(status: int, text: str) -> bool:
+    """Whether other requests left no room for this one. llama.cpp says so with 500."""
+    return status == 429 or (status == 500 and "Context size has been exceeded" in text)
 
 
 def is_answer(task: str, text: str) -> bool:
