@@ -9,7 +9,7 @@ from sparkform.spec.scalars import HostPath
 from support.awkward import PIECES
 from support.containers import contained, log_in, server_layer, serving_registry
 from support.gguf_models import TINY, write_shards
-from support.rig import PORT, service
+from support.rig import BABBLE, PORT, service
 
 SEED, DRAWS = 1, 40
 
@@ -52,7 +52,7 @@ def test_any_argument_variable_path_and_file_name(rig, llama_cpp_build, tmp_path
     env = {n: literal(text) for n, text in plain.items()} | {n: {"env": n} for n in private}
     alias = "".join(PIECES).replace(",", "").strip()
     keys = {"args": list(map(literal, args)), "env": env, "alias": literal(alias)}
-    keys["memory"] = "300 MiB"
+    keys |= {"memory": "300 MiB", **BABBLE}
     folder, content = tmp_path_factory.mktemp("registry"), server_layer(llama_cpp_build)
     with serving_registry(rig.lab.gateway, folder, content) as registry:
         log_in(rig, registry, "a")
