@@ -13,6 +13,7 @@ from sparkform.fleet.certificates import expired, expiring
 from sparkform.fleet.identity import ID_FILE, ensure_identity, read_identity
 from sparkform.fleet.node import Node
 from sparkform.fleet.prepare import budget_problems, load, nodes_of, pin, prepare
+from sparkform.fleet.unignored import unignored_secrets
 from sparkform.lock.entries import lock_of
 from sparkform.lock.file import lock_path, read_entries, write_lock
 from sparkform.lock.pins import Lock
@@ -41,7 +42,7 @@ def check(options: Namespace) -> int:
         for node, budget in budgets.items():
             if budget.fits:
                 show(*_describe(node, budget), "")
-    if problems := budget_problems(nodes) + list(expired(fleet)):
+    if problems := [*budget_problems(nodes), *expired(fleet), *unignored_secrets(fleet)]:
         raise BadInput(problems)
     if not options.json:
         show(f"{fleet.inventory.name} is valid, and fits.")

@@ -5,7 +5,6 @@ from pathlib import Path
 import pytest
 import yaml
 
-from sparkform.fleet.unignored import unignored_secrets
 from sparkform.resources.platform.desired import STOCK_SPARK
 from sparkform.resources.platform.facts import Identity
 from sparkform.spec.scalars import GIB
@@ -51,9 +50,9 @@ def test_a_clone_ignores_secrets_too(folder):
     assert git("-C", "clone", "ls-files").split() == [starter.KEYS_IGNORED]
 
 
-def test_a_secret_that_git_would_commit_is_refused(folder):
+def test_a_secret_that_git_would_commit_is_refused(folder, sparkform):
     def said():
-        return "".join(map(str, unignored_secrets(folder.load())))
+        return " ".join(sparkform("check")[2].split())
 
     folder.host("gateway: {keys: {ci: {file: ci.key}}}")
     Path("ci.key").write_text("key")

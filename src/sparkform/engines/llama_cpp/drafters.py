@@ -7,11 +7,13 @@ from sparkform.engines.llama_cpp.architectures import DRAFTS_ONLY, KNOWN
 from sparkform.lock.drafters import Offered, beside
 from sparkform.lock.gguf_names import role_of
 from sparkform.lock.pins import DRAFTERS, Lock, ModelPin, Part
-from sparkform.spec import Service
-from sparkform.spec.problems import Invalid, KeyPath
+from sparkform.spec import Host, Service
+from sparkform.spec.problems import Invalid, KeyPath, suggest
 
 # As in owners' figures. For the others, those have llama.cpp's own 3.
 _LENGTHS = {"draft-dflash": 6}
+_NGRAMS = "simple", "map-k", "map-k4v", "mod", "cache"
+_TYPES = *DRAFTERS, "draft-simple", *(f"ngram-{kind}" for kind in _NGRAMS)
 # llama.cpp takes no whole model as a draft whose vocabulary differs by more tokens.
 _VOCABULARY_GAP = 128
 
@@ -54,6 +56,14 @@ def objections(service: Service, lock: Lock) -> Iterator[Invalid]:
             yield from _to_a_draft(service, pin, draft)
     else:
         yield from _to_no_draft(service, pin)
+
+
+def unknown_types(service: Service, host: Host) -> Iterator[Invalid]:
+    """Only the tested commit's are known."""
+    is_tested = str(host.llama_cpp_for(service)) == "default"
+    for kind in (kind for kind in _asked(service) if is_tested and kind not in _TYPES):
+        cause = f"llama.cpp has no `--spec-type {kind}`"
+        yield Invalid(cause, suggest(kind, _TYPES), at=_place(service, kind))
 
 
 def _to_no_draft(service: Service, pin: ModelPin) -> Iterator[Invalid]:

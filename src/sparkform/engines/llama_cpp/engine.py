@@ -76,6 +76,7 @@ class LlamaCppEngine(Engine):
                 yield Invalid(f"{pin.files[0].name} is {what}", "name another file", at=(key,))
                 return
         yield from drafters.objections(service, lock)
+        yield from drafters.unknown_types(service, host)
         shape = shapes(service, lock).get("model")
         if shape and service.workers and shape.blocks < len(service.workers):
             yield Invalid("there are more hosts than layers", "name fewer", at=("workers",))

@@ -147,6 +147,7 @@ def test_mtp_with_no_head_is_refused_with_a_drafter_that_works(folder, publish):
         ("o/small", "args: --spec-type draft-simple", "needs a drafter"),
         ("o/m:Q4_0", f"draft: o/small, {MTP}", "s-Q8_0.gguf is no drafter"),
         ("o/m:Q4_0", "draft: 'o/m:Q8_0', args: --spec-type draft-dflash", "is no drafter"),
+        ("o/headed", "args: --spec-type mtp", "has no `--spec-type mtp`"),
         ("o/headed", "draft: o/small", "knows 262144 tokens"),
         ("o/small", "draft: 'o/m:Q8_0'", "the MTP head of another model"),
         (f"{{repo: o/m, files: {HEAD}}}", "", "cannot answer by itself"),
