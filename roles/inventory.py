@@ -55,6 +55,7 @@ def load_inventory(
         run = current_run()
         run.lock_is_due = pinned and not is_locked()
         run.claim = Claim(identity, takes_over=is_set("SPARKFORM_TAKE_OVER"))
+        run.accepted_data = os.environ.get("SPARKFORM_ACCEPT_DATA", "").split(",")
         run.stop_on_interrupt()
         if not is_set("SPARKFORM_VERB"):
             _tidy_bare_pyinfra(run)

@@ -16,7 +16,7 @@ def _whole(text: str) -> int:
     return int(text)
 
 
-def _users(text: str) -> int:
+def _count(text: str) -> int:
     if not 1 <= _whole(text) <= 256:
         raise argparse.ArgumentTypeError("give 1 to 256")
     return int(text)
@@ -29,6 +29,10 @@ _FLAGS: dict[str, tuple[tuple[str, ...], dict[str, Any]]] = {
     "locked": (("--locked",), {"action": "store_true", "help": "refuse what the lock lacks"}),
     "limit": (("-l", "--limit"), {"action": "append", "help": "only these hosts or groups"}),
     "take-over": (("--take-over",), {"action": "store_true", "help": "take another fleet's hosts"}),
+    "accept-data": (
+        ("--accept-data",),
+        {"action": "append", "metavar": "APP", "help": "start it on whatever its folders hold"},
+    ),
     "diff": (("--diff",), {"action": "store_true", "help": "show how each unit changes"}),
     "verbose": (("-v", "--verbose"), {"action": "count", "default": 0, "help": "as in pyinfra"}),
     "upgrade": (
@@ -70,7 +74,8 @@ _FLAGS: dict[str, tuple[tuple[str, ...], dict[str, Any]]] = {
         ("--llama-bench",),
         {"metavar": "SERVICE", "help": "stop it, sweep it with llama-bench, and restore it"},
     ),
-    "users": (("--users",), {"type": _users, "metavar": "N", "help": "that many ask at once"}),
+    "users": (("--users",), {"type": _count, "metavar": "N", "help": "that many ask at once"}),
+    "turns": (("--turns",), {"type": _count, "metavar": "N", "help": "of each conversation"}),
     "prompts": (
         ("--prompts",),
         {"metavar": "KINDS|FILE", "help": "any of code,edit,prose (default: all), or your own"},
@@ -109,9 +114,13 @@ _VERBS = {
     "plan": (
         "deploy",
         "show what would change; exits 3 if anything",
-        "json locked limit take-over diff verbose",
+        "json locked limit take-over accept-data diff verbose",
     ),
-    "apply": ("deploy", "converge the hosts", "yes json locked limit take-over diff verbose"),
+    "apply": (
+        "deploy",
+        "converge the hosts",
+        "yes json locked limit take-over accept-data diff verbose",
+    ),
     "status": (
         "status",
         "show the fleet, and what is wrong with it",
@@ -134,7 +143,11 @@ _VERBS = {
         "free the memory of a host or a service",
         "target unasked limit verbose",
     ),
-    "resume": ("day_to_day", "end a pause, and converge", "target unasked locked limit verbose"),
+    "resume": (
+        "day_to_day",
+        "end a pause, and converge",
+        "target unasked locked limit accept-data verbose",
+    ),
     "ota": (
         "ota",
         "update the system, a serving group at a time",
@@ -143,7 +156,7 @@ _VERBS = {
     "bench": (
         "bench",
         "measure the speed of each service and link",
-        "json markdown users llama-bench depths yes locked limit verbose",
+        "json markdown users turns llama-bench depths yes locked limit verbose",
     ),
     "tune": (
         "tune",

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from sparkform.fleet.node import Node, service_unit
-from sparkform.fleet.plan import Plan
 from sparkform.resources.apps import moves
 from sparkform.resources.apps.desired import HostedApp, apps_of, version_of
 from sparkform.resources.apps.facts import ReadLastWrite, ReadVolumes, VolumeFacts
@@ -14,10 +13,10 @@ from sparkform.resources.ownership.plan import departed
 from sparkform.resources.platform.facts import Profile
 from sparkform.resources.units.facts import UnitFacts
 from sparkform.resources.units.host.ledger import sources
-from sparkform.resources.units.operations import set_aside_line
 from sparkform.resources.units.records import Record, Version
 from sparkform.runtime.fleet_facts import read_hosts
 from sparkform.runtime.remote import Remote, remote_of
+from sparkform.spec import Problem
 from sparkform.spec.problems import Invalid
 
 
@@ -30,7 +29,7 @@ def read_volumes(node: Node, remote: Remote) -> VolumeFacts:
     return next(map(remote.read, volume_queries(node)), VolumeFacts())
 
 
-def plan_data(node: Node, remote: Remote, profile: Profile, units: UnitFacts) -> Plan:
+def data_problems(node: Node, remote: Remote, profile: Profile, units: UnitFacts) -> list[Problem]:
     found, accepted = read_volumes(node, remote), remote.run.accepted_data
     wanted = [version_of(app, profile) for app in apps_of(node)]
     made = handovers(wanted, parked_apps(node), units, found, accepted)
@@ -39,8 +38,7 @@ def plan_data(node: Node, remote: Remote, profile: Profile, units: UnitFacts) ->
         if is_new and not (app.service in made.chosen or units.is_paused(app.service)):
             for fault in _moves(app, node, remote, found):
                 made.refused.setdefault(app.service, fault)
-    problems = [node.fleet.problem(f, *HostedApp(node, n).at) for n, f in made.refused.items()]
-    return Plan(problems=problems, warnings=list(map(set_aside_line, found.set_aside)))
+    return [node.fleet.problem(f, *HostedApp(node, n).at) for n, f in made.refused.items()]
 
 
 def _moves(app: Version, node: Node, remote: Remote, found: VolumeFacts) -> Iterator[Invalid]:

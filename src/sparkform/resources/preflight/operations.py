@@ -4,6 +4,7 @@ from sparkform.fleet.node import Node
 from sparkform.fleet.ports import adopt_first_port
 from sparkform.fleet.prepare import is_locked
 from sparkform.lock.file import write_lock
+from sparkform.resources.apps.operations import data_problems, volume_queries
 from sparkform.resources.builds.facts import ReadBuilds
 from sparkform.resources.docker.facts import ReadCdi
 from sparkform.resources.docker.plan import needs_gpu
@@ -36,6 +37,7 @@ def expect_every_role(node: Node, remote: Remote) -> None:
         ReadOwnership(),
         system_query(node),
         units_query(node),
+        *volume_queries(node),
         *([passages_query(node)] if node.fleet.has_groups else []),
         *([ReadGateway()] if node.spec.gateway else []),
         *([ReadCdi()] if needs_gpu(node) else []),
@@ -66,6 +68,7 @@ def check_host(node: Node) -> Changes[None]:
         plan_ownership(node, adopts=True, look=read_with_every_role),
         plan(node, found),
     )
+    fitting.problems += data_problems(node, here(), found.platform.profile, found.units)
     yield from carry_out(replace(owning, problems=owning.problems or fitting.problems))
     yield from carry_out(fitting)
     yield from keeping + shrinking

@@ -19,8 +19,8 @@ from sparkform.resources.services.host.questions import (
 from sparkform.resources.units.host.exam import Exam, Marks
 from sparkform.resources.units.records import Version
 
-# For each request. One to a version that is leaving is not worth waiting long for.
-_SECONDS, _LEAVING_SECONDS = 600, 20
+# For each request.
+_SECONDS = 600
 _ATTEMPTS = 3
 
 
@@ -39,11 +39,8 @@ class ServiceExam(Exam):
     expect: list[tuple[str, str]]
     answer_tokens: int
 
-    def take(self, version: Version, is_leaving: bool = False) -> Marks:
-        key = read_key(version.secrets.get(API_KEY))
-        if is_leaving:
-            return self.ask(version.port, key, _LEAVING_SECONDS, with_expect=False)
-        return self.ask(version.port, key, _SECONDS)
+    def take(self, version: Version) -> Marks:
+        return self.ask(version.port, read_key(version.secrets.get(API_KEY)), _SECONDS)
 
     def ask(self, port: int, key: str | None, seconds: float, with_expect: bool = True) -> Marks:
         def post(path: str, body: Json) -> Any:
