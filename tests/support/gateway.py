@@ -6,6 +6,7 @@ import os
 import re
 import signal
 import socket
+import ssl
 import subprocess
 import tempfile
 import threading
@@ -75,14 +76,14 @@ class Haproxy:
 
 
 class Served(ExitStack):
-    def __init__(self, root, aliases=("chat",), names=("laptop",)):
+    def __init__(self, root, aliases=("chat",), names=("laptop",), **fields):
         super().__init__()
         keys = {name: root / f"key.{number}" for number, name in enumerate(names)}
         for number, path in enumerate(keys.values()):
             path.write_text(f"{sha256(f'{KEY}{number or str()}'.encode()).hexdigest().upper()}\n")
         self.port, self.engine = free_port(), self.enter_context(Echo())
         services = {alias: f"s{number}" for number, alias in enumerate(aliases)}
-        self.haproxy = Haproxy(routing(port=self.port, services=services, keys=keys))
+        self.haproxy = Haproxy(routing(port=self.port, services=services, keys=keys, **fields))
         self.callback(lambda: setattr(self, "log", self.haproxy.stop()))
 
     def open(self, alias="chat", key=None):
@@ -109,8 +110,12 @@ class Echo(ThreadingHTTPServer):
 
     request_queue_size = 512
 
-    def __init__(self):
+    def __init__(self, identity=None):
+        """With an `identity`, it stands for another host's gateway."""
         super().__init__(("127.0.0.1", 0), _Echoing)
+        if identity:
+            (tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(identity)
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.port = self.server_address[1]
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
@@ -126,7 +131,8 @@ class _Echoing(BaseHTTPRequestHandler):
             size += (length := int(self.rfile.readline(), 16))
             if not self.rfile.read(length + 2) or not length:
                 break
-        body = json.dumps({"path": self.path, "headers": dict(self.headers), "size": size})
+        seen = {"path": self.path, "headers": dict(self.headers), "size": size}
+        body = json.dumps(seen | {"port": self.server.port})
         self.send_response(200)
         self.send_header("content-length", len(body))
         self.end_headers()

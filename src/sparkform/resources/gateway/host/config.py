@@ -3,7 +3,7 @@
 A request passes these, where R stands for its alias:
 
     public   checks its key, and reads `model`
-    share_R  picks one of the gateways that have R, if any other has
+    share_R  picks one of the gateways that have R, if any other has: a conversation's last, if fit
     inner    is where other gateways come in, and this one too after `share_R` or `wait`
     serve_R  is R's engine on this host. It is closed until the agent opens it
     wait     holds it at the door while that is closed, and then tries `inner`
@@ -15,6 +15,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from sparkform.agent.haproxy import CONTROL, ENGINE_KEYS, engine_of, route_of
 from sparkform.agent.paths import APP_BRIDGE, GATEWAY
+from sparkform.resources.gateway.host import affinity
 from sparkform.resources.gateway.records import IDENTITY, Peer, Routing
 
 USER = "haproxy"
@@ -119,6 +120,7 @@ def _public(routing: Routing, addresses: Mapping[str, Sequence[str]]) -> Iterato
     yield f"http-request return {_json(200, _models(routing))} if {{ path /v1/models }}"
     yield from _gathered_metrics(routing)
     yield from _route(routing)
+    yield from affinity.naming(_has("share", "ge 0"))
     is_own = "{ res.hdr(x-sparkform-door) -m found }"
     yield f"http-response set-status 503 if {{ status {REFUSED} }} {is_own}"
     yield f"http-response return {_unavailable()} if {{ status {GO_ON} }}"
@@ -235,6 +237,7 @@ def _share(routing: Routing, alias: str, peers: Sequence[str]) -> Iterator[str]:
     yield from (f"server own {inner} track {engine_of(route)}" for _ in own)
     yield from (f"server {name} {hop} check inter 1s fall 1 rise 1" for name, hop in hops.items())
     yield from (f"\nbackend share_{route}", "balance leastconn", "option allbackups")
+    yield from affinity.sticking()
     if own or peers[1:]:
         yield f"http-request set-header {_HAND_BACK} share"
         yield from (f"retry-on conn-failure {GO_ON} {REFUSED}", "option redispatch 1")
@@ -242,7 +245,8 @@ def _share(routing: Routing, alias: str, peers: Sequence[str]) -> Iterator[str]:
     for name, address in (own | hops).items():
         yield f"server {name} {address} track ready_{route}/{name}"
         # If no replica is ready, a backup takes the request to wait at one's door.
-        yield f"server {name}_door {address} backup{'' if name in own else f' track {name}/hop'}"
+        tracking = "" if name in own else f" track {name}/hop"
+        yield f"server {name}_door {address} backup non-stick{tracking}"
 
 
 def _peer(name: str, peer: Peer) -> Iterator[str]:
