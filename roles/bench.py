@@ -8,9 +8,9 @@ from sparkform.runtime.run import current_node
 
 
 @role("Bench")
-def speeds(users: int | None = None) -> None:
+def speeds(users: int | None = None, turns: int = 0) -> None:
     """Measure the host's services and links, for `sparkform bench` to show."""
-    time_services("Time each service through its API", current_node(), users)
+    time_services("Time each service through its API", current_node(), users, turns)
     if not users:
         time_links("Time each link", current_node())
 

@@ -23,10 +23,14 @@ def bench(options: Namespace) -> int:
         raise BadInput.at(Place(key="--markdown"), "cannot go with --json", "keep one")
     if options.depths and not options.llama_bench:
         raise BadInput.at(Place(key="--depths"), "belongs to a sweep", "add --llama-bench SERVICE")
-    if options.users and options.llama_bench:
-        raise BadInput.at(Place(key="--users"), "cannot go with --llama-bench", "keep one")
+    users, turns = options.users or (1 if options.turns else 0), options.turns or 0
+    if users and options.llama_bench:
+        flag = "--turns" if turns else "--users"
+        raise BadInput.at(Place(key=flag), "cannot go with --llama-bench", "keep one")
+    if turns == 1:
+        raise BadInput.at(Place(key="--turns"), "one turn is no conversation", "give 2 or more")
     deploy, limit = ["sparkform.roles.bench.speeds"], options.limit
-    deploy += [f"users={options.users}"] if options.users else []
+    deploy += [f"users={users}", f"turns={turns}"] if users else []
     if options.llama_bench:
         head, depths = _sweepable(options), _depths(options.depths)
         if not options.yes and not confirmed(head, "the whole sweep, often many minutes"):

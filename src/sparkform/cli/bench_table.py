@@ -42,7 +42,7 @@ def _test(result: Json) -> str:
         return f"TCP on {result['test']}"
     if result["method"] == "api":
         return f"{result['test']} of {result['tokens']}"
-    if result["method"] in ("users", "drafts"):
+    if result["method"] in ("users", "turns", "drafts"):
         return str(result["test"])
     kind = "pp" if result["test"] == "prompt" else "tg"
     return f"{kind}{result['tokens']}" + (f" @ d{result['depth']}" if result["depth"] else "")

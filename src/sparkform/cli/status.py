@@ -27,7 +27,7 @@ def status(options: Namespace) -> int:
     if options.json:
         print(json.dumps({"hosts": hosts}, indent=2))
     elif hosts:
-        parts = _platforms(hosts), _usage(hosts), _services(hosts), _problems(hosts)
+        parts = _platforms(hosts), _usage(hosts), _services(hosts), _advice(hosts), _problems(hosts)
         show("\n\n".join(filter(None, parts)))
     if options.report and hosts:
         found = {name: host.details or hosts[name] for name, host in report.hosts.items()}
@@ -81,8 +81,14 @@ def _services(hosts: dict[str, Any]) -> str:
 
 
 def _state(service: dict[str, Any]) -> str:
-    rate = service["acceptance"]
-    return str(service["state"]) + ("" if rate is None else f", {rate:.0%} of drafts kept")
+    shares = {"of prompts cached": service["cached"], "of drafts kept": service["acceptance"]}
+    known = (f"{share:.0%} {words}" for words, share in shares.items() if share is not None)
+    return ", ".join([service["state"], *known])
+
+
+def _advice(hosts: dict[str, Any]) -> str:
+    services = ((name, one) for name, host in hosts.items() for one in host.get("services", ()))
+    return "\n".join(f"{name}: {one['advice']}" for name, one in services if one["advice"])
 
 
 def _table(rows: list[list[str]], headings: list[str]) -> str:

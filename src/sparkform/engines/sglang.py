@@ -112,6 +112,7 @@ class Sglang(ContainerEngine):
         "sglang:prompt_tokens_total",
         "sglang:generation_tokens_total",
     )
+    cached_metric, prompt_metrics = "sglang:cached_tokens_total", ("sglang:prompt_tokens_total",)
     drafted_metrics = "sglang:spec_verify_calls_total", "sglang:spec_accept_length"
     accepted_metric = "sglang:spec_accept_rate"
     # For data-parallel attention.

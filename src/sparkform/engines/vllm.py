@@ -84,6 +84,8 @@ class Vllm(ContainerEngine):
     keys = frozenset({"context", "draft", "image", "mods", "parallel", "slots", "workers"})
     # A prompt is counted only at its first output token, and till then just the cache fills.
     progress_metrics = (*_COUNTERS, "vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc")
+    cached_metric = "vllm:prefix_cache_hits_total"
+    prompt_metrics = ("vllm:prefix_cache_queries_total",)
     drafted_metrics = ("vllm:spec_decode_num_draft_tokens_total",)
     accepted_metric = "vllm:spec_decode_num_accepted_tokens_total"
     published = (Published("gemma-4-31b nvfp4", None, 6.6),)

@@ -38,6 +38,8 @@ class LlamaCppEngine(Engine):
     keys |= {"cache", "split", "ubatch", "workers"}
     failures, published = FAILURES, PUBLISHED
     progress_metrics, busy_metric = ("llamacpp:n_decode_total",), "llamacpp:requests_processing"
+    cached_metric = "llamacpp:prompt_tokens_cached_total"
+    prompt_metrics = cached_metric, "llamacpp:prompt_tokens_total"
     drafted_metrics = ("llamacpp:spec_decode_num_draft_tokens_total",)
     accepted_metric = "llamacpp:spec_decode_num_accepted_tokens_total"
     can_be_tuned = takes_spare_memory = True

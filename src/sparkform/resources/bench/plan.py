@@ -1,4 +1,4 @@
-"""Cut an engine's own sweep to what a service's hosts have room for."""
+"""Cut each measurement to what a service and its hosts have room for."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -7,8 +7,12 @@ from sparkform.agent.system import format_size
 from sparkform.engines.base import Benchmark
 from sparkform.fleet.budget import Budget
 from sparkform.fleet.node import Member
+from sparkform.spec.problems import Invalid
 
 DEPTHS = 0, 4096, 8192, 16384, 32768
+NEW_TOKENS, _USERS_PROMPT, _OPENING = 128, 512, 8192
+# What a chat template and the request for a story add to a turn; the least that is worth timing.
+_TURN_OVERHEAD, _LEAST_TOKENS = 40, 4
 
 
 @dataclass
@@ -50,3 +54,13 @@ def plan_sweep(head: Member, budgets: Mapping[str, Budget], depths: Sequence[int
 def endpoints(head: Member) -> list[str]:
     workers = map(head.on, head.service.workers)
     return [f"{worker.node.address_facing(head.head)}:{worker.port}" for worker in workers]
+
+
+def lengths(room: int, turns: int) -> tuple[int, int]:
+    """Give the tokens of a first prompt, and of each answer. `room` is half of the context."""
+    if not turns:
+        return min(_USERS_PROMPT, room), min(NEW_TOKENS, room // 2)
+    # A later prompt is as long as an answer, which may take more tokens when it is read back.
+    if (each := (room // turns - _TURN_OVERHEAD) // 3) < _LEAST_TOKENS:
+        raise Invalid(f"{turns} turns do not fit in its `context`", "ask for fewer")
+    return min(_OPENING, room), min(NEW_TOKENS, each)

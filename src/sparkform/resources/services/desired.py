@@ -12,6 +12,7 @@ from sparkform.resources.builds.facts import InstalledBuild
 from sparkform.resources.images.desired import image_of
 from sparkform.resources.models.desired import host_files, sets_of, store_of, worker_cache
 from sparkform.resources.platform.facts import Profile
+from sparkform.resources.services.host.cache_use import ReadCacheUse
 from sparkform.resources.services.host.drafting import ReadDrafted
 from sparkform.resources.services.host.exam import ServiceExam
 from sparkform.resources.services.host.probe import WORKER
@@ -118,6 +119,11 @@ def drafted_query(member: Member, key_file: str | None, asks: bool = False) -> R
     metrics = list(engine.drafted_metrics), engine.accepted_metric
     asks = asks and engine.uses_drafter(member.service)
     return ReadDrafted(member.port, member.alias, *metrics, asks, key_file=key_file)
+
+
+def cache_query(member: Member, key_file: str | None) -> ReadCacheUse:
+    engine = member.engine
+    return ReadCacheUse(member.port, engine.cached_metric, list(engine.prompt_metrics), key_file)
 
 
 def _watched(member: Member, placed: Placement) -> Watched | None:

@@ -8,6 +8,7 @@ from sparkform.fleet.node import Node, service_unit
 from sparkform.resources.apps.desired import HostedApp, apps_of
 from sparkform.resources.apps.host.container import ReadOverrun
 from sparkform.resources.apps.host.network import ExamineApp, ReachGateway
+from sparkform.resources.apps.operations import read_volumes
 from sparkform.resources.docker import plan as docker
 from sparkform.resources.docker.facts import ReadCdi
 from sparkform.resources.firewall.operations import group_faults, url_faults
@@ -32,7 +33,7 @@ from sparkform.resources.preflight.operations import (
     read_with_every_role,
 )
 from sparkform.resources.services import plan as services
-from sparkform.resources.services.desired import drafted_query, exam_of
+from sparkform.resources.services.desired import cache_query, drafted_query, exam_of
 from sparkform.resources.services.endpoints import origin_of, url_of
 from sparkform.resources.services.host.checkup import Checkup
 from sparkform.resources.services.operations import read_services
@@ -44,6 +45,8 @@ from sparkform.resources.status.states import State
 from sparkform.resources.system import plan as system
 from sparkform.resources.units.facts import UnitFacts
 from sparkform.resources.units.host.probe import Probe, probe_of
+from sparkform.resources.units.operations import set_aside_line
+from sparkform.resources.units.records import Record
 from sparkform.resources.updates.facts import ReadBoot
 from sparkform.runtime.fleet_facts import read_hosts
 from sparkform.runtime.operation import Changes, operation
@@ -91,14 +94,19 @@ def report_status(node: Node) -> Changes[None]:
         url = None if member.is_worker else url_of(member, hostname)
         url = shared_url if member.service.is_on_demand else url
         state = states.of_service(member, units, vitals, condition)
-        generates = state.word in ("answering", "senseless")
-        if generates and (current := units.records[member.unit].current):
+        current = units.records.get(member.unit, Record()).current
+        if current and member.service.task == "chat" and state.word in ("answering", "busy"):
+            reading_cache = cache_query(member, current.secrets.get(API_KEY))
+            state = states.with_cache_use(state, member, remote.read(reading_cache))
+        if current and state.word in ("answering", "senseless"):
             query = drafted_query(member, current.secrets.get(API_KEY), asks=True)
             state = states.with_drafting(state, member, remote.read(query))
         rows.append((member.label, url, state))
     for app in apps_of(node):
         url = origin_of(node, app.spec, hostname) if app.spec.port else None
         rows.append((app.name, url, _state_of_app(app, remote, units, vitals)))
+    for folder in read_volumes(node, remote).set_aside:
+        remote.warn(set_aside_line(folder))
     enabled = {name for _, name in node.spec.workloads}
     for name in (n for n in (*node.spec.services, *node.spec.apps) if n not in enabled):
         is_up = units.state(service_unit(name))["ActiveState"] == "active"
@@ -140,7 +148,7 @@ def report_status(node: Node) -> Changes[None]:
         ],
         "services": [
             {"name": name, "state": state.word, "url": url, "next_try": state.next_try}
-            | {"acceptance": state.acceptance}
+            | {"acceptance": state.acceptance, "cached": state.cached, "advice": state.advice}
             for name, url, state in rows
         ],
         "problems": [

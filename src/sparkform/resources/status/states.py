@@ -12,6 +12,7 @@ from sparkform.engines import likely_cause
 from sparkform.fleet.node import Member
 from sparkform.resources.apps.desired import HostedApp
 from sparkform.resources.apps.host.container import Overrun
+from sparkform.resources.services.host.cache_use import CacheUse
 from sparkform.resources.services.host.checkup import Condition
 from sparkform.resources.services.host.drafting import Drafted
 from sparkform.resources.status.diagnosis import APPLY
@@ -24,6 +25,8 @@ from sparkform.spec.problems import Invalid
 
 # A step that checks three drafted tokens costs about half as much again as a plain one.
 LOW_ACCEPTANCE, _ENOUGH_DRAFTED = 0.2, 1000
+# Conversations of two turns already have half.
+LOW_CACHED, _ENOUGH_READ = 0.3, 10_000
 
 
 class State(NamedTuple):
@@ -34,6 +37,9 @@ class State(NamedTuple):
     next_try: int | None = None
     # The share of drafted tokens that it has kept.
     acceptance: float | None = None
+    # The share of its prompts' tokens that it had cached; and a cure for what may be no fault.
+    cached: float | None = None
+    advice: str | None = None
 
 
 def of_service(member: Member, units: UnitFacts, vitals: Vitals, found: Condition | None) -> State:
@@ -71,6 +77,20 @@ def with_drafting(state: State, member: Member, found: Drafted) -> State:
         kept = f"{name} keeps only {found.acceptance or 0:.0%} of the tokens that it drafts"
         fault = Invalid(f"{kept}, which probably costs speed", tune)
     return state._replace(fault=fault or state.fault, acceptance=found.acceptance)
+
+
+def with_cache_use(state: State, member: Member, found: CacheUse) -> State:
+    if not found.total:
+        return state
+    share, advice = found.cached / found.total, None
+    if share < LOW_CACHED and found.total >= _ENOUGH_READ:
+        cure = "raise its `slots` or `cache`" if "cache" in member.engine.keys else "raise `memory`"
+        advice = (
+            f"{member.name} had only {share:.0%} of its prompts cached. That is normal if they are "
+            f"unrelated. If they are conversations, {cure}, and see that no client puts the time "
+            "or another changing text at the start of its prompt"
+        )
+    return state._replace(cached=share, advice=advice)
 
 
 def of_managed(version: Version, units: UnitFacts, log: str, lack: str | None) -> State:

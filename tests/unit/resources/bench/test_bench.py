@@ -10,7 +10,8 @@ from sparkform.agent.system import Failure
 from sparkform.fleet.budget import budget_of
 from sparkform.resources.bench import reference_speeds
 from sparkform.resources.bench.host import speed, streams, throughput, weights
-from sparkform.resources.bench.plan import DEPTHS, benchmark_of, endpoints, plan_sweep
+from sparkform.resources.bench.plan import DEPTHS, benchmark_of, endpoints, lengths, plan_sweep
+from sparkform.spec.problems import Invalid
 from support.fleets import GEMMA, GPT_OSS, QWEN
 
 VLLM = "engine: vllm, image: local, memory: 0.7"
@@ -152,3 +153,14 @@ def test_the_listener_admits_only_its_peer_and_ends_with_the_run(monkeypatch):
             listener.result(5)
     with pytest.raises(ConnectionRefusedError):
         socket.create_connection(address)
+
+
+@pytest.mark.parametrize("room", [256, 1024, 4096, 65536])
+@pytest.mark.parametrize("turns", [2, 4, 20])
+def test_conversations_fit_in_the_context_or_are_refused(room, turns):
+    if room // turns < 52:
+        with pytest.raises(Invalid, match="do not fit"):
+            lengths(room, turns)
+    else:
+        opening, each = lengths(room, turns)
+        assert opening + turns * 3 * each < 2 * room and each >= 4

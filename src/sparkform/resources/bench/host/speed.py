@@ -4,6 +4,8 @@ import json
 import math
 import secrets
 import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 from typing import NamedTuple
 
@@ -12,11 +14,18 @@ from sparkform.agent.jobs import Job, Progress
 from sparkform.agent.network import read_key, request
 from sparkform.agent.protocol import Data
 from sparkform.agent.system import Failure, Json
-from sparkform.resources.bench.host.streams import Server, converse, generation_speed
+from sparkform.resources.bench.host.streams import (
+    Answer,
+    Conversation,
+    Server,
+    cached_share,
+    converse,
+    generation_speed,
+)
 from sparkform.resources.services.host.health_request import question
 
 ROUNDS = 3
-_SECONDS = 900
+_SECONDS, _USERS_SECONDS = 900, 3600
 _FIRST_WORDS = 16
 _WORDS = "the", "river", "ran", "past", "an", "old", "mill", "under"
 
@@ -63,6 +72,8 @@ class TimeService(Job[dict[str, Speed]]):
 
 class TimeUsers(TimeService):
     users: int
+    # With 0, each request stands alone.
+    turns: int = 0
 
     def run(self, progress: Progress) -> dict[str, Speed]:
         key = read_key(self.key_file)
@@ -71,17 +82,45 @@ class TimeUsers(TimeService):
         words = client.words_for(self.prompt_tokens)
         client.send(0, 2)
         progress(f"timing {self.users} users")
+        server, options = Server(self.port, self.model, key), {"max_tokens": self.new_tokens}
+        measure = self._conversations if self.turns else self._requests
+        return measure(server, options | client.endless, words)
+
+    def _requests(self, server: Server, options: Json, words: int) -> dict[str, Speed]:
         prompts = [[_story(words) for _ in range(ROUNDS)] for _ in range(self.users)]
-        options = {"max_tokens": self.new_tokens} | client.endless
-        answers, seconds = converse(Server(self.port, self.model, key), prompts, options, 3600)
-        tokens, waits = [answer.tokens for answer in answers], sorted(a.first for a in answers)
-        figures = {
-            "total": sum(tokens) / seconds,
-            "each": median(generation_speed([answer]) for answer in answers),
-            "first token, median": 1000 * median(waits),
-            "first token, 95th percentile": 1000 * waits[math.ceil(0.95 * len(waits)) - 1],
-        }
+        answers, seconds = converse(server, prompts, options, _USERS_SECONDS)
+        tokens = [answer.tokens for answer in answers]
+        figures = {"total": sum(tokens) / seconds} | _as_felt(answers)
         return {name: Speed(round(median(tokens)), value) for name, value in figures.items()}
+
+    def _conversations(self, server: Server, options: Json, words: int) -> dict[str, Speed]:
+        """They share a system prompt, as the users of one agent do."""
+        system, deadline = _filler(words // 4), time.perf_counter() + _USERS_SECONDS
+        added = words * self.new_tokens // self.prompt_tokens
+
+        def talk(_: int) -> list[Answer]:
+            conversation = Conversation(server, options, deadline, system)
+            lengths = words - words // 4, *[added] * (self.turns - 1)
+            return [conversation.ask(_story(length)) for length in lengths]
+
+        with ThreadPoolExecutor(self.users) as threads:
+            talks = list(threads.map(talk, range(self.users)))
+        later = [answer for answers in talks for answer in answers[1:]]
+        figures = {"first token, opening": 1000 * median(answers[0].first for answers in talks)}
+        figures |= _as_felt(later)
+        if (share := cached_share(later)) is not None:
+            figures["cached"] = 100 * share
+        tokens = round(median(answer.prompt for answer in later))
+        return {name: Speed(tokens, value) for name, value in figures.items()}
+
+
+def _as_felt(answers: Sequence[Answer]) -> dict[str, float]:
+    waits = sorted(answer.first for answer in answers)
+    return {
+        "each": median(generation_speed([answer]) for answer in answers),
+        "first token, median": 1000 * median(waits),
+        "first token, 95th percentile": 1000 * waits[math.ceil(0.95 * len(waits)) - 1],
+    }
 
 
 def _filler(words: int) -> str:

@@ -20,12 +20,30 @@ class Answer(Data):
     # Where the server says so.
     drafted: int = 0
     accepted: int = 0
+    # The tokens of its prompt, and those of them that a cache supplied.
+    prompt: int = 0
+    cached: int | None = None
 
 
 class Server(Data):
     port: int
     model: str
     key: str | None
+
+
+class Conversation:
+    """Each request carries all that was said before it."""
+
+    def __init__(self, server: Server, options: Json, deadline: float, system: str = "") -> None:
+        self.server, self.options, self.deadline = server, options, deadline
+        self.messages = [{"role": "system", "content": system}] if system else []
+
+    def ask(self, prompt: str) -> Answer:
+        self.messages.append({"role": "user", "content": prompt})
+        body = {"messages": self.messages, **self.options}
+        answer, text = _stream(self.server, body, self.deadline)
+        self.messages.append({"role": "assistant", "content": text})
+        return answer
 
 
 def converse(
@@ -35,11 +53,17 @@ def converse(
     began = time.perf_counter()
 
     def ask_all(prompts: Sequence[str]) -> list[Answer]:
-        return [_stream(server, prompt, options, began + seconds) for prompt in prompts]
+        return [Conversation(server, options, began + seconds).ask(prompt) for prompt in prompts]
 
     with ThreadPoolExecutor(len(users)) as threads:
         answers = [answer for found in threads.map(ask_all, users) for answer in found]
     return answers, time.perf_counter() - began
+
+
+def cached_share(answers: Sequence[Answer]) -> float | None:
+    """None if the server does not say."""
+    counts = [answer.cached for answer in answers if answer.cached is not None]
+    return sum(counts) / sum(answer.prompt for answer in answers) if counts else None
 
 
 def generation_speed(answers: Sequence[Answer]) -> float:
@@ -54,12 +78,11 @@ def speed_at_length(answers: Sequence[Answer], tokens: float) -> float:
     return tokens / (fmean(one.first for one in answers) + ((tokens - 1) / speed if speed else 0))
 
 
-def _stream(server: Server, prompt: str, options: Json, deadline: float) -> Answer:
-    body = {"model": server.model, "messages": [{"role": "user", "content": prompt}], **options}
-    body |= {"stream": True, "stream_options": {"include_usage": True}}
+def _stream(server: Server, body: Json, deadline: float) -> tuple[Answer, str]:
+    body |= {"model": server.model, "stream": True, "stream_options": {"include_usage": True}}
     headers = {"Content-Type": "application/json"}
     headers |= {"Authorization": f"Bearer {server.key}"} if server.key else {}
-    began, times, totals = time.perf_counter(), list[float](), Json()
+    began, times, totals, said = time.perf_counter(), list[float](), Json(), ""
     connection = http.client.HTTPConnection(
         "127.0.0.1", server.port, timeout=max(deadline - began, 1)
     )
@@ -75,7 +98,8 @@ def _stream(server: Server, prompt: str, options: Json, deadline: float) -> Answ
                     raise Failure(f"it broke off: {str(event['error'])[:300]}")
                 if time.perf_counter() > deadline:
                     raise TimeoutError("timed out")
-                deltas = (choice.get("delta") or {} for choice in event.get("choices") or ())
+                deltas = [choice.get("delta") or {} for choice in event.get("choices") or ()]
+                said += "".join(delta.get("content") or "" for delta in deltas)
                 if any(text for delta in deltas for key, text in delta.items() if key != "role"):
                     times.append(time.perf_counter() - began)
                 totals |= (event.get("usage") or {}) | (event.get("timings") or {})
@@ -85,4 +109,6 @@ def _stream(server: Server, prompt: str, options: Json, deadline: float) -> Answ
         raise Failure("its answers do not count their tokens, so it cannot be timed")
     ended = time.perf_counter() - began
     drafts = totals.get("draft_n", 0), totals.get("draft_n_accepted", 0)
-    return Answer(times[0] if times else ended, ended, totals["completion_tokens"], *drafts)
+    cached = (totals.get("prompt_tokens_details") or {}).get("cached_tokens", totals.get("cache_n"))
+    counts = totals["completion_tokens"], *drafts, totals.get("prompt_tokens", 0), cached
+    return Answer(times[0] if times else ended, ended, *counts), said

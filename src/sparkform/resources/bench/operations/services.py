@@ -7,6 +7,7 @@ from sparkform.fleet.node import Member, Node
 from sparkform.resources.bench.host.speed import TimeService, TimeUsers
 from sparkform.resources.bench.operations import session
 from sparkform.resources.bench.operations.running import running
+from sparkform.resources.bench.plan import NEW_TOKENS, lengths
 from sparkform.resources.bench.reference_speeds import model_label, published
 from sparkform.resources.services.desired import drafted_query
 from sparkform.resources.services.host.drafting import Drafted, ReadDrafted
@@ -16,31 +17,32 @@ from sparkform.runtime.jobs import perform
 from sparkform.runtime.operation import Change, Changes, operation
 from sparkform.runtime.remote import here
 from sparkform.runtime.run import Refusal
+from sparkform.spec.problems import Invalid
 
 _PROMPT_TOKENS = {"chat": 2048, "embed": 512, "rerank": 512}
-_NEW_TOKENS, _USERS_PROMPT = 128, 512
+_UNITS = {"first": "ms", "cached": "%"}
 
 
 @operation
-def time_services(node: Node, users: int | None) -> Changes[None]:
+def time_services(node: Node, users: int | None, turns: int) -> Changes[None]:
     if heads := [member for member in node.members if not member.is_worker]:
         serving = read_services(node, here())
         for head in heads:
             if serving.is_paused(head.name) or serving.is_asleep(head.unit):
                 session.report(head.head, "notes", f"{head.name} is paused or asleep")
                 continue
-            yield Change(partial(_time, head, serving, users), f"time {head.name}")
+            yield Change(partial(_time, head, serving, users, turns), f"time {head.name}")
 
 
-def _time(head: Member, serving: ServiceFacts, users: int | None) -> None:
+def _time(head: Member, serving: ServiceFacts, users: int | None, turns: int) -> None:
     try:
-        _measure(head, serving, users)
-    except Refusal as refusal:
+        _measure(head, serving, users, turns)
+    except (Refusal, Invalid) as refusal:
         # The host's other services can still be measured.
         session.report(head.head, "warnings", f"{head.name} was not measured: {refusal}")
 
 
-def _measure(head: Member, serving: ServiceFacts, users: int | None) -> None:
+def _measure(head: Member, serving: ServiceFacts, users: int | None, turns: int) -> None:
     remote, found, service = here(), running(head, serving), head.service
     longest = head.engine.longest_request(service, head.head_spec, head.node.lock)
     room = longest // 2 if longest else max(_PROMPT_TOKENS.values())
@@ -53,13 +55,11 @@ def _measure(head: Member, serving: ServiceFacts, users: int | None) -> None:
         model=head.alias,
         key_file=found.version.secrets.get(API_KEY),
         prompt_tokens=min(_PROMPT_TOKENS[service.task], room),
-        new_tokens=min(_NEW_TOKENS, room),
+        new_tokens=min(NEW_TOKENS, room),
     )
     if users and service.task == "chat":
-        # Those that are served at once may share one context.
-        share = room // min(users, service.slots)
-        job = TimeUsers(**vars(job), users=users)
-        job.prompt_tokens, job.new_tokens = min(_USERS_PROMPT, share), min(_NEW_TOKENS, share // 2)
+        job = TimeUsers(**vars(job), users=users, turns=turns)
+        job.prompt_tokens, job.new_tokens = lengths(room, turns)
     drafted = drafted_query(head, job.key_file)
     before = remote.call(drafted)
     with session.undisturbed(head.devices), session.clocks_watched(session.remotes(head.devices)):
@@ -68,14 +68,16 @@ def _measure(head: Member, serving: ServiceFacts, users: int | None) -> None:
     if isinstance(job, TimeUsers):
         results = [
             measured(
-                "users",
-                f"{test}, {users} users",
+                "turns" if turns else "users",
+                f"{test}, {users} users" + (f", {turns} turns" if turns else ""),
                 one.value,
-                "ms" if "first" in test else "tokens/s",
+                _UNITS.get(test.split()[0], "tokens/s"),
                 tokens=one.tokens,
             )
             for test, one in timings.items()
         ]
+        if turns and "cached" not in timings:
+            session.report(head.head, "notes", f"{head.name} does not say what it had cached")
     else:
         results = [
             measured(
