@@ -25,7 +25,7 @@ bench: install lab-packages
 	$(AS_ROOT) $(BIN)/python -B benchmarks/run.py $(BENCH_OPTIONS)
 
 faults: install lab-packages
-	SPARKFORM_SEQUENCES=10000 $(BIN)/pytest -q --numprocesses=auto tests/unit/resources/apps/test_sequences.py
+	SPARKFORM_SEQUENCES=10000 $(BIN)/pytest -q --numprocesses=auto tests/unit/resources/workloads/apps/test_sequences.py
 	$(AS_ROOT) env SPARKFORM_FAULTS=all SPARKFORM_WALK=200 SPARKFORM_GATE=all SPARKFORM_SWAPS=500 \
 		$(BIN)/python -B -m pytest -p no:cacheprovider $(LAB_OPTIONS) \
 		tests/lab/test_walk.py tests/lab/test_gate.py tests/lab/test_on_demand.py \

@@ -26,7 +26,7 @@ from gpu_team import compare_arrangements, compare_loads, compare_teams
 
 from sparkform.agent.system import Failure, Json, write_file
 from sparkform.lab import llama_cpp_archive
-from sparkform.resources.platform.desired import STOCK_SPARK
+from sparkform.resources.machine.platform.desired import STOCK_SPARK
 
 # These need idle cores, and run for the cases that have the default settings.
 TIMED = {

@@ -13,11 +13,11 @@ from gpu_cases import member_of
 from sparkform.agent import paths
 from sparkform.agent.memory_usage import meminfo
 from sparkform.agent.system import Failure, Json, read_json, run
-from sparkform.resources.artifacts.host.fetch import HostFile, Wanted
-from sparkform.resources.builds.desired import Build, build_of
-from sparkform.resources.builds.host.make import Archive, Compile, MakeBuild
-from sparkform.resources.platform.desired import STOCK_SPARK
-from sparkform.resources.platform.facts import Gpu, Profile, Toolkit
+from sparkform.resources.content.artifacts.host.fetch import HostFile, Wanted
+from sparkform.resources.content.builds.desired import Build, build_of
+from sparkform.resources.content.builds.host.make import Archive, Compile, MakeBuild
+from sparkform.resources.machine.platform.desired import STOCK_SPARK
+from sparkform.resources.machine.platform.facts import Gpu, Profile, Toolkit
 from support.host_paths import relocations
 
 

@@ -16,8 +16,8 @@ from sparkform.engines.llama_cpp.unit import server_setup
 from sparkform.fleet.node import Member
 from sparkform.fleet.prepare import load, prepare
 from sparkform.lock.shape import Shape
-from sparkform.resources.platform.facts import Profile
-from sparkform.resources.services.desired import place
+from sparkform.resources.machine.platform.facts import Profile
+from sparkform.resources.workloads.services.desired import place
 
 
 @dataclass(frozen=True)

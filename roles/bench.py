@@ -1,10 +1,10 @@
 from collections.abc import Sequence
 
-from sparkform.resources.bench.operations.links import time_links
-from sparkform.resources.bench.operations.services import time_services
-from sparkform.resources.bench.operations.sweep import sweep_service
 from sparkform.runtime.operation import role
 from sparkform.runtime.run import current_node
+from sparkform.verbs.bench.operations.links import time_links
+from sparkform.verbs.bench.operations.services import time_services
+from sparkform.verbs.bench.operations.sweep import sweep_service
 
 
 @role("Bench")

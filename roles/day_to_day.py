@@ -1,14 +1,14 @@
 from sparkform.fleet.node import Node
-from sparkform.resources.pauses.operations import (
+from sparkform.resources.units.operations import finish_switch
+from sparkform.roles.serving import replica_by_replica
+from sparkform.runtime.operation import role
+from sparkform.runtime.run import current_node
+from sparkform.verbs.pauses.operations import (
     lift_pause,
     record_pause,
     restart_units,
     stop_paused,
 )
-from sparkform.resources.units.operations import finish_switch
-from sparkform.roles.serving import replica_by_replica
-from sparkform.runtime.operation import role
-from sparkform.runtime.run import current_node
 
 
 @role("Restart")

@@ -1,6 +1,6 @@
 from sparkform.fleet.node import Node
-from sparkform.resources.docker.operations import ready_docker
-from sparkform.resources.images.desired import uses_docker
+from sparkform.resources.content.images.desired import uses_docker
+from sparkform.resources.machine.docker.operations import ready_docker
 from sparkform.runtime.operation import role
 
 

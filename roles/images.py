@@ -1,7 +1,11 @@
 from sparkform.fleet.node import Node
-from sparkform.resources.artifacts.operations import start_copies, start_fetches, wait_for_fetches
-from sparkform.resources.images.desired import uses_docker
-from sparkform.resources.images.operations import needed_images
+from sparkform.resources.content.artifacts.operations import (
+    start_copies,
+    start_fetches,
+    wait_for_fetches,
+)
+from sparkform.resources.content.images.desired import uses_docker
+from sparkform.resources.content.images.operations import needed_images
 from sparkform.runtime.operation import role
 
 

@@ -1,9 +1,9 @@
 from sparkform.fleet.node import Node
-from sparkform.resources.builds.operations import rehash_builds
-from sparkform.resources.models.operations import rehash_models
-from sparkform.resources.status.operations import report_details, report_status
+from sparkform.resources.content.builds.operations import rehash_builds
+from sparkform.resources.content.models.operations import rehash_models
 from sparkform.runtime.operation import role
 from sparkform.runtime.run import current_node
+from sparkform.verbs.status.operations import report_details, report_status
 
 
 @role("Status")

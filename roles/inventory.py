@@ -101,7 +101,7 @@ def _tidy_bare_pyinfra(run: Run) -> None:
 
     def show_endpoints() -> None:
         from sparkform.resources.gateway.operations import one_url
-        from sparkform.resources.services.operations import endpoints
+        from sparkform.resources.workloads.services.operations import endpoints
 
         for name, lines in endpoints(run).items():
             if lines:

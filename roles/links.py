@@ -1,6 +1,6 @@
 from sparkform.fleet.node import Node
 from sparkform.resources.firewall.operations import try_groups
-from sparkform.resources.links.operations import prove_adopted_links, set_addresses
+from sparkform.resources.machine.links.operations import prove_adopted_links, set_addresses
 from sparkform.runtime.operation import role
 
 

@@ -1,6 +1,10 @@
 from sparkform.fleet.node import Node
-from sparkform.resources.artifacts.operations import start_copies, start_fetches, wait_for_fetches
-from sparkform.resources.builds.operations import needed_builds, rehash_builds
+from sparkform.resources.content.artifacts.operations import (
+    start_copies,
+    start_fetches,
+    wait_for_fetches,
+)
+from sparkform.resources.content.builds.operations import needed_builds, rehash_builds
 from sparkform.runtime.operation import role
 
 

@@ -9,8 +9,8 @@ from pyinfra.api.exceptions import DeployError
 from sparkform.agent.paths import USER
 from sparkform.fleet.node import Node
 from sparkform.resources.guards.operations import set_watch
-from sparkform.resources.managed_units.desired import ManagedUnit
-from sparkform.resources.managed_units.operations import (
+from sparkform.resources.workloads.managed.desired import ManagedUnit
+from sparkform.resources.workloads.managed.operations import (
     declared_on,
     refuse_what_does_not_fit,
     remove_undeclared,

@@ -1,6 +1,10 @@
 from sparkform.fleet.node import Node
-from sparkform.resources.artifacts.operations import start_copies, start_fetches, wait_for_fetches
-from sparkform.resources.models.operations import needed_models, rehash_models
+from sparkform.resources.content.artifacts.operations import (
+    start_copies,
+    start_fetches,
+    wait_for_fetches,
+)
+from sparkform.resources.content.models.operations import needed_models, rehash_models
 from sparkform.runtime.operation import role
 
 

@@ -1,5 +1,5 @@
 from sparkform.fleet.node import Node
-from sparkform.resources.mods.operations import prepare_images
+from sparkform.resources.content.mods.operations import prepare_images
 from sparkform.runtime.operation import role
 
 

@@ -1,6 +1,11 @@
 from sparkform.fleet.node import Node
 from sparkform.fleet.prepare import is_set
-from sparkform.resources.updates.operations import (
+from sparkform.roles.converge import converge
+from sparkform.roles.system import system
+from sparkform.runtime.operation import role, unplanned
+from sparkform.runtime.pyinfra_internals import current_host
+from sparkform.runtime.run import current_node
+from sparkform.verbs.updates.operations import (
     download_updates,
     install_updates,
     look_for_harm,
@@ -8,11 +13,6 @@ from sparkform.resources.updates.operations import (
     verify_host,
     waves,
 )
-from sparkform.roles.converge import converge
-from sparkform.roles.system import system
-from sparkform.runtime.operation import role, unplanned
-from sparkform.runtime.pyinfra_internals import current_host
-from sparkform.runtime.run import current_node
 
 
 @role("Update")

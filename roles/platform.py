@@ -1,7 +1,7 @@
 from sparkform.fleet.node import Node
-from sparkform.resources.preflight.operations import check_host, expect_every_role
 from sparkform.runtime.operation import role
 from sparkform.runtime.remote import here
+from sparkform.verbs.preflight.operations import check_host, expect_every_role
 
 
 @role("Platform")

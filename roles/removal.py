@@ -1,7 +1,7 @@
 from sparkform.fleet.node import Node
-from sparkform.resources.removal.operations import delete_unused, remove_everything
 from sparkform.runtime.operation import role
 from sparkform.runtime.run import current_node
+from sparkform.verbs.removal.operations import delete_unused, remove_everything
 
 
 @role("Prune")

@@ -1,7 +1,6 @@
 from sparkform.fleet.node import Node
 from sparkform.resources.firewall.operations import try_new_workers, try_urls
 from sparkform.resources.gateway.operations import make_identity, set_gateway, trim_gateway
-from sparkform.resources.services.operations import switch_services
 from sparkform.resources.units.operations import (
     Switching,
     finish_switch,
@@ -9,6 +8,7 @@ from sparkform.resources.units.operations import (
     take_turn,
     turns_in,
 )
+from sparkform.resources.workloads.services.operations import switch_services
 from sparkform.roles.mods import mods
 from sparkform.runtime.operation import Result, role
 from sparkform.runtime.pyinfra_internals import current_host

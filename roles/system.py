@@ -1,5 +1,5 @@
 from sparkform.fleet.node import Node
-from sparkform.resources.system.operations import set_system
+from sparkform.resources.machine.system.operations import set_system
 from sparkform.runtime.operation import role
 from sparkform.spec.system import SYSCTLS_THAT_TAKE
 

@@ -1,6 +1,6 @@
 from sparkform.fleet.node import Node
 from sparkform.resources.guards.operations import set_guards
-from sparkform.resources.packages.operations import install_packages
+from sparkform.resources.machine.packages.operations import install_packages
 from sparkform.runtime.operation import role
 
 

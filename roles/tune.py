@@ -1,11 +1,11 @@
 from sparkform.fleet.node import Member
-from sparkform.resources.tuning.desired import with_drafters
-from sparkform.resources.tuning.operations import Terms, race_settings
-from sparkform.resources.tuning.prompts import prompts_named
 from sparkform.roles.models import models
 from sparkform.runtime.operation import refuse_now, role
 from sparkform.runtime.run import current_node, current_run
 from sparkform.spec.problems import Invalid
+from sparkform.verbs.tuning.desired import with_drafters
+from sparkform.verbs.tuning.operations import Terms, race_settings
+from sparkform.verbs.tuning.prompts import prompts_named
 
 
 @role("Tune")

@@ -10,7 +10,7 @@ from statistics import fmean
 sys.path.insert(0, "/opt/sparkform/onhost.pyz")
 
 from sparkform.agent.system import Failure
-from sparkform.resources.bench.host.streams import Conversation, Server
+from sparkform.verbs.bench.host.streams import Conversation, Server
 
 ORDER = json.load(sys.stdin)
 # One token each.

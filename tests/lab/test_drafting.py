@@ -8,8 +8,8 @@ import pytest
 
 from sparkform.agent.network import request
 from sparkform.engines.llama_cpp.alternatives import ways_to_draft
-from sparkform.resources.tuning.prompts import KINDS
 from sparkform.spec import Service
+from sparkform.verbs.tuning.prompts import KINDS
 from support import gguf_models as models
 from support.clients import GATEWAY, KEY, chat
 from support.local_server import serving

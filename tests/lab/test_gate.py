@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from sparkform.agent.network import request
-from sparkform.resources.services.host.exam import ServiceExam
 from sparkform.resources.units.host.exam import Marks
+from sparkform.resources.workloads.services.host.exam import ServiceExam
 from support import broken_models
 from support.clients import GATEWAY, KEY, chat
 from support.crowd import tiny_model

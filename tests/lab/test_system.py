@@ -97,7 +97,7 @@ def test_a_sysctl_that_is_unknown_refused_or_never_confirmed_changes_nothing(rig
         shown(host)["sysctl"] == found
         and not host.run("ls /etc/sysctl.d | grep zz-", check=False).stdout
     )
-    trial = "from sparkform.resources.system.host.changes import TrySysctls\n"
+    trial = "from sparkform.resources.machine.system.host.changes import TrySysctls\n"
     trial += "TrySysctls({'sysctl.net.core.somaxconn': '5000'}).run()"
     host.run("PYTHONPATH=/opt/sparkform/onhost.pyz python3 -", input=trial)
     assert shown(host)["sysctl"] == "5000\n"

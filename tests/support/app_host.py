@@ -13,15 +13,15 @@ from typing import NamedTuple
 from sparkform.agent import mounts
 from sparkform.agent.protocol import attempt
 from sparkform.agent.records import Pause
-from sparkform.resources.apps.facts import ReadVolumes, spare_data, stores_of
-from sparkform.resources.apps.plan import hand_data_on, room_queries, want_apps
-from sparkform.resources.pauses.host import SetPauses
-from sparkform.resources.platform.desired import STOCK_SPARK
-from sparkform.resources.removal.host.delete import Delete
+from sparkform.resources.machine.platform.desired import STOCK_SPARK
 from sparkform.resources.units.host import ledger, recovery
 from sparkform.resources.units.host.starts import read_start
 from sparkform.resources.units.plan import UnitPlan
 from sparkform.resources.units.records import version_in
+from sparkform.resources.workloads.apps.facts import ReadVolumes, spare_data, stores_of
+from sparkform.resources.workloads.apps.plan import hand_data_on, room_queries, want_apps
+from sparkform.verbs.pauses.host import SetPauses
+from sparkform.verbs.removal.host.delete import Delete
 from support.facts import GIB, version
 from support.systemd import Systemd
 

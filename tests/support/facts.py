@@ -4,11 +4,11 @@ from dataclasses import replace
 
 from sparkform.agent.paths import COMMAND
 from sparkform.agent.unit_text import Parts, revision
-from sparkform.resources.artifacts.facts import Disk
-from sparkform.resources.builds.facts import BuildFacts
-from sparkform.resources.models.facts import ModelFacts
-from sparkform.resources.platform.desired import STOCK_SPARK
-from sparkform.resources.platform.facts import Identity, PlatformFacts
+from sparkform.resources.content.artifacts.facts import Disk
+from sparkform.resources.content.builds.facts import BuildFacts
+from sparkform.resources.content.models.facts import ModelFacts
+from sparkform.resources.machine.platform.desired import STOCK_SPARK
+from sparkform.resources.machine.platform.facts import Identity, PlatformFacts
 from sparkform.resources.units.desired import unit_text
 from sparkform.resources.units.facts import UnitFacts
 from sparkform.resources.units.host.starts import Start

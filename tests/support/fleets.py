@@ -10,8 +10,8 @@ from sparkform.engines.containers.launch import KEY_FILE
 from sparkform.engines.containers.unit import launch_of
 from sparkform.engines.sglang import KEY_CONFIG
 from sparkform.fleet.prepare import load, nodes_of, pin
-from sparkform.resources.platform.desired import STOCK_SPARK
-from sparkform.resources.services.desired import place, version_of
+from sparkform.resources.machine.platform.desired import STOCK_SPARK
+from sparkform.resources.workloads.services.desired import place, version_of
 from sparkform.spec import BadInput
 from support import gguf_models as models
 from support.hub import Unhashed

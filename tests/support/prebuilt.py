@@ -7,8 +7,8 @@ from pathlib import Path
 from sparkform.lab import CMAKE_OPTIONS, chat_model, llama_cpp_archive
 from sparkform.lab.cache import cached
 from sparkform.lab.image import image
-from sparkform.resources.builds import desired
-from sparkform.resources.builds.host import make as making
+from sparkform.resources.content.builds import desired
+from sparkform.resources.content.builds.host import make as making
 from support.hub import Hub
 from support.rig import Rig, service
 

@@ -13,8 +13,10 @@ from sparkform.agent.bundle import sources
 
 PACKAGE = Path(sparkform.__file__).parent
 # Each may import only those before it.
-LAYERS = "agent spec lock engines recipes fleet runtime resources ssh roles starter checks lab cli"
-USE_PYINFRA = "runtime/*", "resources/*/operations*", "resources/updates/reboot.py", "roles/*"
+LAYERS = (
+    "agent spec lock engines recipes fleet runtime resources verbs ssh roles starter checks lab cli"
+)
+USE_PYINFRA = "runtime/*", "*/operations*", "verbs/updates/reboot.py", "roles/*"
 # roles/ is a link, which rglob does not follow.
 TEXTS = {
     str(path.relative_to(PACKAGE)): path.read_text()
@@ -67,7 +69,7 @@ def test_one_file_uses_pyinfras_internals():
 
 
 def test_units_know_nothing_of_models():
-    knowing = importers(r"sparkform\.(engines|resources\.(services|models|builds|images))")
+    knowing = importers(r"sparkform\.(engines|resources\.(workloads|content))")
     assert [path for path in knowing if path.startswith("resources/units/")] == []
 
 

@@ -16,7 +16,10 @@ from sparkform.agent.system import tail
 
 _PACKAGE = Path(__file__).parents[1]
 # These may import only the standard library and each other.
-_SHIPPED = "agent/*.py", *(f"resources/*/{n}.py" for n in ("facts", "records", "host", "host/*"))
+_PARTS = "facts", "records", "host", "host/*"
+_SHIPPED = "agent/*.py", *(f"{top}/**/{n}.py" for top in ("resources", "verbs") for n in _PARTS)
+# vLLM's units import it from the agent's zip, by this name.
+_KEY_GUARD = "sparkform/resources/services/host/key_guard.py"
 _IMPORT = re.compile(r"from (sparkform[\w.]+) import (\([^)]*|.*)")
 _MESSAGE = re.compile(r'"type": "(sparkform[\w.]+):')
 _NO_PYTHON = f"it lacks Python 3.11 or later at {PYTHON}, which DGX OS has"
@@ -55,6 +58,7 @@ def sources() -> dict[str, str]:
 def agent_zip() -> bytes:
     """The same bytes on any controller: no dates, and no compressor to differ."""
     files = {f"{name.replace('.', '/')}.py": text for name, text in sources().items()}
+    files[_KEY_GUARD] = sources()["sparkform.resources.workloads.services.host.key_guard"]
     folders = {folder for name in files for folder in Path(name).parents[:-1]}
     files |= {f"{folder}/__init__.py": "" for folder in folders}
     files["__main__.py"] = "from sparkform.agent.programs import main\nmain()\n"

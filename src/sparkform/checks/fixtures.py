@@ -15,17 +15,17 @@ from sparkform.agent.protocol import Query, R
 from sparkform.fleet.node import Member, Node
 from sparkform.fleet.prepare import is_set, load, prepare
 from sparkform.fleet.run_checks import LIMIT_VARIABLE, WAKE_VARIABLE, handed_passwords
-from sparkform.resources.apps.desired import HostedApp, apps_of
-from sparkform.resources.builds.facts import ReadBuilds
+from sparkform.resources.content.builds.facts import ReadBuilds
+from sparkform.resources.content.images.plan import query as images_query
+from sparkform.resources.content.models.facts import ModelFacts, ReadStore
 from sparkform.resources.gateway.host.door import Wake
-from sparkform.resources.images.plan import query as images_query
-from sparkform.resources.links.facts import ReadWiring, Wiring
-from sparkform.resources.models.facts import ModelFacts, ReadStore
-from sparkform.resources.platform.facts import Profile, ReadProfile
-from sparkform.resources.services.plan import ServiceFacts
-from sparkform.resources.system.desired import settings_of
+from sparkform.resources.machine.links.facts import ReadWiring, Wiring
+from sparkform.resources.machine.platform.facts import Profile, ReadProfile
+from sparkform.resources.machine.system.desired import settings_of
 from sparkform.resources.units.facts import UnitFacts
 from sparkform.resources.units.plan import query as units_query
+from sparkform.resources.workloads.apps.desired import HostedApp, apps_of
+from sparkform.resources.workloads.services.plan import ServiceFacts
 from sparkform.spec import find_inventory
 from sparkform.ssh.backend import testinfra_host
 from sparkform.ssh.route import Unreachable

@@ -8,11 +8,11 @@ import pytest
 from sparkform.agent.paths import API_KEY
 from sparkform.checks.fixtures import Reader
 from sparkform.fleet.node import Member, Node
-from sparkform.resources.services.desired import drafted_query, exam_of
-from sparkform.resources.services.host.exam import Examine
-from sparkform.resources.services.host.health_request import Ask
-from sparkform.resources.services.plan import ServiceFacts
 from sparkform.resources.units.host.probe import Probe
+from sparkform.resources.workloads.services.desired import drafted_query, exam_of
+from sparkform.resources.workloads.services.host.exam import Examine
+from sparkform.resources.workloads.services.host.health_request import Ask
+from sparkform.resources.workloads.services.plan import ServiceFacts
 from sparkform.ssh.shell import NoPassword
 
 

@@ -4,9 +4,9 @@ from testinfra.host import Host
 
 from sparkform.agent.unit_text import revision
 from sparkform.checks.fixtures import Reader
-from sparkform.resources.apps.desired import HostedApp, version_of
-from sparkform.resources.services.plan import ServiceFacts
 from sparkform.resources.units.host.probe import Probe
+from sparkform.resources.workloads.apps.desired import HostedApp, version_of
+from sparkform.resources.workloads.services.plan import ServiceFacts
 
 
 def test_app_runs_as_declared(host: Host, serving: ServiceFacts, app: HostedApp) -> None:

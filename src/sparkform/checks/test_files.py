@@ -4,10 +4,10 @@ from testinfra.host import Host
 
 from sparkform.checks.fixtures import Store
 from sparkform.fleet.node import Member, Node
-from sparkform.resources.builds.desired import build_of
-from sparkform.resources.models.desired import store_of, wanted_sets
-from sparkform.resources.models.plan import is_marked
-from sparkform.resources.services.plan import ServiceFacts
+from sparkform.resources.content.builds.desired import build_of
+from sparkform.resources.content.models.desired import store_of, wanted_sets
+from sparkform.resources.content.models.plan import is_marked
+from sparkform.resources.workloads.services.plan import ServiceFacts
 
 
 def test_build_is_whole_and_runs(host: Host, serving: ServiceFacts, native: Member) -> None:

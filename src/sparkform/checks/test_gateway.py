@@ -12,8 +12,8 @@ from sparkform.fleet.certificates import expiry
 from sparkform.fleet.node import Node
 from sparkform.resources.gateway.desired import version_of
 from sparkform.resources.gateway.facts import AskGateway, ReadServedCertificate
-from sparkform.resources.services.plan import ServiceFacts
 from sparkform.resources.units.plan import UnitPlan
+from sparkform.resources.workloads.services.plan import ServiceFacts
 from sparkform.spec import Gateway
 
 

@@ -5,8 +5,8 @@ import pytest
 from sparkform.agent.network import request
 from sparkform.checks.fixtures import Reader
 from sparkform.fleet.node import Member, Node
-from sparkform.resources.services.host.health_request import question
-from sparkform.resources.services.host.open_routes import FindOpenRoutes
+from sparkform.resources.workloads.services.host.health_request import question
+from sparkform.resources.workloads.services.host.open_routes import FindOpenRoutes
 from sparkform.spec.host import LOCAL
 from sparkform.ssh.route import Route
 

@@ -3,8 +3,8 @@
 from testinfra.host import Host
 
 from sparkform.fleet.node import Node
-from sparkform.resources.links.facts import Wiring
-from sparkform.resources.links.host.netplan import IP_AND_ICMP_HEADERS
+from sparkform.resources.machine.links.facts import Wiring
+from sparkform.resources.machine.links.host.netplan import IP_AND_ICMP_HEADERS
 
 
 def test_link_reaches_each_peer(host: Host, wiring: Wiring, node: Node, link: int) -> None:

@@ -9,7 +9,7 @@ from sparkform.fleet.node import Member, Node
 from sparkform.resources.firewall.desired import needs_of, query
 from sparkform.resources.firewall.facts import SILENT, ReadFirewall, knock
 from sparkform.resources.firewall.plan import of_url, own_address
-from sparkform.resources.links.facts import Wiring
+from sparkform.resources.machine.links.facts import Wiring
 from sparkform.spec import Gateway
 from sparkform.spec.host import LOCAL
 from sparkform.ssh.route import Route

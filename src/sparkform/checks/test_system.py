@@ -4,7 +4,7 @@ import pytest
 
 from sparkform.checks.fixtures import Reader
 from sparkform.fleet.node import Node
-from sparkform.resources.system.plan import faults, query
+from sparkform.resources.machine.system.plan import faults, query
 from sparkform.spec import System
 
 

@@ -10,12 +10,12 @@ from sparkform.agent.paths import AGENT, GATEWAY_UNIT, USER
 from sparkform.agent.unit_text import revision
 from sparkform.checks.fixtures import Reader
 from sparkform.fleet.node import Member, Node
-from sparkform.resources.apps.desired import apps_of
 from sparkform.resources.guards.desired import EARLYOOM, WATCH
 from sparkform.resources.guards.facts import ReadGuards
-from sparkform.resources.managed_units.plan import OwnersUnits, plan_as_recorded
-from sparkform.resources.services.desired import place, secrets_of, version_of
-from sparkform.resources.services.plan import ServiceFacts
+from sparkform.resources.workloads.apps.desired import apps_of
+from sparkform.resources.workloads.managed.plan import OwnersUnits, plan_as_recorded
+from sparkform.resources.workloads.services.desired import place, secrets_of, version_of
+from sparkform.resources.workloads.services.plan import ServiceFacts
 
 
 def test_unit_runs_as_declared(serving: ServiceFacts, member: Member) -> None:

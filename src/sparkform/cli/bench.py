@@ -11,11 +11,11 @@ from sparkform.cli.exits import FAILED
 from sparkform.cli.select_service import service_named
 from sparkform.cli.summary import agreed
 from sparkform.fleet.node import Member
-from sparkform.resources.bench.plan import DEPTHS, benchmark_of
 from sparkform.runtime.report_format import HostReport
 from sparkform.spec import BadInput
 from sparkform.spec.problems import Invalid, Place
 from sparkform.spec.scalars import parse_count
+from sparkform.verbs.bench.plan import DEPTHS, benchmark_of
 
 
 def bench(options: Namespace) -> int:

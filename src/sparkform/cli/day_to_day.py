@@ -9,11 +9,11 @@ from sparkform.cli.child import run_pyinfra
 from sparkform.cli.deploy import apply
 from sparkform.cli.select_service import selected_nodes
 from sparkform.cli.summary import failures
-from sparkform.resources.updates.desired import waves_of
 from sparkform.runtime.report_format import HostReport
 from sparkform.runtime.width import show
 from sparkform.spec import BadInput, Fleet
 from sparkform.spec.problems import Place, suggest
+from sparkform.verbs.updates.desired import waves_of
 
 
 def restart(options: Namespace) -> int:

@@ -17,14 +17,14 @@ from sparkform.fleet.unignored import unignored_secrets
 from sparkform.lock.entries import lock_of
 from sparkform.lock.file import lock_path, read_entries, write_lock
 from sparkform.lock.pins import Lock
-from sparkform.resources.apps import desired as apps
 from sparkform.resources.gateway.desired import door_units
 from sparkform.resources.gateway.desired import version_of as gateway_version
 from sparkform.resources.guards.desired import guard_files
-from sparkform.resources.platform.desired import STOCK_SPARK
-from sparkform.resources.services.desired import place, version_of
-from sparkform.resources.system.desired import settings_of
-from sparkform.resources.system.host.settings import files_of
+from sparkform.resources.machine.platform.desired import STOCK_SPARK
+from sparkform.resources.machine.system.desired import settings_of
+from sparkform.resources.machine.system.host.settings import files_of
+from sparkform.resources.workloads.apps import desired as apps
+from sparkform.resources.workloads.services.desired import place, version_of
 from sparkform.runtime.width import show
 from sparkform.spec import BadInput, find_inventory
 from sparkform.spec.load import fleet_folder

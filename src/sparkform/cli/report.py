@@ -15,8 +15,6 @@ from urllib.parse import urlsplit
 
 from sparkform.agent.system import Json
 from sparkform.lock.hub_access import token_of
-from sparkform.resources.status.anonymity import Anonymiser
-from sparkform.resources.status.host import hiding, rewritten
 from sparkform.spec import BadInput, Fleet, Host
 from sparkform.spec.host import LOCAL
 from sparkform.spec.image import Image
@@ -24,6 +22,8 @@ from sparkform.spec.problems import Invalid, Place
 from sparkform.spec.secret import secrets_in
 from sparkform.spec.secret_signs import names_secret
 from sparkform.ssh.route import Route, Unreachable
+from sparkform.verbs.status.anonymity import Anonymiser
+from sparkform.verbs.status.host import hiding, rewritten
 
 _PUBLIC_REGISTRIES = {"docker.io", "ghcr.io", "nvcr.io", "quay.io"}
 _TEXT = "<text>"

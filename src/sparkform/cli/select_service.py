@@ -5,7 +5,7 @@ from argparse import Namespace
 from sparkform.fleet.node import Member, Node
 from sparkform.fleet.prepare import load, nodes_of
 from sparkform.lock.file import read_lock
-from sparkform.resources.apps.desired import HostedApp
+from sparkform.resources.workloads.apps.desired import HostedApp
 from sparkform.spec import BadInput, find_inventory
 from sparkform.spec.problems import Place, suggest
 

@@ -14,11 +14,11 @@ from sparkform.cli.exits import FAILED
 from sparkform.cli.select_service import service_named
 from sparkform.cli.summary import failures
 from sparkform.fleet.node import Member
-from sparkform.resources.tuning.prompts import prompts_named
 from sparkform.runtime.width import show
 from sparkform.spec import BadInput
 from sparkform.spec.problems import Invalid, Place
 from sparkform.spec.scalars import parse_duration
+from sparkform.verbs.tuning.prompts import prompts_named
 
 _HEADINGS = "Candidate", "Tokens/s", "Gain", "95% within", "Kept", "Rounds"
 

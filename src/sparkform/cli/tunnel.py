@@ -13,7 +13,7 @@ from fabric.tunnels import Tunnel
 from sparkform.cli.exits import FAILED
 from sparkform.cli.select_service import apps_named, gateways_named, selected_nodes, service_named
 from sparkform.fleet.node import Node
-from sparkform.resources.apps.desired import HostedApp
+from sparkform.resources.workloads.apps.desired import HostedApp
 from sparkform.spec import BadInput
 from sparkform.spec.host import LOCAL
 from sparkform.spec.problems import Place

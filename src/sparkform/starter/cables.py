@@ -3,8 +3,8 @@
 import secrets
 from concurrent.futures import ThreadPoolExecutor
 
-from sparkform.resources.links.facts import PORTS
-from sparkform.resources.links.host.cables import ListenForCalls
+from sparkform.resources.machine.links.facts import PORTS
+from sparkform.resources.machine.links.host.cables import ListenForCalls
 from sparkform.ssh.shell import Shell
 
 # A host and one of its ports.

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from sparkform.resources.links.facts import ReadWiring
-from sparkform.resources.platform.facts import Identity, Profile, ReadPlatform
+from sparkform.resources.machine.links.facts import ReadWiring
+from sparkform.resources.machine.platform.facts import Identity, Profile, ReadPlatform
 from sparkform.ssh.shell import Shell
 
 

@@ -17,7 +17,7 @@ from sparkform.agent.registry import Repository
 from sparkform.agent.system import Failure
 from sparkform.agent.web import Source
 from sparkform.lock.hub_access import file_source
-from sparkform.resources.artifacts.host.fetch import Wanted, obtain
+from sparkform.resources.content.artifacts.host.fetch import Wanted, obtain
 from sparkform.spec import Hub
 from support.hub import HubHandler, Listener, Proxy
 from support.registry import PASSWORD, USER, digest_of

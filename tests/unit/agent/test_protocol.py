@@ -18,13 +18,13 @@ from sparkform.agent.jobs import WaitForJobs
 from sparkform.agent.programs import PROGRAMS
 from sparkform.agent.protocol import VERSION, Data, Malformed, Outcome, decode, encode, result_of
 from sparkform.agent.serve import Envelope, Inspect, InstallAgent
-from sparkform.resources.builds.facts import ReadBuilds
-from sparkform.resources.links.facts import ReadWiring
-from sparkform.resources.models.facts import ReadStore
-from sparkform.resources.platform.facts import ReadProfile
-from sparkform.resources.services.host.exam import ServiceExam
+from sparkform.resources.content.builds.facts import ReadBuilds
+from sparkform.resources.content.models.facts import ReadStore
+from sparkform.resources.machine.links.facts import ReadWiring
+from sparkform.resources.machine.platform.facts import ReadProfile
 from sparkform.resources.units.host.changeover import Orders
 from sparkform.resources.units.host.switch import Switch
+from sparkform.resources.workloads.services.host.exam import ServiceExam
 from support.facts import EMPTY_STORE, SPARK, running, version
 from support.host_paths import agent_modules
 

@@ -9,15 +9,15 @@ from sparkform.agent.records import Pause
 from sparkform.cli import day_to_day, deploy
 from sparkform.cli.tune import _without_a_pick
 from sparkform.resources.gateway import operations as gateway
-from sparkform.resources.managed_units.plan import OwnersUnits
-from sparkform.resources.pauses.plan import still_paused
-from sparkform.resources.platform.desired import STOCK_SPARK
-from sparkform.resources.services.endpoints import endpoint_lines
-from sparkform.resources.services.plan import ServiceFacts, plan, resting
-from sparkform.resources.tuning.desired import candidates_of, with_drafters
-from sparkform.resources.tuning.host.job import Laps
-from sparkform.resources.tuning.plan import findings_of
+from sparkform.resources.machine.platform.desired import STOCK_SPARK
+from sparkform.resources.workloads.managed.plan import OwnersUnits
+from sparkform.resources.workloads.services.endpoints import endpoint_lines
+from sparkform.resources.workloads.services.plan import ServiceFacts, plan, resting
 from sparkform.runtime.report_format import HostReport
+from sparkform.verbs.pauses.plan import still_paused
+from sparkform.verbs.tuning.desired import candidates_of, with_drafters
+from sparkform.verbs.tuning.host.job import Laps
+from sparkform.verbs.tuning.plan import findings_of
 from support.facts import running
 from support.fleets import GEMMA, TINY, stock_version
 

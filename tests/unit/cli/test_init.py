@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from sparkform.resources.platform.desired import STOCK_SPARK
-from sparkform.resources.platform.facts import Identity
+from sparkform.resources.machine.platform.desired import STOCK_SPARK
+from sparkform.resources.machine.platform.facts import Identity
 from sparkform.spec.scalars import GIB
 from sparkform.starter import folder as starter
 from sparkform.starter.cables import links_from

@@ -8,7 +8,7 @@ from importlib.metadata import version
 
 import pytest
 
-from sparkform.resources.platform.desired import STOCK_SPARK
+from sparkform.resources.machine.platform.desired import STOCK_SPARK
 from support.fleets import GEMMA, QWEN
 
 

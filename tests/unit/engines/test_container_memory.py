@@ -2,7 +2,7 @@
 
 import pytest
 
-from sparkform.resources.platform.desired import STOCK_SPARK
+from sparkform.resources.machine.platform.desired import STOCK_SPARK
 from sparkform.spec.scalars import GIB
 
 MODEL = "google/gemma-4-E4B-it"

@@ -14,7 +14,7 @@ from sparkform.agent.network import request
 from sparkform.engines import sglang
 from sparkform.engines.containers.flags import flags_in
 from sparkform.engines.vllm import KNOWN_FLAGS
-from sparkform.resources.services.host.health_request import is_answer, question
+from sparkform.resources.workloads.services.host.health_request import is_answer, question
 from support.fleets import as_started, command_of
 from support.rig import until
 

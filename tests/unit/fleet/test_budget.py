@@ -11,7 +11,7 @@ from sparkform.fleet.budget import budget_of
 from sparkform.fleet.prepare import budget_problems
 from sparkform.fleet.remedies import remedies
 from sparkform.lock.file import write_lock
-from sparkform.resources.platform.desired import STOCK_SPARK
+from sparkform.resources.machine.platform.desired import STOCK_SPARK
 from sparkform.spec.scalars import GIB
 from support.fleets import GEMMA, GPT_OSS, QWEN, TINY
 

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from sparkform.agent.paths import MANIFEST
 from sparkform.lock.pins import FilePin
-from sparkform.resources.models.desired import FileSet
+from sparkform.resources.content.models.desired import FileSet
 from support.awkward import PIECES
 
 STORE = PurePosixPath("/store")

@@ -7,9 +7,9 @@ import pytest
 from sparkform.agent.download import download
 from sparkform.agent.system import Failure
 from sparkform.lock.file import write_lock
-from sparkform.resources.artifacts.facts import Disk
-from sparkform.resources.models.facts import ModelFacts
-from sparkform.resources.models.plan import plan
+from sparkform.resources.content.artifacts.facts import Disk
+from sparkform.resources.content.models.facts import ModelFacts
+from sparkform.resources.content.models.plan import plan
 from support import gguf_models as models
 from support.fleets import publish_models
 

@@ -4,7 +4,7 @@ import pytest
 
 from sparkform.lock.file import read_lock
 from sparkform.lock.images import blobs_of
-from sparkform.resources.images.desired import images_of
+from sparkform.resources.content.images.desired import images_of
 from sparkform.spec.image import Image
 from support.registry import PASSWORD, USER, layer
 

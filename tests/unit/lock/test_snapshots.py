@@ -8,7 +8,7 @@ from sparkform.engines import likely_cause
 from sparkform.fleet.budget import budget_of
 from sparkform.lock.file import write_lock
 from sparkform.lock.snapshots import loaded_bytes, snapshot_of
-from sparkform.resources.models.desired import wanted_sets
+from sparkform.resources.content.models.desired import wanted_sets
 from sparkform.spec.scalars import GIB
 from support.fleets import publish_models
 

@@ -13,11 +13,11 @@ from sparkform.agent.programs import PROGRAMS
 from sparkform.agent.protocol import decode, encode
 from sparkform.agent.records import host_record, read_stored
 from sparkform.agent.unit_text import revision
-from sparkform.resources.builds.facts import InstalledBuild
-from sparkform.resources.services.host.watch import Watched
+from sparkform.resources.content.builds.facts import InstalledBuild
 from sparkform.resources.units.host import prestart
 from sparkform.resources.units.host.starts import migrated_start
 from sparkform.resources.units.records import read_records, record_of, write_record
+from sparkform.resources.workloads.services.host.watch import Watched
 from support.release import STORED, lost, stored
 
 

@@ -9,7 +9,7 @@ from sparkform.agent import jobs as agent
 from sparkform.agent import paths
 from sparkform.agent.protocol import decode
 from sparkform.agent.system import read_json
-from sparkform.resources.packages.host import InstallPackages
+from sparkform.resources.machine.packages.host import InstallPackages
 from sparkform.runtime import jobs
 
 FIRST = InstallPackages("packages", "apt", ["jq"], [], False, None)

@@ -59,7 +59,7 @@ def write_report(order: Order, path: Path) -> None:
     if (state := current_state()) and state.initialised:
         # Not sooner, since these are imported with the roles, while the hosts log in.
         from sparkform.resources.gateway.operations import one_url
-        from sparkform.resources.services.operations import endpoints
+        from sparkform.resources.workloads.services.operations import endpoints
 
         report = report_of(current_run(), order.is_plan)
         report.endpoints, report.is_declined = endpoints(current_run()), bool(declined)

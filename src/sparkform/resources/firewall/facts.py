@@ -9,7 +9,7 @@ from pathlib import Path
 from sparkform.agent.network import has_address, sockets
 from sparkform.agent.protocol import Data, Query
 from sparkform.agent.system import read_text, run
-from sparkform.resources.links.host.netplan import SMALL_PACKET, Proof, answers_ping
+from sparkform.resources.machine.links.host.netplan import SMALL_PACKET, Proof, answers_ping
 
 # Time for a lost first packet to be sent twice more.
 KNOCK_SECONDS = 3.5

@@ -6,7 +6,7 @@ from sparkform.fleet.plan import Plan
 from sparkform.resources.firewall.desired import needs_of, open_to_the_lan, query
 from sparkform.resources.firewall.facts import Firewall, ReadFirewall, knock
 from sparkform.resources.firewall.plan import of_need, of_url, own_address
-from sparkform.resources.links.plan import query as wiring_query
+from sparkform.resources.machine.links.plan import query as wiring_query
 from sparkform.resources.units.operations import Switching
 from sparkform.runtime.fleet_facts import read_hosts
 from sparkform.runtime.operation import Changes, Result, carry_out, operation

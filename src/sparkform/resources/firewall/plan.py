@@ -15,7 +15,7 @@ from sparkform.resources.firewall.facts import (
     UFW,
     Firewall,
 )
-from sparkform.resources.links.facts import Wiring
+from sparkform.resources.machine.links.facts import Wiring
 from sparkform.spec.problems import Invalid
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from sparkform.fleet.node import Member, Node
-from sparkform.resources.services.endpoints import curl_parts
+from sparkform.resources.workloads.services.endpoints import curl_parts
 from sparkform.spec import Gateway
 from sparkform.spec.host import LOCAL
 

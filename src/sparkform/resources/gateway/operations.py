@@ -8,10 +8,10 @@ from sparkform.resources.gateway.endpoints import endpoint_lines
 from sparkform.resources.gateway.facts import ReadGateway
 from sparkform.resources.gateway.host.routes import MakeIdentity
 from sparkform.resources.gateway.plan import plan_routes, plan_unit
-from sparkform.resources.platform.facts import ReadProfile
-from sparkform.resources.services.endpoints import PAUSED
+from sparkform.resources.machine.platform.facts import ReadProfile
 from sparkform.resources.units.operations import Switching, begin_switch, read_units
 from sparkform.resources.units.plan import query as units_query
+from sparkform.resources.workloads.services.endpoints import PAUSED
 from sparkform.runtime.fleet_facts import read_hosts
 from sparkform.runtime.operation import Changes, carry_out, converging
 from sparkform.runtime.pyinfra_internals import has_executed_all

@@ -7,7 +7,7 @@ import pytest
 from sparkform.lock.file import write_lock
 from sparkform.lock.gguf_names import role_of
 from sparkform.lock.selection import select
-from sparkform.resources.models.desired import sets_of
+from sparkform.resources.content.models.desired import sets_of
 from sparkform.spec import Model
 from sparkform.spec.problems import Invalid
 from support import gguf_models as models

@@ -7,8 +7,8 @@ import pytest
 from sparkform.engines.llama_cpp.argv import server_argv
 from sparkform.engines.llama_cpp.unit import server_setup
 from sparkform.fleet.budget import budget_of
-from sparkform.resources.platform.desired import STOCK_SPARK
-from sparkform.resources.services.desired import place
+from sparkform.resources.machine.platform.desired import STOCK_SPARK
+from sparkform.resources.workloads.services.desired import place
 from sparkform.spec.problems import Invalid
 from sparkform.spec.scalars import GIB
 from support import gguf_models as models

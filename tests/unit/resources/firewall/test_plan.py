@@ -15,7 +15,7 @@ from sparkform.resources.firewall.facts import (
     knock,
 )
 from sparkform.resources.firewall.plan import of_need, of_url, own_address
-from sparkform.resources.links.facts import Interface, Wiring
+from sparkform.resources.machine.links.facts import Interface, Wiring
 from support.fleets import PAIR
 from support.registry import layer
 

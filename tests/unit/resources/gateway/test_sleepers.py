@@ -7,11 +7,11 @@ from sparkform.agent.records import Pause, write_state
 from sparkform.agent.system import Failure
 from sparkform.resources.gateway import records
 from sparkform.resources.gateway.host import sleepers
-from sparkform.resources.pauses.host import SetPauses
 from sparkform.resources.units.host import usage
 from sparkform.resources.units.host.usage import Usage, following
 from sparkform.resources.units.plan import UnitPlan
 from sparkform.resources.units.records import record_of
+from sparkform.verbs.pauses.host import SetPauses
 from support.facts import version
 from support.gateway import routing
 

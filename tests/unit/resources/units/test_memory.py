@@ -5,13 +5,13 @@ import os
 import pytest
 
 from sparkform.agent.system import Failure
-from sparkform.resources.services.host import watch
 from sparkform.resources.units import drop_ins
 from sparkform.resources.units.facts import _drop_ins
 from sparkform.resources.units.host import memory, supervision
 from sparkform.resources.units.host.probe import Deadline
 from sparkform.resources.units.host.seen import Seen
 from sparkform.resources.units.records import Record
+from sparkform.resources.workloads.services.host import watch
 from support.facts import GIB, version
 
 CHAT = "sparkform-chat.service"

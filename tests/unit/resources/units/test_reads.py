@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 from sparkform.agent.unit_text import revision
-from sparkform.resources.managed_units.desired import ManagedUnit
 from sparkform.resources.units.host import starts
 from sparkform.resources.units.records import Record
+from sparkform.resources.workloads.managed.desired import ManagedUnit
 from support.fleets import stock_version
 
 

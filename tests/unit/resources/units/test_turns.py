@@ -4,13 +4,13 @@ import pytest
 
 from sparkform.agent.records import Pause
 from sparkform.agent.unit_text import revision
-from sparkform.resources.pauses.desired import pauses_for
-from sparkform.resources.pauses.plan import plan_restart
 from sparkform.resources.units.host.starts import Start
 from sparkform.resources.units.host.traffic import fit_version
 from sparkform.resources.units.plan import UnitPlan
 from sparkform.resources.units.records import Record
 from sparkform.resources.units.turns import most_turns, turns_of
+from sparkform.verbs.pauses.desired import pauses_for
+from sparkform.verbs.pauses.plan import plan_restart
 from support.facts import running, version
 from support.fleets import TINY
 

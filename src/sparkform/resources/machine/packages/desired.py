@@ -1,0 +1,34 @@
+"""The apt packages that a host needs."""
+
+from typing import NamedTuple
+
+from sparkform.fleet.node import Node
+from sparkform.resources.content.builds.desired import sources_to_compile
+
+# What a host loses without each.
+OPTIONAL = {
+    "earlyoom": "only the slower watch guards its memory",
+    "libibverbs-dev": "RPC cannot use RDMA",
+}
+
+
+class Packages(NamedTuple):
+    required: list[str]
+    # The host does without these if apt cannot supply them.
+    optional: list[str]
+
+
+def packages_of(node: Node) -> Packages:
+    required, optional = list(node.spec.packages), []
+    is_offline = node.spec.download == "controller"
+    if sources := sources_to_compile(node):
+        required += ["cmake", "g++", "make"]
+        required += ["git"] if not is_offline and not all(s.archive for s in sources) else []
+        optional.append("libibverbs-dev")
+    if node.spec.gateway:
+        required += ["haproxy", "openssl"]
+    if node.spec.enabled_apps or any(m.in_container or m.service.workers for m in node.members):
+        required.append("nftables")
+    if node.members or node.spec.enabled_apps:
+        (optional if is_offline else required).append("earlyoom")
+    return Packages(sorted(set(required)), sorted(set(optional) - set(required)))

@@ -1,0 +1,189 @@
+"""The unit of each app."""
+
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
+from hashlib import sha256
+from pathlib import PurePosixPath
+
+from sparkform.agent.paths import (
+    ALL_GPUS,
+    APP_NETWORK,
+    APP_NOTES,
+    COMMAND,
+    DOCKER,
+    GATEWAY_NAME,
+    GATEWAY_UNIT,
+    INSIDE,
+    VOLUMES,
+)
+from sparkform.agent.protocol import VERSION
+from sparkform.agent.system import format_size
+from sparkform.agent.unit_text import Parts, Settings, command
+from sparkform.engines.docker_options import mount, unit_options
+from sparkform.fleet.node import Node, service_unit
+from sparkform.resources.content.images.desired import image_named
+from sparkform.resources.content.models.desired import files_of_apps, store_of
+from sparkform.resources.machine.platform.facts import Profile
+from sparkform.resources.units.desired import unit_text
+from sparkform.resources.units.records import Version
+from sparkform.resources.units.secret_files import FILE, secret_path, secret_variables
+from sparkform.resources.workloads.apps.host.container import WORKING_FOLDER
+from sparkform.spec import App, Secret
+from sparkform.spec.app import GATEWAY_MARK, plain_name
+from sparkform.spec.problems import KeyPath
+
+# A first start may download or migrate for minutes.
+_START_SECONDS, _STOP_SECONDS = 600, 30
+
+
+@dataclass(frozen=True)
+class HostedApp:
+    node: Node
+    name: str
+
+    @property
+    def spec(self) -> App:
+        return self.node.spec.apps[self.name]
+
+    @property
+    def at(self) -> KeyPath:
+        return "hosts", self.node.name, "apps", self.name
+
+    @property
+    def unit(self) -> str:
+        return service_unit(self.name)
+
+    @property
+    def cgroup(self) -> str:
+        """A dash in a slice's name would nest it."""
+        return f"sparkform-app{sha256(self.name.encode()).hexdigest()[:12]}.slice"
+
+    @property
+    def secrets(self) -> dict[str, Secret]:
+        files = {FILE + plain_name(name): one for name, one in self.spec.secret_files.items()}
+        return secret_variables(self.spec.env) | files
+
+    def filled(self, text: str) -> str:
+        port = self.node.spec.gateway.port if self.node.spec.gateway else 0
+        return text.replace(GATEWAY_MARK, f"http://{GATEWAY_NAME}:{port}/v1")
+
+
+def apps_of(node: Node) -> list[HostedApp]:
+    return [HostedApp(node, name) for name in node.spec.enabled_apps]
+
+
+def version_of(
+    app: HostedApp,
+    profile: Profile,
+    fingerprints: Mapping[str, str] = {},
+    secrets: Mapping[str, str] = {},
+) -> Version:
+    """The last two are the host's own, where it was read."""
+    spec, unit, store = app.spec, app.unit, store_of(app.node, profile)
+    secrets = secrets or {slot: secret_path(unit, slot) for slot in app.secrets}
+    image = image_named(spec.image, app.node, app.at).tag(fingerprints.get(spec.image, ""))
+    stored = files_of_apps(app.node).get(app.name)
+    folders = [stored.folder(store)] if stored else []
+    data = {path: str(store / VOLUMES / app.name / name) for name, path in spec.volumes.items()}
+    options = _options(app) + [word for inside in data for word in mount(data[inside], inside)]
+    options += _file_mounts(app, folders[0] if folders else PurePosixPath())
+    words = list(map(app.filled, spec.command))
+    if words and not words[0].startswith("-"):
+        options += ["--entrypoint", words.pop(0)]
+    parts = _parts(
+        app, image, [*COMMAND, "app", "run", image, DOCKER, "run", *options, image, *words]
+    )
+    parts.folders, parts.mounts = folders, [store / VOLUMES] if data else []
+    parts.settings += [("EnvironmentFile", secrets[slot]) for slot in secret_variables(spec.env)]
+    # After every service, so that none waits for it at boot.
+    rank = f"3-{app.name}"
+    return Version(
+        unit=unit,
+        text=unit_text(unit, app.name, spec.memory, rank, parts),
+        service=app.name,
+        claim=spec.memory,
+        port=spec.port or 0,
+        rank=rank,
+        uses=[image, *map(str, (*folders, *parts.mounts))],
+        secrets=dict(secrets),
+        health=spec.health,
+        reads=[str(folder / name) for folder in folders for name in spec.local_files],
+        cgroup=app.cgroup,
+        settings=_settings(app, image, folders),
+        worded_by=VERSION,
+        is_app=True,
+        data=data,
+    )
+
+
+def _options(app: HostedApp) -> list[str]:
+    spec = app.spec
+    # CUDA's memory is in no process's size, so an engine would seem the smaller one to end.
+    options = unit_options(app.unit, app.cgroup, oom_score=1000 if spec.gpu else 500)
+    options += ["--memory", str(spec.memory), "--memory-swap", str(spec.memory)]
+    options += ["--network", APP_NETWORK, "--network-alias", app.name]
+    options += ["--security-opt", "no-new-privileges"]
+    if spec.port:
+        address = "0.0.0.0" if spec.listen == "lan" else "127.0.0.1"
+        options += ["--publish", f"{address}:{spec.port}:{spec.port}"]
+    if spec.gpu:
+        # PyTorch's workers share more than Docker's 64 MiB. It counts towards the limit.
+        options += [*ALL_GPUS, "--shm-size", str(spec.memory)]
+    for name, value in sorted(spec.env.items()):
+        # With no value, Docker takes that of its own environment.
+        options += ["--env", name if isinstance(value, Secret) else f"{name}={app.filled(value)}"]
+    if "NVIDIA_VISIBLE_DEVICES" not in spec.env and not spec.gpu:
+        # CUDA's images ask for every GPU, which they get where NVIDIA's runtime is the default.
+        options += ["--env", "NVIDIA_VISIBLE_DEVICES=void"]
+    return options
+
+
+def _file_mounts(app: HostedApp, folder: PurePosixPath) -> list[str]:
+    mounts = []
+    for name, file in sorted(app.spec.files.items()):
+        source: object = folder / name.lstrip("/")
+        if isinstance(file, Secret):
+            source = APP_NOTES / app.unit / (FILE + plain_name(name))
+        places = [name] if "/" in name else [f"{WORKING_FOLDER}/{name}", f"{INSIDE}/files/{name}"]
+        mounts += [word for place in places for word in mount(source, place, "readonly")]
+    return mounts
+
+
+def _parts(app: HostedApp, image: str, argv: list[str]) -> Parts:
+    spec, unit = app.spec, app.unit
+    probe: list[object] = [*COMMAND, "ready", unit, "--slice", app.cgroup]
+    probe += ["--timeout", _START_SECONDS, *(["--port", spec.port] if spec.port else [])]
+    probe += ["--health", spec.health] if spec.health else []
+    # Docker sends the signal that the image asks for.
+    stop = command([DOCKER, "stop", "-t", _STOP_SECONDS, unit.removesuffix(".service")])
+    settings: Settings = [("ExecStop", f"-{stop}"), ("NoNewPrivileges", "yes")]
+    prepare: list[object] = [*COMMAND, "app", "prepare", unit, image]
+    return Parts(
+        argv=argv,
+        probe=probe,
+        settings=settings,
+        gate=["--gpu-for-container"] if spec.gpu else [],
+        needs=["docker.service", *([GATEWAY_UNIT] if spec.uses_gateway else [])],
+        before_gate=[[*COMMAND, "container", "clear", unit]],
+        after_gate=[prepare + (["--gpu"] if spec.gpu else [])],
+        after_stop=[[*COMMAND, "app", "finish", unit]],
+        stop_seconds=_STOP_SECONDS + 15,
+    )
+
+
+def _settings(app: HostedApp, image: str, folders: list[PurePosixPath]) -> dict[str, str]:
+    spec = app.spec
+    settings = {"image": spec.image, "image hash": image.rpartition(":")[2][:7]}
+    settings |= {"memory": format_size(spec.memory), "storage": app.node.spec.storage}
+    given = {"port": spec.port, "health": spec.health, "listen": spec.listen, "gpu": spec.gpu}
+    settings |= {
+        key: str(value).lower() if value is True else str(value)
+        for key, value in given.items()
+        if value
+    }
+    settings |= {"command": app.filled(shlex.join(spec.command))} if spec.command else {}
+    plain = ((name, value) for name, value in spec.env.items() if isinstance(value, str))
+    settings |= {f"env.{name}": shlex.quote(app.filled(value)) for name, value in plain}
+    settings |= {f"volumes.{name}": path for name, path in spec.volumes.items()}
+    return settings | ({"files hash": folders[0].name.rpartition("-")[2][:7]} if folders else {})

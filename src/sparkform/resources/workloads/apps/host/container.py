@@ -1,0 +1,125 @@
+"""Runs before an app's container, becomes its `docker run`, and tidies up after it."""
+
+import argparse
+import os
+import shutil
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from sparkform.agent.docker import ask_docker
+from sparkform.agent.paths import APP_NOTES, GATEWAY_NAME, IMAGES
+from sparkform.agent.protocol import Data, Query, attempt, encode
+from sparkform.agent.records import read_note
+from sparkform.agent.system import Failure, format_size, write_file, write_note
+from sparkform.resources.gateway.host import process as gateway
+from sparkform.resources.machine.docker.host import RefreshCdi, with_gpu
+from sparkform.resources.units.host.starts import read_start
+from sparkform.resources.units.records import Version, record_of
+from sparkform.resources.workloads.apps.host import network
+from sparkform.resources.workloads.apps.host.volumes import make_volumes, user_of
+from sparkform.resources.workloads.services.host.container import clear
+
+# In the target of a mount, it stands for the image's working directory.
+WORKING_FOLDER = "WORKDIR"
+_NEWS_SECONDS = 86400
+
+
+class Overrun(Data):
+    """The last time that the kernel ended an app for passing its limit."""
+
+    limit: int = 0
+    time: float = 0
+
+
+class ReadOverrun(Query[Overrun]):
+    unit: str
+
+    def run(self) -> Overrun:
+        found = read_note(Overrun, APP_NOTES / f"{self.unit}.json")
+        return found if time.time() - found.time < _NEWS_SECONDS else Overrun()
+
+
+def main(arguments: list[str]) -> None:
+    if arguments[0] == "run":
+        argv = completed(
+            with_gpu(arguments[2:]), _working_folder(arguments[1]), network.host_address()
+        )
+        unit = argv[argv.index("--label") + 1].partition("=")[2]
+        argv = kept_apart(argv) if read_start(unit).is_apart else argv
+        os.execv(argv[0], argv)
+    parser = argparse.ArgumentParser("app")
+    parser.add_argument("action", choices=("prepare", "finish"))
+    parser.add_argument("unit")
+    parser.add_argument("image", nargs="?")
+    parser.add_argument("--gpu", action="store_true")
+    options = parser.parse_args(arguments)
+    if options.action == "finish":
+        return _finish(options.unit)
+    if options.gpu:
+        RefreshCdi().run()
+    return _prepare(options.unit, options.image)
+
+
+def completed(argv: list[str], working_folder: str, host: str) -> list[str]:
+    """Put into a `docker run` what only the host's Docker knows."""
+    folder = working_folder.rstrip("/")
+    words = [
+        word.replace(f"target={WORKING_FOLDER}/", f"target={folder}/")
+        if flag == "--mount"
+        else word
+        for flag, word in zip(["", *argv], argv, strict=False)
+    ]
+    return [*words[:2], f"--add-host={GATEWAY_NAME}:{host}", *words[2:]]
+
+
+def kept_apart(argv: list[str]) -> list[str]:
+    """Take from a `docker run` the port and the name at which users and other apps know it."""
+    words = list(argv)
+    options = words[: next(n for n, word in enumerate(words) if word.startswith(f"{IMAGES}/"))]
+    if "--publish" in options:
+        at = options.index("--publish") + 1
+        words[at] = f"127.0.0.1::{words[at].rpartition(':')[2]}"
+    at = options.index("--network-alias")
+    return words[:at] + words[at + 2 :]
+
+
+def _prepare(unit: str, image: str) -> None:
+    if not ask_docker(f"/images/{image}/json"):
+        raise Failure(f"No such image: {image}")
+    record = record_of(unit)
+    if not (version := record.version_with(read_start(unit).revision) or record.latest):
+        raise Failure("its record is lost; `sparkform apply` writes it again")
+    network.set_up()
+    # So that it listens on the apps' network by the time that this one asks.
+    attempt(lambda: gateway.follow(waits=True))
+    # At any other start, a volume that is missing is one to wait for.
+    if read_start(unit).is_apart:
+        make_volumes(version, image)
+    _hand_over_secrets(version, image)
+
+
+def _hand_over_secrets(version: Version, image: str) -> None:
+    """Each is copied for the image's own user, into a folder that only root may enter."""
+    if files := {slot: path for slot, path in version.secrets.items() if slot.startswith("file-")}:
+        folder, owner = APP_NOTES / version.unit, user_of(version.unit, image)
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for slot, path in files.items():
+            write_file(folder / slot, Path(path).read_bytes(), 0o400)
+            os.chown(folder / slot, *owner)
+
+
+def _finish(unit: str) -> None:
+    with suppress(Failure):
+        found = ask_docker(f"/containers/{unit.removesuffix('.service')}/json")
+        if found and found["State"]["OOMKilled"]:
+            overrun = Overrun(found["HostConfig"]["Memory"], time.time())
+            write_note(APP_NOTES / f"{unit}.json", encode(overrun))
+            print(f"sparkform: it took more than its `memory` of {format_size(overrun.limit)}")
+    shutil.rmtree(APP_NOTES / unit, ignore_errors=True)
+    clear(unit)
+
+
+def _working_folder(image: str) -> str:
+    settings = (ask_docker(f"/images/{image}/json") or {}).get("Config") or {}
+    return str(settings.get("WorkingDir") or "/")

@@ -1,0 +1,62 @@
+"""Tell whether a running service makes sense, is busy, or is hung."""
+
+import time
+
+from sparkform.agent.network import read_key
+from sparkform.agent.paths import API_KEY
+from sparkform.agent.protocol import Data, Query
+from sparkform.resources.units.host import traffic
+from sparkform.resources.units.host.seen import Seen, is_frozen
+from sparkform.resources.units.host.starts import read_start
+from sparkform.resources.units.host.supervision import cpu_seconds, processes_of
+from sparkform.resources.units.records import Version, record_of
+from sparkform.resources.workloads.services.host.exam import ServiceExam
+from sparkform.resources.workloads.services.host.health_request import Ask
+
+# A server that takes longer over one token is busy or hung; the others get longer for the rest.
+_TOKEN_SECONDS, _ANSWER_SECONDS = 10, 60
+
+
+class Condition(Data):
+    # As `status` prints it.
+    word: str
+    cause: str = ""
+
+
+class Checkup(Query[Condition]):
+    unit: str
+    exam: ServiceExam
+
+    limit_seconds = 600
+
+    def run(self) -> Condition:
+        if not (version := record_of(self.unit).latest):
+            return Condition("absent")
+        if not version.is_on_demand:
+            return self._examine(version)
+        # Another model's request may displace it at any moment.
+        before = traffic.is_fit(self.unit) and read_start(self.unit).invocation
+        found = self._examine(version) if before else None
+        is_same = traffic.is_fit(self.unit) and read_start(self.unit).invocation == before
+        return found if found and is_same else Condition("asleep")
+
+    def _examine(self, version: Version) -> Condition:
+        exam, key_file, pids = self.exam, version.secrets.get(API_KEY), processes_of(version)
+        if is_frozen(pids):
+            return Condition("hung", "a signal has stopped it")
+        seen = Seen(looked=time.monotonic(), cpu_seconds=cpu_seconds(pids))
+        reply = Ask(version.port, exam.task, exam.model, None, key_file, _TOKEN_SECONDS).run()
+        if not reply.status and "timed out" in reply.text:
+            seen.look(time.monotonic(), cpu_seconds(pids))
+            # A head is idle while its workers compute.
+            is_working = seen.computed or version.group
+            return Condition("busy") if is_working else Condition("hung", "it computes nothing")
+        if reply.is_busy:
+            return Condition("busy", "other requests fill its context")
+        if not reply.answered:
+            return Condition("mute", f"HTTP {reply.status} {reply.text[:160]}")
+        marks = exam.ask(version.port, read_key(key_file), _ANSWER_SECONDS, with_expect=False)
+        if marks.doubt and exam.expect:
+            marks = exam.ask(version.port, read_key(key_file), _ANSWER_SECONDS)
+        cause = marks.failure or marks.doubt
+        return Condition("senseless", cause) if cause else Condition("answering")

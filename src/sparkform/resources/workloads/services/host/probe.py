@@ -1,0 +1,83 @@
+"""Runs once an engine has started. Its unit becomes active only if the engine answers."""
+
+import argparse
+import re
+import socket
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from sparkform.agent.network import request
+from sparkform.agent.protocol import attempt
+from sparkform.agent.system import Failure, processes_in
+from sparkform.agent.unit_text import revision
+from sparkform.resources.units.host import traffic
+from sparkform.resources.units.host.probe import Deadline, listening_address
+from sparkform.resources.units.host.starts import read_start, write_start
+from sparkform.resources.units.records import record_of
+from sparkform.resources.workloads.services.host.health_request import is_answer, question
+from sparkform.resources.workloads.services.host.open_routes import FindOpenRoutes
+
+WORKER, RANK = "worker", "rank"
+
+
+def main(arguments: list[str]) -> None:
+    parser = argparse.ArgumentParser("probe")
+    parser.add_argument("unit")
+    parser.add_argument("--task", required=True, choices=("chat", "embed", "rerank", WORKER, RANK))
+    parser.add_argument("--port", type=int, required=True)
+    parser.add_argument("--timeout", type=int, required=True)
+    parser.add_argument("--model", help="the name that requests must give")
+    parser.add_argument("--slice", help="where its container's processes are")
+    parser.add_argument("--key-file")
+    parser.add_argument("--patience", type=int, help="of format 1: watch it, for this long")
+    options = parser.parse_args(arguments)
+    deadline, group = Deadline(options.timeout), options.slice and f"/{re.escape(options.slice)}/"
+
+    def pause(until: str) -> None:
+        if group and read_start(options.unit).stage != "loading":
+            # Its ranks are still gathering.
+            deadline.restart()
+        deadline.pause(until, 0.5 if group else 0.1)
+
+    while not listening_address(options.port, processes_in(group) if group else {deadline.pid}):
+        pause("listened")
+    if options.task == WORKER:
+        _check_firewall()
+    elif options.task != RANK:
+        # Some other servers have no such route, or want their key for it.
+        while request(options.port, "/health")[0] not in (200, 401, 404):
+            pause("loaded its model")
+        key = Path(options.key_file).read_text().strip() if options.key_file else None
+        seconds = max(deadline.at - time.monotonic(), 60)
+        _check_answer(options.port, options.task, options.model, key, seconds)
+        if key and _is_new(options.unit) and (routes := FindOpenRoutes(options.port).run()):
+            raise Failure(f"it asks for no API key on {', '.join(routes)}")
+    watch = vars(options) if options.patience else None
+    write_start(options.unit, replace(read_start(options.unit), stage="ready", watch=watch))
+    # So other gateways learn of it at once. Whatever fails here, a request or the watch does again.
+    attempt(traffic.admit)
+
+
+def _is_new(unit: str) -> bool:
+    """A version that has answered must go on starting, at boot and after a rollback."""
+    current = record_of(unit).current
+    return not current or revision(current.text) != read_start(unit).revision
+
+
+def _check_answer(port: int, task: str, model: str | None, key: str | None, timeout: float) -> None:
+    status, text = request(port, *question(task, model), key, timeout)
+    if status != 200 or not is_answer(task, text):
+        raise Failure(f"it loaded, but gave no answer to a {task} request: {status} {text[:300]}")
+    if key and request(port, *question(task, model))[0] != 401:
+        raise Failure("it does not enforce its API key")
+
+
+def _check_firewall() -> None:
+    """systemd only warns where it cannot filter addresses, and RPC has no other defence."""
+    with socket.socket(type=socket.SOCK_DGRAM) as trial:
+        try:
+            trial.sendto(b"", ("127.0.0.1", 9))
+        except PermissionError:
+            return
+    raise Failure("this kernel does not enforce IPAddressDeny, so the worker would admit anyone")

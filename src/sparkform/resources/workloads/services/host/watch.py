@@ -1,0 +1,151 @@
+"""Runs from a timer: ends a hung unit, so that systemd restarts it. A busy one is left alone."""
+
+import math
+import re
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import field
+from functools import partial
+from pathlib import Path
+
+from sparkform.agent.jobs import is_running
+from sparkform.agent.network import metric_values, read_key, request, sockets
+from sparkform.agent.paths import ALL_GPUS, API_KEY, APP_NOTES, GATEWAY_UNIT
+from sparkform.agent.protocol import Data, attempt, decode, encode
+from sparkform.agent.system import exclusively, write_note
+from sparkform.resources.firewall.host import heads, nftables
+from sparkform.resources.units.host import recovery
+from sparkform.resources.units.host.seen import Seen, is_frozen
+from sparkform.resources.units.host.starts import read_start
+from sparkform.resources.units.host.supervision import (
+    beyond_its_limit,
+    judge_health,
+    judge_life,
+    relieve_shortage,
+    supervise,
+)
+from sparkform.resources.units.records import Version, read_records
+from sparkform.resources.workloads.services.host import tensors
+from sparkform.resources.workloads.services.host.health_request import question
+from sparkform.resources.workloads.services.host.probe import WORKER
+
+# A server that cannot show that it is idle is asked for one token this often.
+IDLE_SECONDS = 12
+# A refusal for want of a key, or of room, is a sign of life too.
+_ALIVE = 200, 401, 429
+
+
+class Watched(Data):
+    """How to tell that an engine gets on. The defaults are for a start of format 1."""
+
+    task: str
+    # The longest that it may compute with no progress.
+    patience: int
+    model: str | None = None
+    # Its metrics that move while it works, and the one that counts its requests in hand.
+    progress_metrics: list[str] = field(
+        default_factory=lambda: ["llamacpp:n_decode_total", "vllm:generation_tokens_total"]
+    )
+    busy_metric: str | None = "llamacpp:requests_processing"
+
+
+def main(arguments: list[str]) -> None:
+    if recovery.UNFINISHED.exists() and not is_running(recovery.JOB):
+        with exclusively(recovery.LOCK):
+            if recovery.UNFINISHED.exists() and (error := attempt(recovery.recover).error):
+                print(f"<4>sparkform: a broken switch cannot be undone yet: {error}", flush=True)
+    records = read_records()
+    looks: dict[str, Callable[[], None]]
+    looks = {unit: partial(supervise, unit, record, judge) for unit, record in records.items()}
+    looks["its memory"] = partial(relieve_shortage, records)
+    if GATEWAY_UNIT in records:
+        # Imported late, since the watch runs often and many hosts have no gateway.
+        from sparkform.resources.gateway.host.upkeep import keep_up
+
+        looks["the gateway's routes"] = keep_up
+    if nftables.laid() or heads.workers_of(records.values()):
+        looks["its packet filters"] = _keep_filters
+    if any(record.latest and record.latest.is_app for record in records.values()):
+        from sparkform.resources.workloads.apps.host.network import shield
+
+        looks["the apps' firewall"] = shield
+    with ThreadPoolExecutor(max(len(looks), 1)) as threads:
+        for unit, outcome in zip(looks, threads.map(attempt, looks.values()), strict=True):
+            if outcome.error:
+                print(f"<4>sparkform: {unit} could not be watched: {outcome.error}", flush=True)
+
+
+def _keep_filters() -> None:
+    nftables.restore()
+    heads.guard_workers()
+
+
+def judge(version: Version, pids: set[int], seen: Seen) -> str | None:
+    if version.declared_in or version.is_app:
+        may_use_gpu = version.declared_in or ALL_GPUS[0] in version.text
+        if may_use_gpu and (fault := beyond_its_limit(version, pids)):
+            if version.is_app:
+                _note_overrun(version)
+            return fault
+        return judge_health(version, pids, seen)
+    if not (stored := version.watch or read_start(version.unit).watch):
+        return judge_life(version, pids, seen)
+    if (watched := decode(Watched, stored, strict=False)).task != WORKER:
+        return server_fault(watched, version, pids, seen)
+    if version.cache and (fault := tensors.seal(Path(version.cache))):
+        return fault
+    return worker_fault(watched, version, pids, seen)
+
+
+def _note_overrun(version: Version) -> None:
+    """So that `status` tells of it for a day, as when the kernel has ended an app."""
+    from sparkform.resources.workloads.apps.host.container import Overrun
+
+    write_note(APP_NOTES / f"{version.unit}.json", encode(Overrun(version.claim, time.time())))
+
+
+def server_fault(watched: Watched, version: Version, pids: set[int], seen: Seen) -> str | None:
+    """Hung means that work is waiting and none is getting done, however full the server is."""
+    # A container's workers are not its connections, and end their group by themselves.
+    peers = partial(_to_workers, version, pids if version.group and not version.cgroup else set())
+    if peers("close-wait"):
+        return "a worker closed its connection"
+    key = read_key(version.secrets.get(API_KEY))
+    status, metrics = request(version.port, "/metrics", key=key)
+    counted, busy = (
+        metric_values(metrics, watched.progress_metrics),
+        metric_values(metrics, [watched.busy_metric]),
+    )
+    # The bytes that workers have sent move within a long batch, though not over RDMA.
+    traffic = sorted(re.findall(r"bytes_received:(\d+)", peers("established")))
+    # Some builds give no metrics in the middle of a batch, which is no movement.
+    if (now := counted or seen.figures, traffic) != (seen.figures, seen.traffic):
+        seen.moved, seen.figures, seen.traffic = seen.looked, now, traffic
+    if not any(map(float, busy)):
+        if busy and not version.group:
+            # A question would cost it the conversations that it has cached.
+            seen.moved = seen.looked
+        elif status and seen.looked - seen.moved > IDLE_SECONDS:
+            answered = request(version.port, *question(watched.task, watched.model), key)[0]
+            seen.moved = seen.looked if answered in _ALIVE else seen.moved
+    # With no metrics, a long queue cannot be told from a loop.
+    return seen.fault(watched.patience if seen.figures else math.inf)
+
+
+def worker_fault(watched: Watched, version: Version, pids: set[int], seen: Seen) -> str | None:
+    """Only its head can connect. A head left waiting finds it frozen, or tied to a dead head."""
+    port = f"sport = :{version.port}"
+    waiting = any("pid=" not in line for line in sockets("state", "established", port).splitlines())
+    listener = sockets("--listening", port).split()
+    is_queued = waiting or (listener and int(listener[1]) > int(listener[2]))
+    if not is_queued and not is_frozen(pids):
+        seen.moved = seen.looked
+    return "its head cannot get in" if seen.looked - seen.moved > watched.patience else None
+
+
+def _to_workers(version: Version, pids: set[int], state: str) -> str:
+    """The server's only connections that are not to its own port are those to its workers."""
+    lines = sockets("--info", "--oneline", "state", state).splitlines() if pids else []
+    own = (line for line in lines if any(f"pid={pid}," in line for pid in pids))
+    return "\n".join(line for line in own if not line.split()[2].endswith(f":{version.port}"))

@@ -1,0 +1,1 @@
+"""What is done with the resources: looking, measuring, pausing, updating and removing."""

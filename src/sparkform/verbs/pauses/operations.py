@@ -1,0 +1,91 @@
+from dataclasses import replace
+from functools import partial
+
+from sparkform.agent.paths import GATEWAY_UNIT
+from sparkform.agent.records import Pause
+from sparkform.fleet.node import Node
+from sparkform.fleet.plan import Plan, Step
+from sparkform.resources.machine.ownership.operations import plan_ownership
+from sparkform.resources.machine.platform.facts import ReadProfile
+from sparkform.resources.units.operations import Switching, begin_switch, read_units, turn_of
+from sparkform.resources.units.plan import UnitPlan
+from sparkform.runtime.fleet_facts import read_hosts
+from sparkform.runtime.operation import Changes, carry_out, operation
+from sparkform.runtime.remote import Remote, here
+from sparkform.verbs.pauses.desired import pauses_for
+from sparkform.verbs.pauses.host import SetPauses
+from sparkform.verbs.pauses.plan import described, plan_restart, plan_stops, still_paused
+from sparkform.verbs.preflight import plan as preflight
+from sparkform.verbs.preflight.operations import read_host
+
+
+@operation
+def restart_units(node: Node, name: str) -> Changes[Switching]:
+    # One function for all hosts, so that each is looked at once.
+    look = here().run.once("look", lambda: partial(_restarting, name))
+    own = read_hosts(node, (), look)[node.name]
+    groups = {host for unit in own.start for host in own.wanted[unit].group}
+    switching = Switching(own, turn=turn_of(node, look))
+    here().run.report(node.name).findings["known"] = bool(own.wanted)
+    if absent := sorted(groups - read_hosts(node, groups, look).keys()):
+        cause = (
+            f"it restarts together with {' and '.join(absent)}, which failed or is outside --limit"
+        )
+        return Switching(replace(own, start={}), [cause])
+    yield from carry_out(plan_ownership(node) if own.start else Plan())
+    if not switching.turn.number:
+        yield from begin_switch(switching)
+    return switching
+
+
+@operation
+def record_pause(node: Node, name: str) -> Changes[None]:
+    found, asked = read_units(node, here()), _concerning(node, name)
+    if new := [pause for pause in asked if pause not in found.pauses]:
+        yield from carry_out(plan_ownership(node))
+        lines = [f"pause {described(pause)}" for pause in new]
+        yield from carry_out(Plan([Step(SetPauses(found.pauses + new), lines)]))
+
+
+@operation
+def stop_paused(node: Node, name: str, are_workers: bool) -> Changes[None]:
+    if asked := _concerning(node, name):
+        yield from begin_switch(Switching(plan_stops(read_units(node, here()), asked, are_workers)))
+
+
+@operation
+def lift_pause(node: Node, name: str) -> Changes[None]:
+    """Refuse a host whose memory is still taken, before anything may start on it."""
+    place, _, service = name.rpartition("/")
+    asked, before = _concerning(node, name), read_units(node, here()).pauses
+    # By its host, also one of a group that the files no longer have.
+    lifted = [p for p in before if p in asked or (not service and p.host == place)]
+    staying = [pause for pause in before if pause not in lifted]
+    if asked:
+        here().run.report(node.name).findings["staying"] = still_paused(service, staying)
+    if lifted:
+        found = read_host(node, here())
+        resumed = replace(found, owners=replace(found.owners, pauses=staying))
+        yield from carry_out(plan_ownership(node))
+        step = Step(SetPauses(staying), [f"resume {described(pause)}" for pause in lifted])
+        yield from carry_out(Plan([step], problems=preflight.plan(node, resumed).problems))
+
+
+def _restarting(name: str, node: Node, remote: Remote) -> UnitPlan:
+    memory = node.total_memory(remote.read(ReadProfile(gpu=False)).memory)
+    return plan_restart(
+        name, node.name, read_units(node, remote), memory - node.spec.memory.reserve
+    )
+
+
+def _concerning(node: Node, name: str) -> list[Pause]:
+    """Leave out a service that the host neither has nor should have, and note the rest."""
+    found = read_units(node, here())
+    known = {*node.spec.services, *node.spec.apps}
+    known.update(called for _, called in node.fleet.works_for(node.name))
+    known.update(pause.service for pause in found.pauses if pause.service)
+    recorded = (record.latest for unit, record in found.records.items() if unit != GATEWAY_UNIT)
+    known.update(version.service for version in recorded if version)
+    asked = [p for p in pauses_for(name, node.fleet, node.name) if p.service in (None, *known)]
+    here().run.report(node.name).findings["known"] = bool(asked)
+    return asked

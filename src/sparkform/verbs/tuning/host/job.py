@@ -1,0 +1,138 @@
+"""Run each candidate in the service's place, as a version on trial that is never kept.
+
+So the gateway sends it nothing, a boot starts the declared service, and if this job is killed
+the watch does.
+"""
+
+import time
+from collections.abc import Callable
+from dataclasses import field
+from statistics import fmean
+
+from sparkform.agent.deploy_lock import is_held_by
+from sparkform.agent.jobs import Job, Progress
+from sparkform.agent.network import read_key
+from sparkform.agent.paths import API_KEY
+from sparkform.agent.protocol import Data, attempt
+from sparkform.agent.system import Failure, exclusively
+from sparkform.agent.systemd import is_up
+from sparkform.resources.units.host import lifecycle, recovery, traffic
+from sparkform.resources.units.host.exam import Exam
+from sparkform.resources.units.records import Version, read_records
+from sparkform.verbs.bench.host.streams import Answer, Server, converse, speed_at_length
+from sparkform.verbs.tuning.host.race import Race
+
+
+class Entrant(Data):
+    label: str
+    version: Version
+    # The entrant that it adds further settings to, or else itself.
+    base: int
+
+
+class Laps(Data):
+    # By round, the tokens a second of all users together, prompts included.
+    speeds: dict[int, float] = field(default_factory=dict)
+    answers: list[Answer] = field(default_factory=list)
+    error: str | None = None
+
+
+class Workload(Data):
+    # For each kind of text, its prompts.
+    prompts: list[list[str]] = field(repr=False)
+    users: int
+    new_tokens: int
+    temperature: float
+
+    def of_round(self, number: int) -> list[list[str]]:
+        """Give each user's prompts: one of each kind."""
+        places = range(number * self.users, (number + 1) * self.users)
+        return [[kind[place % len(kind)] for kind in self.prompts] for place in places]
+
+
+class _Stopped(Exception):
+    """The time is up, or the run that asked for it has gone."""
+
+
+class Tune(Job[list[Laps]]):
+    run_id: str
+    # The first has the declared settings.
+    entrants: list[Entrant]
+    exam: Exam
+    workload: Workload
+    seconds: int
+    is_full: bool
+    capacity: int
+
+    def run(self, progress: Progress) -> list[Laps]:
+        unit = self.entrants[0].version.unit
+        with exclusively(recovery.LOCK):
+            if recovery.UNFINISHED.exists():
+                recovery.recover()
+            kept = [record.current for record in read_records().values() if record.current]
+            # Models on demand would take its memory and its time. Their next request loads them.
+            stopping = [one for one in kept if one.unit == unit or one.is_on_demand]
+            recovery.secure_way_back([unit], self.capacity)
+            track = _Track(self, progress)
+            try:
+                with traffic.drained(stopping, progress):
+                    for version in stopping:
+                        lifecycle.stop(version.unit)
+                race = Race([one.base for one in self.entrants], track.measure, track.used)
+                race.run_all() if self.is_full else race.run()
+            except _Stopped:
+                pass
+            finally:
+                recovery.recover()
+            for declared in (one for one in stopping if not one.is_on_demand):
+                lifecycle.start(declared, progress)
+            attempt(traffic.admit)
+        return track.laps
+
+
+class _Track:
+    def __init__(self, job: Tune, progress: Progress) -> None:
+        self.job, self.progress, self.began = job, progress, time.monotonic()
+        self.laps = [Laps() for _ in job.entrants]
+        # By round. A longer answer would hide more of its prompt's time, and so seem faster.
+        self.lengths: dict[int, float] = {}
+
+    def used(self) -> float:
+        return (time.monotonic() - self.began) / self.job.seconds
+
+    def measure(self, index: int, number: int) -> float | None:
+        entrant, laps, work = self.job.entrants[index], self.laps[index], self.job.workload
+
+        def show(doing: str = "") -> None:
+            if self.used() >= 1 or not is_held_by(self.job.run_id):
+                raise _Stopped
+            self.progress(f"round {number + 1}: {entrant.label}")
+
+        try:
+            self._start(version := entrant.version, show)
+            if not laps.speeds and (cause := self.job.exam.take(version).objection):
+                raise Failure(cause)
+            show()
+            server = Server(version.port, version.called, read_key(version.secrets.get(API_KEY)))
+            options = {
+                "max_tokens": work.new_tokens,
+                "temperature": work.temperature,
+                "seed": number,
+            }
+            left = (1 - self.used()) * self.job.seconds
+            answers, _ = converse(server, work.of_round(number), options, left)
+        except Failure as failure:
+            show()
+            laps.error = str(failure)
+            return None
+        laps.answers += answers
+        length = self.lengths.setdefault(number, fmean(answer.tokens for answer in answers))
+        return laps.speeds.setdefault(number, work.users * speed_at_length(answers, length))
+
+    def _start(self, version: Version, show: Callable[[str], None]) -> None:
+        lifecycle.stop(version.unit)
+        if is_up(version.unit):
+            raise Failure("the one before it could not be stopped")
+        lifecycle.stage(version, {})
+        lifecycle.load_trial(version)
+        lifecycle.start(version, show)

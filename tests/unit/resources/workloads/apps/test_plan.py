@@ -1,0 +1,135 @@
+"""An app's keys and its unit."""
+
+import pytest
+
+from sparkform.agent.unit_text import words_of
+from sparkform.fleet.budget import budget_of
+from sparkform.resources.machine.platform.desired import STOCK_SPARK
+from sparkform.resources.units.host import probe
+from sparkform.resources.workloads.apps.desired import apps_of, version_of
+from sparkform.resources.workloads.apps.host.container import Overrun, completed, kept_apart
+from sparkform.verbs.status.states import of_app
+from support.facts import GIB, running
+from support.fleets import TINY
+
+APP = "image: page, memory: 2 GiB"
+
+
+def app_with(folder, keys="", host=""):
+    (app,) = apps_of(folder.host(f"apps: {{page: {{{APP}, {keys}}}}}, {host}").nodes()["a"])
+    return app
+
+
+def argv_with(folder, keys="", host=""):
+    return words_of(version_of(app_with(folder, keys, host), STOCK_SPARK).text, "ExecStart")
+
+
+@pytest.mark.parametrize(
+    ("keys", "host", "present", "absent"),
+    [
+        ("", "", "--memory 2147483648 --memory-swap 2147483648", "--gpus"),
+        ("", "", "--network sparkform", "--publish"),
+        ("port: 80", "", "--publish 127.0.0.1:80:80", "0.0.0.0"),
+        ("port: 80, listen: lan", "", "--publish 0.0.0.0:80:80", "127.0.0.1"),
+        ("gpu: true", "", "--gpus all", "void"),
+        ("command: --flag 1", "", ":local --flag 1", "--entrypoint"),
+        (
+            "command: serve --flag",
+            "",
+            "--entrypoint serve sparkform.invalid/page:local --flag",
+            "@",
+        ),
+        ("env: {URL: '{gateway}'}", "gateway: {port: 44}", "URL=http://gateway:44/v1", "{gateway}"),
+        ("env: {TOKEN: {env: X}}", "", "--env TOKEN --env", "TOKEN="),
+        (
+            "volumes: {d: /d}",
+            "storage: /s",
+            "source=/s/sparkform/volumes/page/d,target=/d",
+            "readonly",
+        ),
+        ("files: {/k: {env: X}}", "", "page.service/file-k,target=/k,readonly", "/etc/sparkform"),
+    ],
+)
+def test_its_container(folder, keys, host, present, absent):
+    argv = " ".join(argv_with(folder, keys, host))
+    assert present in argv and absent not in argv
+
+
+def test_the_host_fills_in_the_working_directory_and_the_gateway(folder):
+    argv = argv_with(folder, "files: {k: {env: X}}, env: {A: target=WORKDIR/}")
+    done = completed(argv[argv.index("/usr/bin/docker") :], "/app/", "172.18.0.1")
+    assert done[1:3] == ["run", "--add-host=gateway:172.18.0.1"] and "A=target=WORKDIR/" in done
+    assert any(word.endswith(",target=/app/k,readonly") for word in done)
+
+
+@pytest.mark.parametrize(
+    ("app", "host", "key", "cause"),
+    [
+        ("image: page", "", "page", "memory"),
+        ("image: page, memory: 1 MiB", "", "memory", "so little"),
+        (f"{APP}, health: /x", "", "health", "needs a port"),
+        (f"{APP}, listen: lan", "", "listen", "needs a port"),
+        (f"{APP}, port: 4001", "gateway: {}", "port", "the gateway also listens"),
+        (
+            f"{APP}, port: 2000",
+            f"services: {{c: {{model: {TINY}, port: 2000}}}}",
+            "port",
+            "`c` also",
+        ),
+        (APP, f"services: {{page: {{model: {TINY}}}}}", "page", "a service has this name"),
+        (f"{APP}, env: {{U: '{{gateway}}'}}", "", "page", "its host has none"),
+        (f"{APP}, env: {{OPENAI_API_KEY: sk-1}}", "", "OPENAI_API_KEY", "must not be written"),
+        (f"{APP}, gpu: true", "accelerator: cpu", "gpu", "accelerator: cpu"),
+        (f"{APP}, volumes: {{a: /d, b: /d/}}", "", "b", "is at /d too"),
+        (f"{APP}, volumes: {{a: data}}", "", "a", "not a path inside"),
+        (f"{APP}, volumes: {{a: /}}", "", "a", "not a path inside"),
+        (f"{APP}, files: {{a: absent.yml}}", "", "a", "absent.yml"),
+    ],
+)
+def test_refusals(folder, app, host, key, cause):
+    problem = folder.host(f"apps: {{page: {{{app}}}}}, {host}").problem()
+    assert problem.place.key.endswith(key) and cause in str(problem)
+
+
+def test_it_is_budgeted_and_keeps_its_port_from_services(folder, sparkform):
+    node = app_with(folder, "port: 30000", f"services: {{chat: {{model: {TINY}}}}}").node
+    assert budget_of(node).counted["page"] == 2 * GIB and node.spec.services["chat"].port == 30001
+    folder.host("apps: {page: {image: page, memory: 115 GiB}, small: {image: page, memory: 1 GiB}}")
+    status, _, errors = sparkform("check")
+    assert status == 2 and "park page with `enabled: false`" in errors
+
+
+@pytest.mark.parametrize("keys", ["", "port: 80", "port: 80, listen: lan, command: x --publish y"])
+def test_on_trial_it_has_neither_its_port_nor_its_name(folder, keys):
+    argv = argv_with(folder, keys)
+    apart = " ".join(kept_apart(argv[argv.index("/usr/bin/docker") :]))
+    assert "--network-alias" not in apart and ":80:80" not in apart
+    assert ("--publish 127.0.0.1::80 " in apart) == bool(keys)
+    assert apart.endswith("--publish y") == ("command" in keys)
+
+
+@pytest.mark.parametrize(("limit", "is_told"), [(2 * GIB, True), (GIB, False), (0, False)])
+def test_status_tells_of_an_overrun_until_the_limit_changes(folder, limit, is_told):
+    app = app_with(folder)
+    state = of_app(app, running(version_of(app, STOCK_SPARK)), "", None, Overrun(limit, 10**9))
+    assert state.word == "running"
+    assert ("took more than its `memory` of 2.0 GiB" in str(state.fault)) == is_told
+
+
+@pytest.mark.parametrize(
+    ("socket", "lack"),
+    [
+        ("00000000:1F90 00000000:0000 0A", None),
+        (f"{0:032}:1F90 {0:032}:0000 0A", None),
+        ("0100007F:1F90 00000000:0000 0A", "at 0.0.0.0"),
+        (f"{0:024}01000000:1F90 {0:032}:0000 0A", "at 0.0.0.0"),
+        ("020012AC:1F90 010012AC:9C40 01", "listened on port 8080"),
+    ],
+)
+def test_its_probe_looks_at_the_containers_own_sockets(monkeypatch, socket, lack):
+    monkeypatch.setattr(probe, "processes_in", lambda cgroup: {7})
+    monkeypatch.setattr(
+        probe, "read_text", lambda path: f"  sl\n   0: {socket} 00000000:00000000\n"
+    )
+    found = probe.Probe("unit", 8080, None, "slice").run()
+    assert lack in found if lack else found is None
