@@ -1,5 +1,6 @@
 """Any other OpenAI-compatible server, from its `command`."""
 
+import re
 from collections.abc import Iterator
 
 from sparkform.engines.containers import launch
@@ -23,6 +24,9 @@ _UNCOUNTED = spread(
         "--kv-transfer-config": ONE_POOL,
     }
 )
+
+# Not every server is filtered, since one whose processes have several users would cut itself off.
+_OPENS_RANK_PORTS = re.compile(r"vllm|sglang|trtllm|tensorrt_llm|torchrun|mpirun")
 
 
 class AnyServer(ContainerEngine):
@@ -66,7 +70,10 @@ class AnyServer(ContainerEngine):
         variables = {"HF_HUB_OFFLINE": "1", "XDG_CACHE_HOME": CACHE}
         uses_harmony = any("vllm" in word or "sglang" in word for word in service.command[:3])
         return Command(
-            argv, variables, needs_vocabulary=uses_harmony and launch.is_gpt_oss(service)
+            argv,
+            variables,
+            needs_vocabulary=uses_harmony and launch.is_gpt_oss(service),
+            has_ranks=any(map(_OPENS_RANK_PORTS.search, service.command)),
         )
 
 

@@ -25,7 +25,14 @@ def fence_of(member):
 
 
 @pytest.mark.parametrize(
-    ("engine", "fence"), [("vllm", "--api 8000"), ("sglang", "--api 8000"), ("max", None)]
+    ("engine", "fence"),
+    [
+        ("vllm", "--api 8000"),
+        ("sglang", "--api 8000"),
+        ("container, command: 'trtllm-serve {model} --host {host}'", "--api 8000"),
+        ("container, command: 'whisper {model} --host {host}'", None),
+        ("max", None),
+    ],
 )
 def test_an_engine_with_ranks_is_filtered_even_on_one_host(folder, engine, fence):
     node = folder.service(f"engine: {engine}, port: 8000, {KEYS}", model=MODEL).nodes()["a"]
