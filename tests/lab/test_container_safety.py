@@ -3,7 +3,7 @@
 import json
 
 from sparkform.agent.network import request
-from support.containers import contained, import_image, server_layer, vllm_layer
+from support.containers import GPU_HOST, contained, import_image, server_layer, vllm_layer
 from support.hub import Hub
 from support.nvidia import enable_cdi, make_spark
 from support.rig import CHAT, MODEL, PORT, answers, show, until
@@ -14,6 +14,11 @@ FETCH = """#!/bin/python3
 import os, sys, urllib.request
 sys.tracebacklimit = 0
 open(os.environ["WORKSPACE_DIR"] + "/patch", "wb").write(urllib.request.urlopen({!r}).read())
+"""
+# As NVIDIA's hook does, in a container whose own libcuda is newer than the driver.
+HOOK = """#!/bin/sh
+mkdir -p /etc/ld.so.conf.d
+for name in 00-compat-1 own; do echo /compat >/etc/ld.so.conf.d/$name.conf; done
 """
 
 
@@ -68,11 +73,16 @@ def test_the_gpu_comes_by_cdi_and_verify_finds_its_loss(rig, llama_cpp_build):
     make_spark(host)
     enable_cdi(host)
     import_image(rig, host, server_layer(llama_cpp_build), "mine")
-    rig.declare(a={"accelerator": "cuda", "services": {"chat": contained("mine")}})
+    (mod := rig.folder / "mods/hook").mkdir(parents=True)
+    (mod / "run.sh").write_text(HOOK)
+    chat = contained("mine") | {"mods": ["mods/hook"]}
+    rig.declare(a=GPU_HOST | {"services": {"chat": chat}})
     rig.apply()
     (container,) = json.loads(host.run("docker inspect sparkform-chat").stdout)
     (asked,) = container["HostConfig"]["DeviceRequests"]
     assert (asked["Driver"], asked["DeviceIDs"]) == ("cdi", ["nvidia.com/gpu=all"])
+    kept = host.run(f"ls /proc/{container['State']['Pid']}/root/etc/ld.so.conf.d").stdout
+    assert kept == "own.conf\n"
     host.run("pgrep -x llama-server | sed 's/$/, llama-server, 300/' >/run/gpu-processes")
     assert "skip" not in rig.sparkform("verify").lower()
     host.run(f"rm /proc/{container['State']['Pid']}/root/dev/nvidiactl")

@@ -8,6 +8,7 @@ import pytest
 
 from sparkform.lock.images import ARCHITECTURES
 from support.containers import (
+    GPU_HOST,
     contained,
     import_image,
     log_in,
@@ -77,6 +78,7 @@ def admit_only_each_other(a, b):
         port = re.findall(r"ranks meet on port (\d+)", log)[-1]
         assert reaches(peer, link, port) and reaches(own, "127.0.0.1", port)
         assert not reaches(peer, own.address, port)
+        assert not own.run(f"ss -Htn state syn-recv sport = :{port}").stdout
         assert not reaches(peer, link, port, "nobody") and not reaches(own, "::1", port, "nobody")
     return reaches(b, a.address, PORT) and reaches(a, "127.0.0.1", PORT, "nobody")
 
@@ -253,13 +255,13 @@ def test_a_host_is_judged_early_and_its_cdi_spec_is_renewed_once(rig, registry):
     host = rig.host("a")
     make_spark(host)
     chat = contained(f"{registry.name}/lab/server:foreign")
-    rig.declare(a={"accelerator": "cuda", "services": {"chat": chat}})
+    rig.declare(a=GPU_HOST | {"services": {"chat": chat}})
     output = rig.apply(status=1)
     assert f"is built for {foreign} only" in output and "has no nvidia-ctk" in output
     assert is_untouched(host) and "Error: executed" not in output
 
     host.put("/usr/bin/nvidia-ctk", NVIDIA_CTK, 0o755)
-    rig.declare(a={"accelerator": "cuda", "services": {"chat": contained(registry.image)}})
+    rig.declare(a=GPU_HOST | {"services": {"chat": contained(registry.image)}})
     deploy = "from sparkform.roles import current_node, docker\ndocker(current_node())\n"
     (rig.folder / "ready.py").write_text(deploy)
     host.run("systemctl stop docker.socket docker.service")

@@ -165,6 +165,15 @@ def test_it_serves_tls_on_one_interface_beside_the_owners_haproxy(rig):
     assert "refused" in ask(a, "/health")[1]
     assert "https://192.0.2.7:4000/v1" in rig.sparkform("status") and rig.sparkform("verify")
 
+    # It is renewed for a day, by someone who does not have the key.
+    renewal = "openssl", "req", "-x509", "-days", "1", *names, "-key", *files[1:]
+    subprocess.run(renewal, check=True)
+    (rig.folder / "key.pem").unlink()
+    assert "certificate.pem expires at" in rig.apply()
+    a.put("/trusted.pem", (rig.folder / "certificate.pem").read_text())
+    a.run(curl, input=f"x-api-key: {KEY}")
+    assert "gateway's certificate expires at" in rig.sparkform("status")
+
     readable = "runuser -u nobody -- grep -rsh '' /etc/sparkform /etc/systemd/system /run/sparkform"
     shown = a.run(f"{readable} /var/lib/sparkform/state; ps -eo args; journalctl").stdout + output
     assert not [secret for secret in (KEY, "the-engines-own", "PRIVATE KEY") if secret in shown]

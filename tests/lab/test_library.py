@@ -15,6 +15,12 @@ OPERATIONS = """
 from pyinfra.operations import files, server
 files.file(name="Leave a mark", path="/tmp/mark")
 """
+BRANCHES = """from sparkform.roles import converge, current_node
+if current_node().name == "spark-a":
+    converge()
+else:
+    converge()
+"""
 FURTHER_HOST = """
 globals()["others"] = [({address!r}, {{"ssh_config_file": {config!r}}})]
 """
@@ -52,6 +58,10 @@ def test_a_managed_unit_from_its_first_run_to_its_removal(rig):
     rig.apply()
     (rig.folder / "other.py").write_text(CONVERGE)
     rig.run("pyinfra", "-y", "inventory.py", "other.py")
+    (rig.folder / "deploy.py").unlink()
+    output = rig.run("pyinfra", "-y", "inventory.py", "other.py", status=1)
+    assert "exporter was declared by deploy.py" in output
+    deploy(EXAMPLE)
     assert "test_the_exporter_reports_free_memory" in rig.sparkform("verify", "--json")
     assert pid(host, UNIT) == exporter
 
@@ -93,6 +103,11 @@ def test_an_owners_operations_and_crashes_are_reported_by_name(rig):
 
 
 def test_hosts_beside_the_fleet_are_contacted_and_a_plain_inventory_is_explained(rig):
+    rig.declare(a={}, b={})
+    (rig.folder / "deploy.py").write_text(BRANCHES)
+    output = rig.apply(status=1)
+    assert "deploy.py:3: spark-a comes to the role" in output and "from deploy.py:5" in output
+
     rig.declare(a={})
     a, b = map(rig.host, "ab")
     further = FURTHER_HOST.format(address=b.address, config=str(rig.lab.ssh_config))

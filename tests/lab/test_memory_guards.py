@@ -67,3 +67,9 @@ def test_low_memory_costs_the_engine_and_not_ssh_or_a_larger_bystander(rig):
     assert pid(host, "bystander") == bystander
     assert host.run("journalctl -u earlyoom | grep -c 'to process'").stdout.strip() == "1"
     until(lambda: answers(host))
+
+    until(lambda: show(host, "ActiveState") == "active")
+    host.run("systemctl stop earlyoom")
+    report_memory(host, MemAvailable=100_000)
+    until(lambda: "the host had only" in host.run("journalctl -u sparkform-chat").stdout, 60)
+    assert pid(host, "bystander") == bystander

@@ -84,6 +84,10 @@ def test_models_already_on_the_host_are_used_and_never_deleted(rig):
     rig.apply()
     assert answers(host) and answers(host, port=30001)
     assert host.address not in downloaders(rig.hub)
+    host.run(f"cp --remove-destination {blob} /home/nvidia/models/own.gguf")
+    (change,) = rig.report("apply", "-y")["spark-a"]["changes"]
+    assert change.startswith("restart own") and "own.gguf has changed since it started" in change
+    rig.sparkform("plan")
     rig.sparkform("destroy", "-y", "--models")
     host.run("test -s /home/nvidia/models/own.gguf")
 

@@ -14,6 +14,9 @@ COMMAND = "llama-server --model {model} --host {host} --port {port} --ctx-size 5
 _LIBRARIES = "c m stdc++ gcc_s gomp selinux acl attr pcre2-8"
 _NOT_NEEDED = re.compile(r"__pycache__|config-3|pydoc|_pyrepl|unittest|sitecustomize")
 
+# The lab's GPU takes no memory, and its machine can be smaller than a real load's allowance.
+GPU_HOST = {"accelerator": "cuda", "memory": {"reserve": "1 GiB", "accept_freeze_risk": True}}
+
 
 @cache
 def server_layer(build):
@@ -46,7 +49,8 @@ def _server_files(build, names):
     (libraries,) = root.glob("usr/lib/*-linux-gnu")
     files = {f"lib/{p.name}": p for n in names.split() for p in libraries.glob(f"lib{n}.so.?")}
     files |= {f"{lib}/{p.name}": p for lib in ("lib", "lib64") for p in libraries.glob("ld-linux*")}
-    files |= {f"bin/{n}": root / "usr/bin" / n for n in ("sh", "cp", "mkdir", "chmod", "sleep")}
+    programs = "sh", "cp", "rm", "mkdir", "chmod", "sleep"
+    files |= {f"bin/{name}": root / "usr/bin" / name for name in programs}
     wanted = (
         p
         for p in (build.iterdir() if build else ())
