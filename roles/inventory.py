@@ -4,19 +4,20 @@ import atexit
 import os
 import signal
 import sys
-from importlib import import_module
 from pathlib import Path
 from typing import Any, NoReturn
 
 import pyinfra
 
-from sparkform.agent.bundle import agent_zip
 from sparkform.agent.deploy_lock import Claim
 from sparkform.fleet.identity import read_identity
 from sparkform.fleet.node import Node
 from sparkform.fleet.prepare import is_locked, is_set, load, nodes_of, prepare
 from sparkform.fleet.secrets import check_secrets
 from sparkform.lock.pins import Lock
+from sparkform.resources.gateway.operations import one_url
+from sparkform.resources.workloads.services.operations import endpoints
+from sparkform.roles.managed_unit import finish_deploy
 from sparkform.runtime import pyinfra_internals as internals
 from sparkform.runtime.deploys import follow_deploys
 from sparkform.runtime.log_filter import log_no_idle_steps
@@ -59,8 +60,8 @@ def load_inventory(
         run.stop_on_interrupt()
         if not is_set("SPARKFORM_VERB"):
             _tidy_bare_pyinfra(run)
-        connect_through_shells(run, meanwhile=_get_ready)
-        follow_deploys(run, fleet_folder(fleet.inventory), _finish_deploy)
+        connect_through_shells(run)
+        follow_deploys(run, fleet_folder(fleet.inventory), finish_deploy)
         internals.put_every_group_in_all()
         # pyinfra's spinner would write over the bars.
         os.environ.setdefault("PYINFRA_PROGRESS", "off")
@@ -78,19 +79,6 @@ def _end(cause: str, status: int) -> NoReturn:
     sys.exit(status)
 
 
-def _get_ready() -> None:
-    """The roles take about as long to import as a login, so nothing here imports one sooner."""
-    import_module("sparkform.roles.converge")
-    import_module("sparkform.roles.managed_unit")
-    agent_zip()
-
-
-def _finish_deploy(node: Node) -> None:
-    from sparkform.roles.managed_unit import finish_deploy
-
-    finish_deploy(node)
-
-
 def _tidy_bare_pyinfra(run: Run) -> None:
     """Have it refuse an empty run, and end with the URLs, as `sparkform apply` does."""
 
@@ -100,9 +88,6 @@ def _tidy_bare_pyinfra(run: Run) -> None:
             _end(f"--limit: no host is left to run on\n  fix: name a group, or one of {names}", 2)
 
     def show_endpoints() -> None:
-        from sparkform.resources.gateway.operations import one_url
-        from sparkform.resources.workloads.services.operations import endpoints
-
         for name, lines in endpoints(run).items():
             if lines:
                 show(f"{name}:", *(f"  {line}" for line in lines), file=sys.stderr)

@@ -8,5 +8,4 @@ from sparkform.verbs.preflight.operations import check_host, expect_every_role
 def platform(node: Node) -> None:
     """Refuse a host that is another fleet's, or that cannot carry its services."""
     expect_every_role(node, here())
-    here().look_early()
     check_host("Check the owner, GPU, memory, disk and ports", node)

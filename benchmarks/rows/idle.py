@@ -36,10 +36,10 @@ def measure(rounds):
         requests = requests_so_far(rig, registry) - before
     work, ours = "Idle run, 2 hosts", seconds["ours"]
     return [
-        times(work, ours, "pyinfra `true`", seconds["true"], 1.5),
+        times(work, ours, "pyinfra `true`", seconds["true"]),
         times(work, ours, "stock operations", seconds["stock"]),
-        times(work, ours, "Ansible with Mitogen", seconds["ansible"], 1 / 3),
-        times("By `sparkform apply`", seconds["apply"], "pyinfra `true`", seconds["true"], 1.5),
+        times(work, ours, "Ansible with Mitogen", seconds["ansible"], 1 / 2),
+        times("By `sparkform apply`", seconds["apply"], "pyinfra `true`", seconds["true"]),
         within("Its requests to the Hub and the registry", requests, 0),
     ]
 

@@ -2,8 +2,9 @@
 
 import io
 import json
-import re
 import zipfile
+import zlib
+from base64 import b64encode
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -17,17 +18,15 @@ from sparkform.agent.system import tail
 _PACKAGE = Path(__file__).parents[1]
 # These may import only the standard library and each other.
 _PARTS = "facts", "records", "host", "host/*"
-_SHIPPED = "agent/*.py", *(f"{top}/**/{n}.py" for top in ("resources", "verbs") for n in _PARTS)
+_SHIPPED = "agent/**/*.py", *(f"{top}/**/{n}.py" for top in ("resources", "verbs") for n in _PARTS)
 # vLLM's units import it from the agent's zip, by this name.
 _KEY_GUARD = "sparkform/resources/services/host/key_guard.py"
-_IMPORT = re.compile(r"from (sparkform[\w.]+) import (\([^)]*|.*)")
-_MESSAGE = re.compile(r'"type": "(sparkform[\w.]+):')
 _NO_PYTHON = f"it lacks Python 3.11 or later at {PYTHON}, which DGX OS has"
 # Imports the agent from standard input, so that reading a host writes nothing to it.
 _LOADER = f"""
-import importlib.machinery, json, sys
+import base64, importlib.machinery, json, sys, zlib
 sys.version_info >= (3, 11) or sys.exit({_NO_PYTHON!r})
-sources = json.loads(input())
+sources = json.loads(zlib.decompress(base64.b64decode(input())))
 class Loader:
     def find_spec(self, name, *_):
         if name.partition(".")[0] == "sparkform":
@@ -78,20 +77,12 @@ def invocation(
     if is_installed:
         return [*COMMAND, "call", name], f"{message}\n"
     argv = [PYTHON, "-ISXutf8", "-c", "exec(input())", name]
-    needed = _with_imports(frozenset(["sparkform.agent.serve", *_MESSAGE.findall(message)]))
-    return argv, f"exec({_LOADER!r})\n{needed}\n{message}\n"
+    return argv, f"exec({_LOADER!r})\n{_packed_sources()}\n{message}\n"
 
 
 @cache
-def _with_imports(modules: frozenset[str]) -> str:
-    """Give their sources as JSON, with those of all that they may import."""
-    found, waiting = {}, sorted(modules)
-    for name in waiting:
-        if name not in found and name in sources():
-            found[name] = sources()[name]
-            for module, names in _IMPORT.findall(found[name]):
-                waiting += [module, *(f"{module}.{own}" for own in re.findall(r"\w+", names))]
-    return json.dumps(found)
+def _packed_sources() -> str:
+    return b64encode(zlib.compress(json.dumps(sources()).encode(), 1)).decode()
 
 
 def read_reply(output: str) -> Outcome:

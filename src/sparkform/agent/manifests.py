@@ -1,5 +1,6 @@
 """List the files that sparkform made in a folder. No other is ever deleted."""
 
+import hashlib
 import os
 import re
 import stat
@@ -72,9 +73,6 @@ def listed(path: Path, digest: str | None = None) -> Listed:
 
 
 def digest_of(path: Path, as_git_blob: bool = False) -> str:
-    # Imported late, since an idle run hashes nothing.
-    import hashlib
-
     if path.is_symlink():
         return f"-> {path.readlink()}"
     heading = b"blob %d\0" % path.stat().st_size

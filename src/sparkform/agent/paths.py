@@ -5,7 +5,7 @@ from pathlib import Path
 USER = "sparkform"
 PYTHON = "/usr/bin/python3"
 DOCKER = "/usr/bin/docker"
-STATE_FORMAT, MANIFEST_FORMAT = 2, 2
+STATE_FORMAT, MANIFEST_FORMAT = 3, 2
 
 HOME = Path("/opt/sparkform")
 AGENT = HOME / "onhost.pyz"
@@ -27,6 +27,8 @@ MANIFEST = ".sparkform.json"
 COMPILED = "compiled"
 # Matches what engines write in a cache folder: that, and the tensors of a worker.
 CACHED = f"{COMPILED}/.+|rpc/[0-9a-f]{{16}}"
+# The marks of damage, and a file that was being written.
+MARKS = r"\.damaged-[0-9a-f]+|(.*/)?\.sparkform-\w+"
 # Where a container sees what it is given.
 INSIDE = "/sparkform"
 CONTAINER_LABEL = "sparkform.unit"

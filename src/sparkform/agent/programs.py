@@ -11,7 +11,6 @@ PROGRAMS = {
     "gate": "resources.units.host.prestart",
     "ready": "resources.units.host.probe",
     "app": "resources.workloads.apps.host.container",
-    "ask": "resources.workloads.services.host.health_request",
     "container": "resources.workloads.services.host.container",
     "door": "resources.gateway.host.door",
     "fence": "resources.firewall.host.fence",

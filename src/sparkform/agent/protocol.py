@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from importlib import import_module
+from traceback import format_exc
 from types import NoneType, UnionType
 from typing import Any, Generic, TypeVar, cast, dataclass_transform, get_args, get_origin
 
@@ -23,16 +24,7 @@ class Data:
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        # Generating a docstring and these two methods for each class would slow every start.
-        cls.__doc__ = cls.__doc__ or cls.__name__
-        dataclass(eq=False, repr=False)(cls)
-
-    def __eq__(self, other: object) -> bool:
-        return type(other) is type(self) and vars(other) == vars(self)
-
-    def __repr__(self) -> str:
-        shown = (f"{f.name}={getattr(self, f.name)!r}" for f in fields(cast(Any, self)) if f.repr)
-        return f"{type(self).__name__}({', '.join(shown)})"
+        dataclass(cls)
 
 
 class Message(Data):
@@ -72,8 +64,6 @@ def attempt(work: Callable[[], object]) -> Outcome:
     except OSError as error:
         return Outcome(error=str(error))
     except Exception as error:
-        from traceback import format_exc
-
         cause = f"sparkform's agent crashed: {type(error).__name__}: {error}"
         return Outcome(error=cause, log=format_exc(), crashed=True)
 

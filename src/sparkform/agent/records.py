@@ -45,6 +45,10 @@ class Pause(Data):
     service: str | None
 
 
+class _Heading(Data):
+    format: int = STATE_FORMAT
+
+
 class Changed(Data):
     found: str
     value: str
@@ -76,21 +80,21 @@ class HostRecord(Data):
     rosters: dict[str, dict[str, str]] = field(default_factory=dict)
 
 
-def read_stored(kind: type[D], path: Path, prepare: Callable[[Json], Json] = dict) -> D:
+def read_stored(kind: type[D], path: Path, convert: Callable[[Json], Json] = dict) -> D:
     """Read a record, a manifest or a note. A missing file reads as an empty one."""
     try:
         stored = read_json(path)
-        if stored.get("format", STATE_FORMAT) > STATE_FORMAT:
+        if (written_in := stored.get("format", 0)) > STATE_FORMAT:
             raise Failure(f"{path} was written by a newer sparkform; upgrade this one")
-        return decode(kind, prepare(stored), strict=False)
+        return decode(kind, convert(stored) if written_in < STATE_FORMAT else stored, strict=False)
     except (ValueError, LookupError, TypeError, AttributeError, Malformed, IsADirectoryError):
         raise Damaged(f"{path} is damaged") from None
 
 
-def read_note(kind: type[D], path: Path) -> D:
+def read_note(kind: type[D], path: Path, convert: Callable[[Json], Json] = dict) -> D:
     """Read what `write_note` wrote. A damaged note reads as an empty one."""
     try:
-        return read_stored(kind, path)
+        return read_stored(kind, path, convert)
     except Damaged:
         return kind()
 
@@ -99,11 +103,11 @@ def copies_of(record: Path) -> tuple[Path, Path]:
     return record, STATE_COPY / record.relative_to(STATE)
 
 
-def read_state(kind: type[D], record: Path, prepare: Callable[[Json], Json] = dict) -> D | None:
+def read_state(kind: type[D], record: Path, convert: Callable[[Json], Json] = dict) -> D | None:
     """Read the first copy of a record that is whole, if either is."""
     for path in copies_of(record):
         with suppress(Damaged):
-            return read_stored(kind, path, lambda stored: stored["format"] and prepare(stored))
+            return read_stored(kind, path, lambda stored: stored["format"] and convert(stored))
     return None
 
 
@@ -120,6 +124,10 @@ def delete_state(record: Path) -> None:
 def has_equal_copies(record: Path) -> bool:
     first, second = (path.is_file() and path.read_bytes() for path in copies_of(record))
     return first == second
+
+
+def is_of_an_old_format(record: Path) -> bool:
+    return read_note(_Heading, record).format < STATE_FORMAT
 
 
 def host_record() -> HostRecord:

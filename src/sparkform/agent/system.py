@@ -6,6 +6,7 @@ import os
 import re
 import signal
 import subprocess
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -59,9 +60,6 @@ def tail(text: str, lines: int = 25) -> str:
 
 def write_file(path: Path, content: str | bytes, mode: int = 0o644) -> None:
     """Whole or not at all, even across a power cut; never more open than `mode`."""
-    # Imported late, since it is slow and a query never needs it.
-    import tempfile
-
     path.parent.mkdir(parents=True, exist_ok=True)
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".sparkform-")
     try:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from functools import partial, wraps
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, cast
 
-import gevent
 from pyinfra import logger
 from pyinfra.api import Host, State, deploy
 from pyinfra.api import operation as pyinfra_operation
@@ -110,9 +109,6 @@ def operation(
         meta = _commands(name=name, node=node, compare=lambda n: compare(n, *args, **kwargs))
         current_run().own_operations.add(internals.id_of(meta))
         here().has_operations = True
-        if here().early_look:
-            # Its command moves on only while this one waits.
-            gevent.idle()
         return Result(internals.id_of(meta))
 
     return add

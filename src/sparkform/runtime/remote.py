@@ -58,12 +58,12 @@ class Remote:
         # Later operations will ask these, so the first read takes them along.
         self.expected: list[Query[Any]] = []
         self._answers: dict[str, Outcome] = {}
-        self._answered_in: object = None
+        # They hold for one phase of the run and, after its first change, for one operation.
+        self._answered_in: tuple[bool, str | None] | None = None
         # Two greenlets that ask the same at once get one answer.
         self._reading = RLock()
         self._warnings: set[str] = set()
         self._heartbeat: gevent.Greenlet | None = None
-        self.early_look: gevent.Greenlet | None = None
 
     def say(self, text: str, level: Callable[[str], None] = logger.info) -> None:
         say_of(self.host, text, level)
@@ -82,44 +82,19 @@ class Remote:
             self.say(f"warning: {text}", logger.warning)
 
     def read(self, query: Query[R], *, sudo: bool = True) -> R:
-        self._finish_early_look()
         with self._reading:
-            self._ask((query,), sudo)
+            self.read_ahead(query, sudo=sudo)
             return self.result(query.run, self._answers[_key(query)], "could not be read: ")
-
-    def look_early(self) -> None:
-        """Have the host answer what is expected while pyinfra records the run's operations."""
-        state = self.run.state
-        has_operations = any(internals.operations_of(self.host))
-        if not (state.is_executing or state.should_check_for_changes() or has_operations):
-            self.early_look = gevent.spawn(self._first_look)
-            # Time to send it, since pyinfra lets nothing move during its slow first operation.
-            self.early_look.join(0.04)
-
-    def _first_look(self) -> Exception | None:
-        try:
-            self._ask((), sudo=True)
-        except Refusal as refusal:
-            return refusal
-        return None
 
     def read_ahead(self, *queries: Query[Any], sudo: bool = True) -> None:
         """Ask them in one command. After the run's first change, answers last one operation."""
-        self._finish_early_look()
-        self._ask(queries, sudo)
-
-    def _finish_early_look(self) -> None:
-        if self.early_look and (refusal := self.early_look.get()):
-            raise refusal
-
-    def _ask(self, queries: tuple[Query[Any], ...], sudo: bool) -> None:
         state, is_unchanged = self.run.state, self.run.has_changed_nothing()
         # The owner may think for a long time between a plan and its execution.
         phase = state.is_executing and state.should_check_for_changes()
-        period = phase if is_unchanged else internals.present_operation(internals.current_host())
+        step = None if is_unchanged else internals.present_operation(internals.current_host())
         with self._reading:
-            if period != self._answered_in:
-                self._answers, self._answered_in = {}, period
+            if (phase, step) != self._answered_in:
+                self._answers, self._answered_in = {}, (phase, step)
                 queries += tuple(self.expected) if is_unchanged else ()
             if new := {key: q for q in queries if (key := _key(q)) not in self._answers}:
                 # Once the run holds the host, its agent is there and need not be sent along.
@@ -159,7 +134,7 @@ class Remote:
         """Forget a connection that may be dead, without a word to the host."""
         if self._heartbeat is not None:
             self._heartbeat.kill()
-        self._heartbeat, self._answers, self.early_look = None, {}, None
+        self._heartbeat, self._answers = None, {}
         if not self.is_local:
             self.host.connector.disconnect()
 

@@ -3,13 +3,12 @@
 import shlex
 import shutil
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import IO, Any
 
 import gevent
-from gevent.event import Event
 from pyinfra import logger
 
 from sparkform.runtime import pyinfra_internals as internals
@@ -24,22 +23,13 @@ from sparkform.ssh.shell import Shell
 _SUDO_FLAGS = {"_use_sudo_login": "-i", "_preserve_sudo_env": "-E"}
 
 
-def connect_through_shells(run: Run, meanwhile: Callable[[], None]) -> None:
-    """`meanwhile` is work that can wait, and is done once every login is under way."""
-
+def connect_through_shells(run: Run) -> None:
     def replace_connectors() -> None:
         for host in run.state.inventory:
             node = node_of(host)
             if spec := node.spec if node else _beside_the_fleet(host):
                 kind = _Local if spec.address == LOCAL else _OpenSsh
                 host.connector = kind(run.state, host, node.name if node else host.name, spec)
-        gevent.spawn(use_the_wait)
-
-    def use_the_wait() -> None:
-        for host in filter(run.state.is_host_in_limit, run.state.inventory):
-            if isinstance(host.connector, _OpenSsh):
-                host.connector.has_route.wait()
-        meanwhile()
 
     # Otherwise gevent starts to listen only after the first child, whose end it may then miss.
     gevent.get_hub().loop.install_sigchld()
@@ -115,15 +105,10 @@ class _Local(_Connector, LocalConnector):
 
 
 class _OpenSsh(_Connector, SSHConnector):
-    def __init__(self, state: Any, host: internals.Host, name: str, spec: Host) -> None:
-        super().__init__(state, host, name, spec)
-        self.has_route = Event()
-
     def connect(self) -> None:
         run, name = current_run(), self.name
         try:
             hostname = (route := self._route()).setting("hostname")
-            self.has_route.set()
             self.shell = self._log_in(route, self.data["ssh_connect_retries"])
         except Unreachable as error:
             # Otherwise it is rebooting, and whoever waits for it expects this.

@@ -3,7 +3,6 @@
 import os
 import pwd
 import subprocess
-import tempfile
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -86,14 +85,9 @@ class Route:
 
 
 def run_briefly(*argv: str) -> subprocess.CompletedProcess[str]:
-    """Not by `subprocess`, which under pyinfra forks the whole interpreter, for every host."""
-    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
-        files = [(os.POSIX_SPAWN_DUP2, f.fileno(), n) for n, f in enumerate((output, errors), 1)]
-        nothing = os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0
-        try:
-            pid = os.posix_spawnp(argv[0], argv, os.environ, file_actions=[nothing, *files])
-        except FileNotFoundError:
-            raise Unreachable(f"this machine has no `{argv[0]}`; install OpenSSH") from None
-        status = os.waitpid(pid, 0)[1]
-        said, complained = (os.pread(f.fileno(), 2**20, 0) for f in (output, errors))
-    return subprocess.CompletedProcess(argv, status, os.fsdecode(said), os.fsdecode(complained))
+    try:
+        return subprocess.run(
+            argv, stdin=subprocess.DEVNULL, capture_output=True, errors="surrogateescape"
+        )
+    except FileNotFoundError:
+        raise Unreachable(f"this machine has no `{argv[0]}`; install OpenSSH") from None

@@ -1,6 +1,5 @@
 """The host checks each request, and the controller each reply."""
 
-import ast
 import io
 import json
 import os
@@ -18,7 +17,6 @@ from sparkform.agent.jobs import WaitForJobs
 from sparkform.agent.programs import PROGRAMS
 from sparkform.agent.protocol import VERSION, Data, Malformed, Outcome, decode, encode, result_of
 from sparkform.agent.serve import Envelope, Inspect, InstallAgent
-from sparkform.resources.content.builds.facts import ReadBuilds
 from sparkform.resources.content.models.facts import ReadStore
 from sparkform.resources.machine.links.facts import ReadWiring
 from sparkform.resources.machine.platform.facts import ReadProfile
@@ -152,17 +150,3 @@ def test_every_program_runs_from_the_zip_with_no_packages(tmp_path):
     subprocess.run([sys.executable, "-IS", "-c", program], check=True)
     assert {f"sparkform.{module}" for module in PROGRAMS.values()} <= bundle.sources().keys()
     assert b"--claim" in subprocess.check_output([sys.executable, "-IS", agent, "gate", "--help"])
-
-
-def test_a_query_travels_with_all_that_it_may_import_and_no_more():
-    for module, text in bundle.sources().items():
-        sent = json.loads(bundle._with_imports(frozenset([module])))
-        imported = {name for node in ast.walk(ast.parse(text)) for name in modules_of(node)}
-        assert imported & bundle.sources().keys() <= sent.keys(), module
-    assert len(bundle.invocation(ReadBuilds())[1]) < len(json.dumps(bundle.sources())) / 5
-
-
-def modules_of(node):
-    if isinstance(node, ast.ImportFrom):
-        return [node.module, *(f"{node.module}.{alias.name}" for alias in node.names)]
-    return [alias.name for alias in node.names] if isinstance(node, ast.Import) else []

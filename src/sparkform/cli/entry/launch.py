@@ -15,6 +15,8 @@ from sparkform.cli.select_service import selected
 from sparkform.cli.summary import agreed, summary
 from sparkform.fleet.prepare import load, nodes_of
 from sparkform.lock.pins import Lock
+from sparkform.resources.gateway.operations import one_url
+from sparkform.resources.workloads.services.operations import endpoints
 from sparkform.runtime.log_filter import log_only_news
 from sparkform.runtime.pyinfra_internals import current_state, replace_prompts
 from sparkform.runtime.report import report_of
@@ -57,10 +59,6 @@ def confirm() -> bool:
 
 def write_report(order: Order, path: Path) -> None:
     if (state := current_state()) and state.initialised:
-        # Not sooner, since these are imported with the roles, while the hosts log in.
-        from sparkform.resources.gateway.operations import one_url
-        from sparkform.resources.workloads.services.operations import endpoints
-
         report = report_of(current_run(), order.is_plan)
         report.endpoints, report.is_declined = endpoints(current_run()), bool(declined)
         report.gateway = one_url(current_run())

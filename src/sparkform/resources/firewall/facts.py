@@ -4,6 +4,7 @@ import json
 import re
 import socket
 import struct
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from sparkform.agent.network import has_address, sockets
@@ -58,9 +59,6 @@ class TryPassages(Query[list[str]]):
     def run(self) -> list[str]:
         if not self.passages:
             return []
-        # Imported late, since it is slow and most hosts are in no group.
-        from concurrent.futures import ThreadPoolExecutor
-
         with ThreadPoolExecutor(len(self.passages)) as threads:
             return list(threads.map(_outcome, self.passages))
 

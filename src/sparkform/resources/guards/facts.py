@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sparkform.agent.paths import HOST_RECORD, USER
 from sparkform.agent.protocol import Data, Query
-from sparkform.agent.records import has_equal_copies
+from sparkform.agent.records import has_equal_copies, is_of_an_old_format
 from sparkform.agent.serve import installed_agent, refuse_newer, version_of
 from sparkform.agent.system import read_text
 from sparkform.agent.systemd import inspected_units
@@ -24,7 +24,7 @@ class GuardFacts(Data):
     files: dict[str, str]
     # Those that are running, and start at boot.
     working: set[str]
-    # Whether a record is damaged, or has lost one of its two copies.
+    # Whether a record is damaged, has lost one of its two copies, or is of an old format.
     has_unsound_record: bool = False
     has_needrestart: bool = False
 
@@ -38,10 +38,11 @@ class ReadGuards(Query[GuardFacts]):
         records = read_records()
         paths = HOST_RECORD, LEDGER, *map(record_path, records)
         is_whole = all(r.latest for r in records.values()) and all(map(has_equal_copies, paths))
+        is_old = any(map(is_of_an_old_format, map(record_path, records)))
         return GuardFacts(
             agent_digest=sha256(agent).hexdigest(),
             has_units=bool(records),
-            has_unsound_record=not is_whole,
+            has_unsound_record=is_old or not is_whole,
             has_user=has_user(),
             has_needrestart=NEEDRESTART_FOLDER.is_dir(),
             files={path: read_text(Path(path)) for path in self.paths if Path(path).exists()},

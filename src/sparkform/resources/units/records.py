@@ -6,6 +6,7 @@ from dataclasses import field
 from itertools import pairwise
 from pathlib import Path
 
+from sparkform.agent.conversion.state import converted_record
 from sparkform.agent.paths import GATEWAY_UNIT, IMAGES, RECORDS, SECRETS, UNITS, VOLUMES
 from sparkform.agent.protocol import Data, encode
 from sparkform.agent.records import Pause, copies_of, delete_state, read_state, write_state
@@ -15,9 +16,6 @@ from sparkform.agent.unit_text import HEADING, revision, words_of
 UNIT_NAMES = "sparkform-*.service", "sparkform.*.*.*.service", GATEWAY_UNIT
 # Stands for the deploy that declared a unit, once no record says which it was.
 UNKNOWN_DEPLOY = "DEPLOY"
-_SLOTS = "current", "previous", "trial"
-# The agent of format 1 starts no unit if a version has any other field, so those are kept apart.
-_FIRST_FIELDS = "unit text service claim port rank uses secrets cache group is_worker"
 
 
 class Version(Data):
@@ -119,12 +117,7 @@ def record_path(unit: str) -> Path:
 
 def record_of(unit: str) -> Record:
     """Read either copy. If both are lost, the unit's file shows the version that last answered."""
-
-    def join_details(stored: Json) -> Json:
-        details = stored.get("details", {})
-        return stored | {slot: stored[slot] | details[slot] for slot in details}
-
-    record = read_state(Record, record_path(unit), join_details)
+    record = read_state(Record, record_path(unit), converted_record)
     return record if record and record.latest else Record(version_in(unit, read_text(UNITS / unit)))
 
 
@@ -139,10 +132,7 @@ def read_records() -> dict[str, Record]:
 def write_record(unit: str, record: Record) -> None:
     if not record.latest:
         return delete_state(record_path(unit))
-    stored = encode(record)
-    later = [name for name in vars(record.latest) if name not in _FIRST_FIELDS.split()]
-    details = {s: {name: stored[s].pop(name) for name in later} for s in _SLOTS if stored[s]}
-    return write_state(record_path(unit), stored | {"details": details})
+    return write_state(record_path(unit), encode(record))
 
 
 def version_in(unit: str, text: str) -> Version | None:

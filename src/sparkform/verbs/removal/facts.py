@@ -8,6 +8,7 @@ from dataclasses import field
 from itertools import islice
 from pathlib import Path
 
+from sparkform.agent.conversion.manifests import needs_converting
 from sparkform.agent.docker import images_by_name
 from sparkform.agent.manifests import contents, read_manifest
 from sparkform.agent.paths import AGENT, BUILDS, IMAGES, VOLUMES
@@ -19,7 +20,6 @@ from sparkform.resources.content.models.facts import STORE_SECTIONS
 from sparkform.resources.units.host.copies import size_of
 from sparkform.resources.units.records import Record, Version, read_records
 from sparkform.resources.workloads.apps.facts import spare_data, stores_of
-from sparkform.verbs.removal.host.released import has_released_name
 
 # An unfinished download is named for its hash, and each piece of it for its offset too.
 PARTIAL = r"([0-9a-f]{40}|[0-9a-f]{64})(\.\d+)?"
@@ -95,12 +95,10 @@ def _items(stores: list[Path]) -> Iterator[tuple[Path, Item]]:
         for folder in sorted(path for path in parent.glob("*") if not path.is_symlink()):
             if not (manifest := read_manifest(folder)):
                 continue
-            is_released = not manifest.folder and has_released_name(folder)
-            if is_released or manifest.folder == folder.name:
+            is_old = needs_converting(folder, manifest)
+            if is_old or manifest.folder == folder.name:
                 names = (str(path.relative_to(folder)) for path in contents(folder))
-                own = (
-                    n for n in names if is_released or n in manifest.files or manifest.is_scratch(n)
-                )
+                own = (n for n in names if is_old or n in manifest.files or manifest.is_scratch(n))
                 yield folder, Item(manifest.label, sum(_size(folder / name) for name in own))
     for path in (path for store in stores for path in sorted(store.glob("partial/*"))):
         if re.fullmatch(PARTIAL, path.name) and path.is_file() and not path.is_symlink():

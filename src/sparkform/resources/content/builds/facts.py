@@ -4,6 +4,7 @@ import os
 from dataclasses import field
 from pathlib import Path
 
+from sparkform.agent.conversion.manifests import programs_of
 from sparkform.agent.manifests import is_as_listed, read_manifest
 from sparkform.agent.paths import BUILDS, MANIFEST
 from sparkform.agent.protocol import Data, Query
@@ -18,8 +19,6 @@ class InstalledBuild(Data):
     flags: dict[str, str]
     rpc_server: str | None
     version: str
-    # Of each file in its bin/.
-    sizes: dict[str, int]
 
 
 class BuildFacts(Data):
@@ -58,14 +57,5 @@ def altered_files(folder: Path) -> list[Path]:
         # A reader that is not root cannot hash one that is closed, which is reported apart.
         readable = (path for path in listed if os.access(path, os.R_OK) or not path.exists())
         return [path for path in readable if not is_as_listed(path, listed[path])]
-    if not (build := installed_build(folder)):
-        return []
-    made = (folder / MANIFEST).stat()
-    return [
-        path
-        for name, size in build.sizes.items()
-        if not (path := folder / "bin" / name).exists()
-        or (now := path.stat()).st_size != size
-        # A copy from a peer has its dates from that one's clock.
-        or (now.st_mtime > made.st_mtime and now.st_ctime > made.st_ctime + 2)
-    ]
+    programs = programs_of(folder) if installed_build(folder) else {}
+    return [path for path, is_whole in programs.items() if not is_whole]

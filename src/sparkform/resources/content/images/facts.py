@@ -1,6 +1,7 @@
 """Read a host's Docker: whether it answers, and which images it has."""
 
 import re
+import tomllib
 from dataclasses import field
 from pathlib import Path
 
@@ -59,7 +60,4 @@ def layers_folder(about: Json, containerd_settings: str) -> Path:
     is_dockers_own = "/docker/" in (about.get("Containerd") or {}).get("Address", "")
     if not uses_containerd or is_dockers_own:
         return Path(about["DockerRootDir"])
-    # Imported late, since an idle run has no use for it.
-    import tomllib
-
     return Path(tomllib.loads(containerd_settings).get("root") or "/var/lib/containerd")

@@ -6,6 +6,7 @@ from pathlib import Path
 from sparkform.agent.download import File, new_digest
 from sparkform.agent.jobs import Job, Progress
 from sparkform.agent.manifests import Manifest, add_to_manifest, listed
+from sparkform.agent.paths import MARKS
 from sparkform.agent.records import remember_store
 from sparkform.agent.system import write_file
 from sparkform.resources.content.artifacts.host.fetch import Wanted, obtain
@@ -14,8 +15,6 @@ from sparkform.resources.units.host.starts import outdate_users_of
 
 _CHUNK = 2**22
 _ARRIVED = ".sparkform-arrived"
-# The marks of damage, and a file that was being written.
-MARKS = r"\.damaged-[0-9a-f]+|(.*/)?\.sparkform-\w+"
 
 
 class FetchFiles(Job[list[str]]):

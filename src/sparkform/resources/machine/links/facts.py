@@ -2,6 +2,7 @@
 
 import json
 import re
+import tempfile
 from collections.abc import Collection, Mapping
 from ipaddress import IPv4Interface, IPv4Network
 from pathlib import Path
@@ -99,9 +100,6 @@ class TryNetplan(Query[Rejection | None]):
     """Have netplan judge the host's other files. A boot skips a bad one, but a change cannot."""
 
     def run(self) -> Rejection | None:
-        # Imported late, since it is slow and an idle run never needs it.
-        import tempfile
-
         with tempfile.TemporaryDirectory(dir="/run") as root:
             for path in _other_files():
                 (copy := Path(f"{root}{path}")).parent.mkdir(parents=True, exist_ok=True)

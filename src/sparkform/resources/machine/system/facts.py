@@ -6,6 +6,7 @@ from sparkform.agent.paths import AWAITING_REBOOT
 from sparkform.agent.protocol import Data, Query
 from sparkform.agent.records import Changed, host_record
 from sparkform.agent.system import read_text
+from sparkform.resources.machine.system.host.settings import setting_of
 
 
 class SystemFacts(Data):
@@ -24,9 +25,6 @@ class ReadSystem(Query[SystemFacts]):
         found = SystemFacts(host_record().settings)
         found.awaiting_reboot = read_text(AWAITING_REBOOT).split()
         for key, value in self.wanted.items():
-            # Imported late, since it is slow and most hosts have no settings.
-            from sparkform.resources.machine.system.host.settings import setting_of
-
             setting = setting_of(key)
             if obstacle := setting.obstacle():
                 found.obstacles[key] = obstacle

@@ -20,13 +20,7 @@ from sparkform.resources.units.host.ledger import pin_volumes
 from sparkform.resources.units.host.needs import lack_of_files, mend_files
 from sparkform.resources.units.host.prestart import WAITS
 from sparkform.resources.units.host.probe import probe_of
-from sparkform.resources.units.host.starts import (
-    APART,
-    RESTING,
-    migrated_start,
-    read_start,
-    write_start,
-)
+from sparkform.resources.units.host.starts import APART, RESTING, read_start, write_start
 from sparkform.resources.units.records import Record, Version, record_of, write_record
 
 # At boot a unit waits for its peers without limit; in a switch they are known to be up.
@@ -56,7 +50,7 @@ def is_running(version: Version) -> bool:
     """Whether this very version is seen to be up, or on its way up."""
     try:
         state = unit_state(version.unit)
-        start = migrated_start(version.unit, record_of(version.unit))
+        start = read_start(version.unit)
     except (Failure, OSError):
         return False
     is_same = (start.revision, start.invocation) == (revision(version.text), state["InvocationID"])

@@ -2,14 +2,13 @@
 
 from contextlib import suppress
 from dataclasses import field, replace
-from hashlib import sha256
 from pathlib import Path
 
-from sparkform.agent.paths import STARTS
+from sparkform.agent.conversion.state import converted_start
+from sparkform.agent.paths import STARTS, STATE_FORMAT
 from sparkform.agent.protocol import Data, Request, encode
 from sparkform.agent.records import read_note
 from sparkform.agent.system import Json, write_note
-from sparkform.agent.unit_text import revision
 from sparkform.resources.units.host import reads
 from sparkform.resources.units.records import Record, read_records, record_of
 
@@ -33,8 +32,6 @@ class Start(Data):
     stage: str = "turn"
     # Why it waits there, if that is known.
     cause: str = ""
-    # What the probe of format 1 left for the watch.
-    watch: Json | None = None
     # Loads in a row that gave no answer, and the monotonic time before which there is no other.
     failed_loads: int = 0
     rests_until: float = 0
@@ -72,11 +69,16 @@ def following(earlier: Start, start: Start, has_answered: bool, now: float) -> S
 
 
 def read_start(unit: str) -> Start:
-    return read_note(Start, STARTS / f"{unit}.json")
+    def convert(stored: Json) -> Json:
+        record = record_of(unit) if stored else Record()
+        versions = filter(None, (record.current, record.trial, record.previous))
+        return converted_start(stored, (version.text for version in versions))
+
+    return read_note(Start, STARTS / f"{unit}.json", convert)
 
 
 def write_start(unit: str, start: Start) -> None:
-    write_note(STARTS / f"{unit}.json", {"unit": unit, **encode(start)})
+    write_note(STARTS / f"{unit}.json", {"format": STATE_FORMAT, "unit": unit, **encode(start)})
 
 
 def note_stage(unit: str, stage: str) -> None:
@@ -111,19 +113,10 @@ def outdate_users_of(folder: Path) -> None:
 
 def examined_start(unit: str, record: Record) -> Start:
     """Read a start, which counts as outdated if a file that it read has changed since."""
-    start = migrated_start(unit, record)
+    start = read_start(unit)
     if start.stage == "ready" and (version := record.version_with(start.revision)):
         with suppress(FileNotFoundError):
             noted = (STARTS / f"{unit}.json").stat().st_mtime
             if path := reads.changed_file(version, start.stamps, noted):
                 start.revision = f"{OUTDATED}{path} has changed since it started"
-    return start
-
-
-def migrated_start(unit: str, record: Record) -> Start:
-    """Read a start that the agent of format 1 may have noted. That one hashed the whole text."""
-    start = read_start(unit)
-    for version in filter(None, (record.current, record.trial, record.previous)):
-        if sha256(version.text.encode()).hexdigest() == start.revision:
-            return replace(start, revision=revision(version.text))
     return start

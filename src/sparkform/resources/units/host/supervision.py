@@ -16,7 +16,7 @@ from sparkform.resources.units.host import lifecycle, memory
 from sparkform.resources.units.host.needs import absent_disks
 from sparkform.resources.units.host.probe import probe_of
 from sparkform.resources.units.host.seen import QUIET_SECONDS, Seen, is_frozen, read_seen
-from sparkform.resources.units.host.starts import migrated_start
+from sparkform.resources.units.host.starts import read_start
 from sparkform.resources.units.records import Record, Version
 
 # One that fails its probe while it computes gets this long.
@@ -31,7 +31,7 @@ Judge = Callable[[Version, set[int], Seen], str | None]
 
 
 def supervise(unit: str, record: Record, judge: Judge) -> None:
-    state, start = unit_state(unit), migrated_start(unit, record)
+    state, start = unit_state(unit), read_start(unit)
     if not (version := record.version_with(start.revision) or record.latest):
         return
     if _is_stranded(record, state, has_started=bool(start.invocation)):

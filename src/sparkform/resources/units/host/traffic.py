@@ -17,7 +17,7 @@ from sparkform.agent.system import Failure, exclusively, process_stat
 from sparkform.agent.systemd import UnitState, process_states, unit_state
 from sparkform.agent.unit_text import revision
 from sparkform.resources.units.host.seen import is_frozen
-from sparkform.resources.units.host.starts import Start, migrated_start, read_start, write_start
+from sparkform.resources.units.host.starts import Start, read_start, write_start
 from sparkform.resources.units.records import Record, Version, read_records, record_of
 
 # Requests in flight get this long to finish.
@@ -45,7 +45,7 @@ def fit_version(record: Record, state: UnitState, start: Start) -> Version | Non
 
 def is_fit(unit: str) -> bool:
     record = record_of(unit)
-    return bool(fit_version(record, unit_state(unit), migrated_start(unit, record)))
+    return bool(fit_version(record, unit_state(unit), read_start(unit)))
 
 
 def admit() -> dict[str, Version]:
@@ -55,7 +55,7 @@ def admit() -> dict[str, Version]:
     with exclusively(GATEWAY / "admit.lock"):
         records, fit = read_records(), {}
         for unit, state in process_states(*records).items():
-            version = fit_version(records[unit], state, migrated_start(unit, records[unit]))
+            version = fit_version(records[unit], state, read_start(unit))
             if version and version.takes_requests:
                 fit[haproxy.route_of(version.called)] = version
         commands = []

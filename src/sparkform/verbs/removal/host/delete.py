@@ -4,15 +4,15 @@ import re
 import shutil
 from pathlib import Path
 
+from sparkform.agent.conversion.manifests import converted_manifest
 from sparkform.agent.jobs import Job, Progress
-from sparkform.agent.manifests import contents, delete_listed, read_manifest
+from sparkform.agent.manifests import contents, delete_listed
 from sparkform.agent.paths import IMAGES, VOLUMES
 from sparkform.agent.system import Failure
 from sparkform.resources.content.images import host as images
 from sparkform.resources.units.host.ledger import forget_volumes
 from sparkform.resources.workloads.apps.facts import spare_data
 from sparkform.verbs.removal.facts import PARTIAL
-from sparkform.verbs.removal.host.released import has_released_name, proven
 
 _MOST_NAMED = 3
 
@@ -56,9 +56,7 @@ def _delete_spare(folder: Path) -> None:
 
 
 def _delete_folder(folder: Path) -> None:
-    manifest = None if folder.is_symlink() else read_manifest(folder)
-    if manifest and not manifest.folder and has_released_name(folder):
-        manifest = proven(folder, manifest.label)
-    elif not manifest or manifest.folder != folder.name:
+    manifest = None if folder.is_symlink() else converted_manifest(folder)
+    if not manifest or manifest.folder != folder.name:
         raise Failure(f"{folder} is not sparkform's to delete")
     delete_listed(folder, manifest)

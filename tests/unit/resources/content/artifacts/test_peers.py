@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from sparkform.agent import paths
 from sparkform.agent.manifests import Manifest, listed, write_manifest
 from sparkform.agent.web import open_url
 from sparkform.fleet.certificates import one_time_identity
@@ -16,14 +17,14 @@ from sparkform.resources.content.artifacts.plan import Peer
 
 
 @pytest.mark.parametrize("is_listed", [True, False], ids=["format 2", "format 1"])
-def test_a_copy_of_a_build_leaves_the_owners_files_behind(tmp_path, is_listed):
-    (tmp_path / "bin").mkdir()
+def test_a_copy_of_a_build_leaves_the_owners_files_behind(root, is_listed):
+    (build := paths.BUILDS / ("a" * 16)).joinpath("bin").mkdir(parents=True)
     for name in ("bin/llama-server", "bin/mine.sh", "mine.gguf"):
-        (tmp_path / name).write_text("text")
-    files = {"bin/llama-server": listed(tmp_path / "bin/llama-server")} if is_listed else {}
+        (build / name).write_text("text")
+    files = {"bin/llama-server": listed(build / "bin/llama-server")} if is_listed else {}
     details = {"flags": {}, "rpc_server": None, "version": "", "sizes": {"llama-server": 4}}
-    write_manifest(tmp_path, Manifest("build", files=files), **details)
-    peers._pack(tmp_path, packed := io.BytesIO())
+    write_manifest(build, Manifest("build", build.name if is_listed else "", files), **details)
+    peers._pack(build, packed := io.BytesIO())
     with tarfile.open(fileobj=io.BytesIO(packed.getvalue())) as archive:
         assert archive.getnames() == ["bin/llama-server"]
 

@@ -90,7 +90,8 @@ def test_a_rehash_finds_damage_that_left_the_date_alone(made):
 def test_a_released_build_gets_its_list_without_the_owners_file(made):
     manifest = (library := made()).parents[1] / paths.MANIFEST
     stored = json.loads(manifest.read_text())
-    first = {key: stored[key] for key in ("label", "flags", "rpc_server", "version", "sizes")}
+    first = {key: stored[key] for key in ("label", "flags", "rpc_server", "version")}
+    first["sizes"] = {path.name: path.stat().st_size for path in library.parent.iterdir()}
     manifest.write_text(json.dumps({"format": 1, **first}))
     library.with_name("notes.txt").write_text("mine")
     assert ReadBuilds().run().unlisted == {ID}

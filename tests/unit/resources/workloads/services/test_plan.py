@@ -134,7 +134,7 @@ def test_an_owners_unit_that_shrinks_may_be_stopped_to_make_room(folder):
 
 def test_a_flag_that_the_hosts_build_lacks_is_refused_before_any_stop(folder):
     node = folder.service("args: --no-mmap").nodes()["a"]
-    installed = InstalledBuild({"--load-mode": "MODE"}, None, "1", {})
+    installed = InstalledBuild({"--load-mode": "MODE"}, None, "1")
     builds = {build_of(node.members[0], STOCK_SPARK).id: installed}
     found = ServiceFacts(**vars(running()), profile=STOCK_SPARK, builds=builds, fingerprints={})
     with pytest.raises(BadInput, match="has no `--no-mmap`"):

@@ -20,16 +20,15 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import IO, Any, BinaryIO
 
+from sparkform.agent.conversion.manifests import converted_manifest
 from sparkform.agent.deploy_lock import is_held_by
 from sparkform.agent.docker import ask_docker, image_id, save_options
 from sparkform.agent.jobs import Job, Progress, Status, is_running
-from sparkform.agent.manifests import read_manifest
 from sparkform.agent.paths import BUILDS, DOCKER, IMAGES, RUNTIME, SCRATCH
 from sparkform.agent.protocol import Data
 from sparkform.agent.segments import CHUNK
 from sparkform.agent.system import Failure
 from sparkform.agent.web import Source, open_url
-from sparkform.resources.content.builds.facts import installed_build
 
 _STILL_COMING = 503
 
@@ -149,11 +148,9 @@ class _Handler(BaseHTTPRequestHandler):
 
 def _pack(folder: Path, target: IO[bytes]) -> None:
     """Leave out the owner's own files, which the other host would take for sparkform's."""
-    manifest, build = read_manifest(folder), installed_build(folder)
-    # A manifest of format 1 lists only sizes.
-    names = (manifest and manifest.files) or [f"bin/{n}" for n in (build.sizes if build else ())]
+    manifest = converted_manifest(folder)
     with tarfile.open(fileobj=target, mode="w") as archive:
-        for name in names:
+        for name in manifest.files if manifest else ():
             archive.add(folder / name, arcname=name, recursive=False)
 
 

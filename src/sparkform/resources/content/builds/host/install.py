@@ -3,13 +3,13 @@
 import re
 from pathlib import Path
 
+from sparkform.agent.conversion.manifests import converted_manifest
 from sparkform.agent.jobs import Job, Progress
 from sparkform.agent.manifests import (
     Manifest,
     contents,
     is_as_listed,
     listed,
-    read_manifest,
     write_manifest,
 )
 from sparkform.agent.paths import MANIFEST
@@ -29,20 +29,11 @@ class RehashBuilds(Job[None]):
     def run(self, progress: Progress) -> None:
         for folder in self.folders:
             progress("hashing")
-            if (manifest := listing(folder)) and (build := installed_build(folder)):
+            if (manifest := converted_manifest(folder)) and (build := installed_build(folder)):
                 for name, entry in manifest.files.items():
                     if not is_as_listed(folder / name, entry, rehash=True):
                         entry.written = -1
                 write_manifest(folder, manifest, **vars(build))
-
-
-def listing(folder: Path) -> Manifest | None:
-    """Give a build's manifest. One of format 1 vouches for the files of bin/ that it names."""
-    manifest, build = read_manifest(folder), installed_build(folder)
-    if not manifest or not build or manifest.folder:
-        return manifest
-    whole = {folder / "bin" / name for name in build.sizes}.difference(altered_files(folder))
-    return Manifest(manifest.label, folder.name, {f"bin/{p.name}": listed(p) for p in whole})
 
 
 def install(progress: Progress, result: Path, folder: Path, label: str, gpu: bool) -> None:
@@ -59,11 +50,6 @@ def install(progress: Progress, result: Path, folder: Path, label: str, gpu: boo
         flags=flags,
         rpc_server=next((name for name in RPC_SERVERS if (result / "bin" / name).exists()), None),
         version=next(iter(re.findall(r"version: (.*)", version.stdout)), ""),
-        sizes={
-            p.name: p.stat().st_size
-            for p in files.values()
-            if p.parent.name == "bin" and p.is_file()
-        },
     )
     manifest = Manifest(label, folder.name, {name: listed(path) for name, path in files.items()})
     write_manifest(result, manifest, **vars(installed))

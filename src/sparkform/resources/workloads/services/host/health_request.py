@@ -1,7 +1,6 @@
 """Put a real request to a service on this host: an open port proves nothing."""
 
 import json
-import sys
 from dataclasses import field
 from typing import Any
 
@@ -35,13 +34,6 @@ class Ask(Query[Reply]):
         key = read_key(self.key_file) or self.key
         status, text = request(self.port, *question(self.task, self.model), key, self.seconds)
         return Reply(status, is_answer(self.task, text), text[:300])
-
-
-def main(arguments: list[str]) -> None:
-    """For the first release's checks, which send the key or its file on standard input."""
-    access, (port, task) = json.load(sys.stdin), arguments
-    asked = Ask(int(port), task, access.get("model"), access.get("key"), access.get("file"))
-    print(json.dumps(vars(asked.run())))
 
 
 def question(task: str, model: str | None = None) -> tuple[str, Json]:

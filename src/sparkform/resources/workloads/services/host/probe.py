@@ -30,7 +30,7 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--model", help="the name that requests must give")
     parser.add_argument("--slice", help="where its container's processes are")
     parser.add_argument("--key-file")
-    parser.add_argument("--patience", type=int, help="of format 1: watch it, for this long")
+    parser.add_argument("--patience", type=int, help="ignored; the first release's units give it")
     options = parser.parse_args(arguments)
     deadline, group = Deadline(options.timeout), options.slice and f"/{re.escape(options.slice)}/"
 
@@ -53,8 +53,7 @@ def main(arguments: list[str]) -> None:
         _check_answer(options.port, options.task, options.model, key, seconds)
         if key and _is_new(options.unit) and (routes := FindOpenRoutes(options.port).run()):
             raise Failure(f"it asks for no API key on {', '.join(routes)}")
-    watch = vars(options) if options.patience else None
-    write_start(options.unit, replace(read_start(options.unit), stage="ready", watch=watch))
+    write_start(options.unit, replace(read_start(options.unit), stage="ready"))
     # So other gateways learn of it at once. Whatever fails here, a request or the watch does again.
     attempt(traffic.admit)
 

@@ -5,7 +5,6 @@ import re
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import field
 from functools import partial
 from pathlib import Path
 
@@ -15,9 +14,9 @@ from sparkform.agent.paths import ALL_GPUS, API_KEY, APP_NOTES, GATEWAY_UNIT
 from sparkform.agent.protocol import Data, attempt, decode, encode
 from sparkform.agent.system import exclusively, write_note
 from sparkform.resources.firewall.host import heads, nftables
+from sparkform.resources.gateway.host.upkeep import keep_up
 from sparkform.resources.units.host import recovery
 from sparkform.resources.units.host.seen import Seen, is_frozen
-from sparkform.resources.units.host.starts import read_start
 from sparkform.resources.units.host.supervision import (
     beyond_its_limit,
     judge_health,
@@ -26,6 +25,8 @@ from sparkform.resources.units.host.supervision import (
     supervise,
 )
 from sparkform.resources.units.records import Version, read_records
+from sparkform.resources.workloads.apps.host.container import Overrun
+from sparkform.resources.workloads.apps.host.network import shield
 from sparkform.resources.workloads.services.host import tensors
 from sparkform.resources.workloads.services.host.health_request import question
 from sparkform.resources.workloads.services.host.probe import WORKER
@@ -37,17 +38,15 @@ _ALIVE = 200, 401, 429
 
 
 class Watched(Data):
-    """How to tell that an engine gets on. The defaults are for a start of format 1."""
+    """How to tell that an engine gets on."""
 
     task: str
     # The longest that it may compute with no progress.
     patience: int
-    model: str | None = None
+    model: str | None
     # Its metrics that move while it works, and the one that counts its requests in hand.
-    progress_metrics: list[str] = field(
-        default_factory=lambda: ["llamacpp:n_decode_total", "vllm:generation_tokens_total"]
-    )
-    busy_metric: str | None = "llamacpp:requests_processing"
+    progress_metrics: list[str]
+    busy_metric: str | None
 
 
 def main(arguments: list[str]) -> None:
@@ -60,15 +59,10 @@ def main(arguments: list[str]) -> None:
     looks = {unit: partial(supervise, unit, record, judge) for unit, record in records.items()}
     looks["its memory"] = partial(relieve_shortage, records)
     if GATEWAY_UNIT in records:
-        # Imported late, since the watch runs often and many hosts have no gateway.
-        from sparkform.resources.gateway.host.upkeep import keep_up
-
         looks["the gateway's routes"] = keep_up
     if nftables.laid() or heads.workers_of(records.values()):
         looks["its packet filters"] = _keep_filters
     if any(record.latest and record.latest.is_app for record in records.values()):
-        from sparkform.resources.workloads.apps.host.network import shield
-
         looks["the apps' firewall"] = shield
     with ThreadPoolExecutor(max(len(looks), 1)) as threads:
         for unit, outcome in zip(looks, threads.map(attempt, looks.values()), strict=True):
@@ -89,9 +83,9 @@ def judge(version: Version, pids: set[int], seen: Seen) -> str | None:
                 _note_overrun(version)
             return fault
         return judge_health(version, pids, seen)
-    if not (stored := version.watch or read_start(version.unit).watch):
+    if not version.watch:
         return judge_life(version, pids, seen)
-    if (watched := decode(Watched, stored, strict=False)).task != WORKER:
+    if (watched := decode(Watched, version.watch, strict=False)).task != WORKER:
         return server_fault(watched, version, pids, seen)
     if version.cache and (fault := tensors.seal(Path(version.cache))):
         return fault
@@ -100,8 +94,6 @@ def judge(version: Version, pids: set[int], seen: Seen) -> str | None:
 
 def _note_overrun(version: Version) -> None:
     """So that `status` tells of it for a day, as when the kernel has ended an app."""
-    from sparkform.resources.workloads.apps.host.container import Overrun
-
     write_note(APP_NOTES / f"{version.unit}.json", encode(Overrun(version.claim, time.time())))
 
 
