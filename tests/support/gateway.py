@@ -48,7 +48,7 @@ def routing(**fields):
 
 def write_config(routes):
     """As the agent writes it, but for the user who runs the tests."""
-    process.lay_out(routes)
+    process.lay_out(routes, config.config_text(routes))
     text = re.sub(rf"\s+(user|group) {config.USER}\b", "", process.CONFIG.read_text())
     process.CONFIG.write_text(text)
 

@@ -1,6 +1,7 @@
 """The units of a gateway, and the routes that it should have."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from hashlib import sha256
 from ipaddress import IPv4Interface
 from typing import NamedTuple
@@ -17,7 +18,7 @@ from sparkform.fleet.certificates import (
 )
 from sparkform.fleet.node import Node
 from sparkform.resources.gateway.facts import DOOR_SERVICE, DOOR_SOCKET, GatewayFacts
-from sparkform.resources.gateway.host.config import DOOR, USER
+from sparkform.resources.gateway.host.config import DOOR, USER, wording_of
 from sparkform.resources.gateway.host.process import CONFIG, PROGRAM
 from sparkform.resources.gateway.records import SECRET_FOLDER, Peer, Routing
 from sparkform.resources.units.desired import unit_text
@@ -119,7 +120,8 @@ def routing_of(
             peers[name] = earlier.peers[name]
     services = _services(node, own.units)
     place = node.name, gateway.port, gateway.listen
-    return Routing(*place, services, peers, keys, tls, own.capacity, own.gateway.certificate), files
+    routing = Routing(*place, services, peers, keys, tls, own.capacity, own.gateway.certificate)
+    return replace(routing, wording=wording_of(routing)), files
 
 
 def _pem(tls: Tls, found: GatewayFacts) -> str | None:

@@ -9,7 +9,7 @@ from sparkform.fleet.node import Node
 from sparkform.fleet.plan import Plan, Step
 from sparkform.resources.gateway.desired import NAME, Seen, door_units, routing_of, version_of
 from sparkform.resources.gateway.facts import GatewayFacts
-from sparkform.resources.gateway.host.config import peer_backend
+from sparkform.resources.gateway.host.config import peer_backend, wording_of
 from sparkform.resources.gateway.host.routes import JOB, RemoveGateway, SetRoutes
 from sparkform.resources.gateway.records import Routing
 from sparkform.resources.units.facts import UnitFacts
@@ -101,6 +101,8 @@ def _settings(old: Routing, new: Routing) -> Iterator[str]:
         yield f"tls {'added' if not old.tls else 'changed' if new.tls else 'removed'}"
     if old.certificate != new.certificate:
         yield "it has a new certificate"
+    if old.wording != wording_of(old):
+        yield "this sparkform configures HAProxy differently"
     if old.capacity != new.capacity:
         yield "the memory for models changed"
 

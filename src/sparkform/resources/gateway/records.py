@@ -36,6 +36,8 @@ class Routing(Data):
     capacity: int
     # Its own, which HAProxy reads only when it reloads.
     certificate: str = ""
+    # The hash of its configuration, which another sparkform may word differently.
+    wording: str = ""
 
     @property
     def aliases(self) -> list[str]:
@@ -48,3 +50,12 @@ class Routing(Data):
 
 def stored_routing() -> Routing | None:
     return read_state(Routing, RECORD)
+
+
+class _Configuration(Data):
+    text: str = ""
+
+
+def stored_text() -> str:
+    """Give the configuration that HAProxy last took. An earlier release stored none."""
+    return (read_state(_Configuration, RECORD) or _Configuration()).text

@@ -6,6 +6,7 @@ import pytest
 
 from sparkform.resources.gateway.desired import Seen, door_units, nearest, routing_of
 from sparkform.resources.gateway.facts import GatewayFacts, outward_addresses
+from sparkform.resources.gateway.host import config
 from sparkform.resources.gateway.plan import plan_routes
 from sparkform.resources.units.facts import fingerprint
 from sparkform.resources.units.secret_files import SALT
@@ -59,6 +60,11 @@ def changes(node, seen):
 )
 def test_a_change_is_named(folder, seen, keys, said):
     assert changes(fleet(folder, **keys), seen) == said
+
+
+def test_so_is_another_text_for_the_same_routes(folder, seen, monkeypatch):
+    monkeypatch.setattr(config, "PATHS", (*config.PATHS, "/v1/audio/speech"))
+    assert changes(fleet(folder), seen) == "this sparkform configures HAProxy differently"
 
 
 def test_a_key_that_is_unset_keeps_the_hosts_or_is_refused(folder, seen, monkeypatch):

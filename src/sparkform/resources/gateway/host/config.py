@@ -12,6 +12,8 @@ A request passes these, where R stands for its alias:
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from hashlib import sha256
 
 from sparkform.agent.haproxy import CONTROL, ENGINE_KEYS, engine_of, route_of
 from sparkform.agent.paths import APP_BRIDGE, GATEWAY
@@ -38,16 +40,30 @@ PATHS = (
     *("/v1/rerank", "/v1/reranking", "/v2/rerank", "/rerank"),
     *("/v1/messages", "/v1/messages/count_tokens"),
 )
+_PUBLIC = "frontend public"
 _ERROR_TYPES = {401: "authentication_error", 404: "not_found_error", 413: "request_too_large"}
 
 
-def config_text(routing: Routing, addresses: Mapping[str, Sequence[str]] = {}) -> str:
-    """`addresses` are those of the interfaces that it listens on: the owner's, and the apps'."""
-    sections = [_global(routing), _defaults(), _public(routing, addresses), _inner(routing)]
+def config_text(routing: Routing) -> str:
+    sections = [_global(routing), _defaults(), _public(routing), _inner(routing)]
     sections += [_serve(route_of(alias)) for alias in routing.services]
     sections += [_share(routing, alias, peers) for alias, peers in _replicas(routing).items()]
     sections += [_peer(name, peer) for name, peer in routing.peers.items()]
     return "\n".join("\n  ".join(section) + "\n" for section in (*sections, *_waiting()))
+
+
+def wording_of(routing: Routing) -> str:
+    return sha256(config_text(replace(routing, wording="")).encode()).hexdigest()[:16]
+
+
+def with_addresses(text: str, routing: Routing, addresses: Mapping[str, Sequence[str]]) -> str:
+    """Have a configuration listen on these interfaces too: the owner's, and the apps'."""
+    lines = [_PUBLIC]
+    for name, own in addresses.items():
+        # The owner's certificate is not for the name that apps know it by.
+        options = f"interface {word(name)}{'' if name == APP_BRIDGE else _tls(routing)}"
+        lines += [f"  bind {address}:{routing.port} {options}" for address in own]
+    return text.replace(f"\n{_PUBLIC}\n", "\n".join(["", *lines, ""]))
 
 
 def files_beside(routing: Routing) -> dict[str, str]:
@@ -101,14 +117,14 @@ def _defaults() -> Iterator[str]:
     yield f"http-error {_error(504, 'the model gave no answer within two hours')}"
 
 
-def _public(routing: Routing, addresses: Mapping[str, Sequence[str]]) -> Iterator[str]:
-    tls = f" ssl crt {word(routing.tls)} alpn http/1.1" if routing.tls else ""
-    yield from ("frontend public", f"maxconn {MOST_REQUESTS}", "backlog 4096")
-    yield f"bind {'0.0.0.0' if routing.listen == 'lan' else '127.0.0.1'}:{routing.port}{tls}"
-    for name, own in addresses.items():
-        # The owner's certificate is not for the name that apps know it by.
-        options = f"interface {word(name)}{'' if name == APP_BRIDGE else tls}"
-        yield from (f"bind {address}:{routing.port} {options}" for address in own)
+def _tls(routing: Routing) -> str:
+    return f" ssl crt {word(routing.tls)} alpn http/1.1" if routing.tls else ""
+
+
+def _public(routing: Routing) -> Iterator[str]:
+    yield from (_PUBLIC, f"maxconn {MOST_REQUESTS}", "backlog 4096")
+    address = "0.0.0.0" if routing.listen == "lan" else "127.0.0.1"
+    yield f"bind {address}:{routing.port}{_tls(routing)}"
     yield from ("log global", "option dontlognull")
     yield 'log-format "%ci %[var(txn.who)] %HM %{+Q,+E}HP %[var(txn.alias)] %ST %Ta ms"'
     yield "stick-table type string len 80 size 100k store http_req_cnt"

@@ -1,4 +1,7 @@
-"""Start HAProxy's configuration, reload it, and keep it in step with the host."""
+"""Lay out HAProxy's configuration, reload it, and keep it in step with the host's interfaces.
+
+Only a run words a new one. A start and the watch use the text that HAProxy last took.
+"""
 
 import argparse
 import json
@@ -14,8 +17,8 @@ from sparkform.agent import haproxy
 from sparkform.agent.paths import APP_BRIDGE, GATEWAY, GATEWAY_UNIT
 from sparkform.agent.system import Failure, exclusively, if_free, read_text, run, tail, write_file
 from sparkform.agent.systemd import unit_state
-from sparkform.resources.gateway.host.config import config_text, files_beside
-from sparkform.resources.gateway.records import Routing, stored_routing
+from sparkform.resources.gateway.host.config import config_text, files_beside, with_addresses
+from sparkform.resources.gateway.records import Routing, stored_routing, stored_text
 from sparkform.resources.units.host import traffic
 from sparkform.resources.units.host.lifecycle import log_of
 from sparkform.resources.units.host.probe import Deadline
@@ -24,6 +27,7 @@ from sparkform.resources.units.host.starts import note_stage
 PROGRAM = "/usr/sbin/haproxy"
 CONFIG, LOCK = GATEWAY / "haproxy.cfg", GATEWAY / "config.lock"
 _RELOAD_SECONDS = 15
+_OF_INTERFACES = r"(?m)^(# Interface|  bind \S+ interface) .*\n"
 
 
 def main(arguments: list[str]) -> None:
@@ -32,7 +36,7 @@ def main(arguments: list[str]) -> None:
     if parser.parse_args(arguments).moment == "starting":
         if not (routing := stored_routing()):
             raise Failure("its routes are lost; `sparkform apply` writes them again")
-        lay_out(routing)
+        lay_out(routing, _for_this_host(routing, stored_text() or config_text(routing)))
         return
     deadline = Deadline(_RELOAD_SECONDS)
     while not worker():
@@ -46,21 +50,21 @@ def worker() -> dict[str, str]:
     return dict(re.findall(r"(?m)^(Pid|description): (\w+)", haproxy.command("show info")))
 
 
-def lay_out(routing: Routing, text: str = "") -> None:
+def lay_out(routing: Routing, text: str) -> None:
     """Write only what differs, so that a restart needs no room in /run."""
-    files = files_beside(routing) | {str(CONFIG): text or _text_for(routing)}
+    files = files_beside(routing) | {str(CONFIG): text}
     for name, content in files.items():
         if read_text(path := Path(name)) != content:
             write_file(path, content, 0o600)
 
 
-def take_up(routing: Routing) -> None:
+def take_up(routing: Routing, worded: str) -> None:
     """Have HAProxy check it, and then reload if it runs."""
-    texts = [_text_for(routing)]
+    texts = [_for_this_host(routing, worded)]
     indexes = set(re.findall(r"(?m)^# Interface (\S+) (\d+)", f"{read_text(CONFIG)}\n{texts[0]}"))
     if len(indexes) > len(dict(indexes)):
         # It would hand the socket of an interface that has gone on to the next process.
-        texts.insert(0, config_text(routing))
+        texts.insert(0, worded)
     for text in texts:
         lay_out(routing, text)
         if (checked := run(PROGRAM, "-c", "-f", CONFIG, check=False)).returncode:
@@ -88,12 +92,19 @@ def follow(waits: bool = False) -> None:
         return
     with exclusively(LOCK) if waits else if_free(LOCK) as is_free:
         if (waits or is_free) and (routing := stored_routing()):
-            running = worker().get("description", routing.digest)
-            if running != routing.digest or read_text(CONFIG) != _text_for(routing):
-                take_up(routing)
+            running, text = worker().get("description", routing.digest), read_text(CONFIG)
+            # An earlier release's stays as it runs, until a run words it anew.
+            worded = stored_text() or re.sub(_OF_INTERFACES, "", text) or config_text(routing)
+            is_behind = routing.wording and running != routing.digest
+            if is_behind or _lines(text) != _lines(_for_this_host(routing, worded)):
+                take_up(routing, worded)
 
 
-def _text_for(routing: Routing) -> str:
+def _lines(text: str) -> list[str]:
+    return sorted(text.splitlines())
+
+
+def _for_this_host(routing: Routing, worded: str) -> str:
     """An interface that is made anew has another index, and needs a new socket."""
     heading, addresses = "", {}
     for name in sorted({routing.listen, APP_BRIDGE} - {"localhost", "lan"}):
@@ -103,4 +114,4 @@ def _text_for(routing: Routing) -> str:
             usable = (a for a in found["addr_info"] if a["scope"] == "global")
             addresses[name] = [a["local"] for a in usable if not a.get("tentative")]
             heading += f"# Interface {name} {index}\n"
-    return heading + config_text(routing, addresses)
+    return heading + with_addresses(worded, routing, addresses)

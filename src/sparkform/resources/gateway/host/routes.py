@@ -14,6 +14,7 @@ from sparkform.agent.records import delete_state, write_state
 from sparkform.agent.system import Failure, exclusively, read_text, run, write_file
 from sparkform.resources.gateway.facts import DOOR_SOCKET, DOOR_UNITS, OWN_SECRETS, chain_and_key
 from sparkform.resources.gateway.host import process
+from sparkform.resources.gateway.host.config import config_text
 from sparkform.resources.gateway.records import (
     IDENTITY,
     RECORD,
@@ -65,17 +66,17 @@ class SetRoutes(Job[None]):
 
     def run(self, progress: Progress) -> None:
         with exclusively(process.LOCK):
-            before = stored_routing()
+            before, earlier = stored_routing(), read_text(process.CONFIG)
             try:
                 for path, text in self.secrets.items():
                     key = _key_for(text, before) if path == self.routing.tls else ""
                     write_file(Path(path), text + key, 0o600)
                 self._set_up_door()
-                process.take_up(self.routing)
-                write_state(RECORD, encode(self.routing))
+                process.take_up(self.routing, worded := config_text(self.routing))
+                write_state(RECORD, encode(self.routing) | {"text": worded})
             except (Failure, OSError) as error:
                 if before:
-                    attempt(lambda: process.lay_out(before))
+                    attempt(lambda: process.lay_out(before, earlier))
                 kept = "; it keeps its earlier routes" if before else ""
                 raise Failure(f"{error}{kept}", getattr(error, "log", "")) from None
             finally:
