@@ -20,7 +20,7 @@ from sparkform.agent.serve import Envelope, Inspect, InstallAgent
 from sparkform.resources.content.models.facts import ReadStore
 from sparkform.resources.machine.links.facts import ReadWiring
 from sparkform.resources.machine.platform.facts import ReadProfile
-from sparkform.resources.units.host.changeover import Orders
+from sparkform.resources.units.host.decisions import Orders
 from sparkform.resources.units.host.switch import Switch
 from sparkform.resources.workloads.services.host.exam import ServiceExam
 from support.facts import EMPTY_STORE, SPARK, running, version

@@ -9,8 +9,8 @@ from sparkform.fleet.node import Node
 from sparkform.fleet.plan import Step
 from sparkform.resources.units.differences import comparable_settings, differences
 from sparkform.resources.units.facts import ReadUnits, UnitFacts
-from sparkform.resources.units.host.changeover import Orders
 from sparkform.resources.units.host.data import Handover
+from sparkform.resources.units.host.decisions import Orders
 from sparkform.resources.units.host.exam import Exam
 from sparkform.resources.units.host.recovery import JOB
 from sparkform.resources.units.host.starts import OUTDATED

@@ -102,6 +102,11 @@ class Record(Data):
     def latest(self) -> Version | None:
         return self.current or self.trial
 
+    @property
+    def kept(self) -> Version | None:
+        """The version that last answered, unless the unit is parked."""
+        return None if self.parked else self.current
+
     def with_healthy(self, version: Version) -> "Record":
         is_new = self.current and revision(self.current.text) != revision(version.text)
         return Record(version, self.current if is_new else self.previous)

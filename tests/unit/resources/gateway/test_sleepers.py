@@ -42,19 +42,10 @@ def loaded(systemd):
 
 @pytest.fixture
 def host(systemd, monkeypatch):
-    monkeypatch.setattr(sleepers, "meminfo", lambda: {"MemAvailable": 100})
+    monkeypatch.setattr(sleepers.memory, "available", lambda: 100)
     write_state(records.RECORD, encode(routing()))
     assert converge(systemd, A, B, C, BOOT) == {}
     return systemd
-
-
-@pytest.mark.parametrize(
-    ("claim", "room", "available", "going"),
-    [(30, 90, 99, ""), (30, 89, 99, "a"), (60, 60, 99, "ab"), (30, 90, 5, "a"), (61, 60, 99, None)],
-)
-def test_the_least_recently_used_make_room(claim, room, available, going):
-    found = sleepers.displaced(replace(C, claim=claim), [A, B], room, available)
-    assert (found if found is None else "".join(one.service for one in found)) == going
 
 
 def test_each_is_proved_and_none_boots_or_displaces_one_that_does(host):

@@ -14,7 +14,7 @@ from sparkform.agent.protocol import attempt
 from sparkform.agent.records import copies_of, has_equal_copies
 from sparkform.resources.guards.host import MendRecords
 from sparkform.resources.units.host import recovery, switch
-from sparkform.resources.units.host.changeover import Orders
+from sparkform.resources.units.host.decisions import Orders
 from sparkform.resources.units.host.exam import Exam, Marks
 from sparkform.resources.units.host.switch import Switch
 from sparkform.resources.units.host.traffic import is_fit

@@ -1,7 +1,7 @@
 """Load and unload on-demand units. What is loaded never claims more than the host has."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from sparkform.agent.memory_usage import held_back, meminfo
@@ -10,7 +10,8 @@ from sparkform.agent.records import host_record
 from sparkform.agent.system import Failure, exclusively, if_free, run
 from sparkform.agent.systemd import is_up, process_states, shows_up
 from sparkform.resources.gateway.records import stored_routing
-from sparkform.resources.units.host import lifecycle, recovery, traffic
+from sparkform.resources.units.host import lifecycle, memory, recovery, traffic
+from sparkform.resources.units.host.room import must_stop
 from sparkform.resources.units.host.usage import (
     by_last_use,
     failed_loads,
@@ -18,22 +19,6 @@ from sparkform.resources.units.host.usage import (
     usage_of,
 )
 from sparkform.resources.units.records import Version, read_records
-
-
-def displaced(
-    incoming: Version, loaded: Sequence[Version], room: int, available: int, allowance: int = 0
-) -> list[Version] | None:
-    """Choose the first of `loaded` that must go; None if `room` is too small even when empty.
-
-    More go if less is `available` than the budget promises, as beside a stranger's program.
-    `allowance` is that of a share which starts at boot, and so may restart at any time.
-    """
-    going, staying = [], list(loaded)
-    needed = incoming.claim + max(incoming.allowance, allowance)
-    while staying and (needed + sum(one.claim for one in staying) > room or available < needed):
-        going.append(staying.pop(0))
-        available += going[-1].claim
-    return going if incoming.claim <= room else None
 
 
 @contextmanager
@@ -78,15 +63,13 @@ def _make_room(version: Version) -> None:
     pauses, records = host_record().pauses, read_records().values()
     kept = (r.latest for r in records if r.latest and not (r.parked or r.latest.is_on_demand))
     standing = [one for one in kept if not one.is_paused(pauses) or is_up(one.unit)]
-    fixed = sum(one.claim for one in standing)
-    allowance = max((one.allowance for one in standing), default=0)
-    loaded, memory = {one.unit: one for one in _loaded()}, meminfo()
-    ordered, held = [loaded[unit] for unit in by_last_use(loaded.values())], held_back(memory)
-    room, available = routing.capacity - fixed - held, memory["MemAvailable"] - held
-    if (going := displaced(version, ordered, room, available, allowance)) is None:
+    loaded = {one.unit: one for one in _loaded()}
+    holding, capacity = [*standing, *loaded.values()], routing.capacity - held_back(meminfo())
+    going = must_stop(version, holding, by_last_use(loaded.values()), capacity, memory.available())
+    if going is None:
         raise Failure("the model does not fit beside those that start at boot")
-    for other in going:
-        _unload(other, f"{version.service} needs its memory")
+    for unit in going:
+        _unload(loaded[unit], f"{version.service} needs its memory")
 
 
 def _loaded() -> list[Version]:

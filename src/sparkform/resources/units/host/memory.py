@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from sparkform.agent.memory_usage import gpu_processes, parse_meminfo
+from sparkform.agent.memory_usage import gpu_processes, held_back, meminfo, parse_meminfo
 from sparkform.agent.paths import MEMORY_FLOOR
 from sparkform.agent.system import format_size, read_text
 
@@ -19,6 +19,11 @@ def shortage() -> str | None:
         return None
     left = parse_meminfo(_MEMINFO.read_text())["MemAvailable"]
     return f"the host had only {format_size(left)} of memory left" if left < int(floor[0]) else None
+
+
+def available() -> int:
+    found = meminfo()
+    return found["MemAvailable"] - held_back(found)
 
 
 def on_the_gpu(pids: set[int]) -> int:

@@ -12,7 +12,7 @@ from sparkform.agent.records import host_record, read_note
 from sparkform.agent.system import Failure, format_size, write_json
 from sparkform.agent.systemd import is_up
 from sparkform.resources.units.host import data, lifecycle
-from sparkform.resources.units.host.eviction import fit_together
+from sparkform.resources.units.host.room import must_stop
 from sparkform.resources.units.records import read_records
 
 JOB = "switch"
@@ -74,7 +74,7 @@ def recover() -> None:
             other is not healthy and other and other.port == healthy.port for other in down.values()
         ):
             continue
-        if fit_together([*running, healthy], unfinished.capacity):
+        if must_stop(healthy, running, [], unfinished.capacity) is not None:
             running.append(healthy)
             lifecycle.resume(healthy.unit)
     UNFINISHED.unlink(missing_ok=True)

@@ -12,7 +12,8 @@ from sparkform.agent.paths import JOBS
 from sparkform.agent.protocol import Outcome, Request, attempt
 from sparkform.agent.system import exclusively, read_json, write_json
 from sparkform.resources.units.host import lifecycle, recovery, traffic
-from sparkform.resources.units.host.changeover import Changeover, Orders, UnitOutcome
+from sparkform.resources.units.host.changeover import Changeover, UnitOutcome
+from sparkform.resources.units.host.decisions import Orders
 from sparkform.resources.units.host.recovery import JOB
 from sparkform.resources.units.host.starts import outdate
 from sparkform.resources.units.records import Version
@@ -37,30 +38,25 @@ class Switch(Job[dict[str, UnitOutcome]]):
 
     def run(self, progress: Progress) -> dict[str, UnitOutcome]:
         orders, work = self.orders, Changeover(self.orders, progress)
-        incoming = sorted(orders.start, key=lambda one: (one.is_on_demand, one.rank))
         with exclusively(recovery.LOCK):
             if recovery.UNFINISHED.exists():
                 attempt(recovery.recover)
             for version in orders.repair:
-                work.repair(version)
+                work.step(version.unit, lifecycle.repair, version, orders.exams.get(version.unit))
             work.take_stock()
             for unit in orders.switch_off:
                 work.end(unit, lifecycle.switch_off)
             for unit, reason in orders.outdated.items():
-                work.step(unit, partial(outdate, unit, reason))
-            for version in incoming:
-                work.prepare(version)
-            for version in incoming:
-                if not (version.group or version.is_app) and not work.bring_up(version):
-                    work.put_back([version.unit])
-            if grouped := [version for version in incoming if version.group]:
+                work.step(unit, outdate, unit, reason)
+            first, grouped, last = work.state.sequence()
+            for version in (*first, *grouped, *last):
+                work.step(version.unit, work.prepare, version)
+            work.switch(first)
+            if grouped:
                 self._switch_groups(work, grouped)
-            # An app that passes cannot go back to make room, so those that need more go last.
-            for version in sorted((one for one in incoming if one.is_app), key=work.grows):
-                if not work.bring_up(version):
-                    work.put_back([version.unit])
+            work.switch(last)
             for unit in orders.resume:
-                work.step(unit, partial(work.resume, unit))
+                work.step(unit, work.resume, unit)
             work.conclude()
             work.step("systemd", lifecycle.reload)
             attempt(traffic.admit)
