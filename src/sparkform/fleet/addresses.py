@@ -20,11 +20,11 @@ def pin_links(fleet: Fleet, lock: Lock) -> Lock:
     earlier = [pins[0] if pins else None for pins in pins_by_link(fleet.links, lock.links)]
     used = [subnet for link in fleet.links for subnet in link.subnets]
     # A subnet that a removed link had may still be set on a host that is switched off.
-    used += [subnet for pin in lock.links for subnet in subnets_of(pin)]
+    used += [subnet for pin in lock.links for subnet in pin.subnets]
     free = _free_subnets([*used, *_management_addresses(fleet)])
     pins = []
     for index, (link, pin) in enumerate(zip(fleet.links, earlier, strict=True)):
-        subnets = link.subnets or (subnets_of(pin) if pin else tuple(islice(free, 2)))
+        subnets = link.subnets or (pin.subnets if pin else tuple(islice(free, 2)))
         if not link.subnets and not pin and len(subnets) < 2:
             error = Invalid("no private subnet is left for it", "give it `subnets`")
             raise BadInput([fleet.problem(error, "links", index)])
@@ -52,10 +52,6 @@ def fill(
     return LinkPin.model_construct(addresses=addresses)
 
 
-def subnets_of(pin: LinkPin) -> tuple[IPv4Network, ...]:
-    return pin.subnets
-
-
 def _management_addresses(fleet: Fleet) -> Iterator[IPv4Network]:
     for host in fleet.hosts.values():
         with suppress(ValueError):
@@ -74,7 +70,7 @@ def _free_subnets(used: Iterable[IPv4Network]) -> Iterator[IPv4Network]:
 
 def _refuse_clashes(fleet: Fleet, pins: list[LinkPin]) -> None:
     full = Invalid("no address is left for it", "set larger `subnets`")
-    problems = list(overlapping_subnets(fleet, map(subnets_of, pins)))
+    problems = list(overlapping_subnets(fleet, (pin.subnets for pin in pins)))
     problems += [
         fleet.problem(full, "links", index)
         for index, pin in enumerate(pins)

@@ -1,11 +1,12 @@
 """Turn a lock's YAML into valid pins that know their lines."""
 
+import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from sparkform.lock.conflict import RESTORE, Side
 from sparkform.lock.consistency import inconsistency
 from sparkform.lock.pins import (
     FORMAT,
@@ -20,12 +21,14 @@ from sparkform.lock.pins import (
     SizesPin,
     SourcePin,
 )
-from sparkform.lock.text import Item, parse
-from sparkform.spec.limits import MAX_LINKS
-from sparkform.spec.problems import BadInput, KeyPath, Place
+from sparkform.spec.document import Node, parse_document
+from sparkform.spec.problems import BadInput, Place, Problem
 
-MAX_PIN_VALUES = 100_000
-_KINDS: dict[str | int, type[Pin]] = {
+MAX_VALUES = 500_000
+RESTORE = "restore it from version control, and run `sparkform lock`"
+# As PyYAML writes them.
+_TYPED = re.compile(r"true|false|\.nan|-?(\.inf|[0-9]{1,24}(\.[0-9]+(e[-+][0-9]+)?)?)")
+_KINDS: dict[str, type[Pin]] = {
     "llama_cpp": SourcePin,
     "models": ModelPin,
     "drafts": DraftsPin,
@@ -52,13 +55,20 @@ class Entry(NamedTuple):
     is_old: bool = False
 
 
-def entries_of(side: Side) -> tuple[list[Entry], list[Entry]]:
-    """Give its pins, and its sections as entries with no pin. A key may come more than once."""
-    root = parse(side)
-    sections = root.value if isinstance(root.value, list) else []
-    _check_format(side, root, [item for item in sections if item.key == "format"])
-    pins = [entry for item in sections if item.key != "format" for entry in _section(side, item)]
-    return pins, [Entry("", s.key, None, side.place(s.line, s.key)) for s in sections]
+def entries_of(content: bytes, label: str) -> tuple[list[Entry], list[Problem]]:
+    """Give its pins, and a problem for each section or pin that is there twice."""
+    duplicates: list[Problem] = []
+    try:
+        root = parse_document(content, label, duplicates, MAX_VALUES)
+    except BadInput as error:
+        raise BadInput(replace(problem, fix=RESTORE) for problem in error.problems) from None
+    _check_format(root)
+    sections = [(name, node) for name, node in _items(root) if name != "format"]
+    entries = [entry for name, node in sections for entry in _section(name, node)]
+    whole = {node.place for _, node in _items(root)} | {entry.place for entry in entries}
+    if within_pins := [replace(p, fix=RESTORE) for p in duplicates if p.place not in whole]:
+        raise BadInput(within_pins)
+    return entries, duplicates
 
 
 def lock_of(entries: Iterable[Entry]) -> Lock:
@@ -73,65 +83,38 @@ def lock_of(entries: Iterable[Entry]) -> Lock:
     return Lock.model_validate({**sections, "links": links})
 
 
-def _check_format(side: Side, root: Item, given: list[Item]) -> None:
-    for item in given or [root._replace(value=None)]:
-        if isinstance(item.value, int) and item.value > FORMAT:
-            cause = f"has format {item.value}, and this sparkform reads up to {FORMAT}"
-            raise BadInput.at(side.place(item.line), cause, "upgrade sparkform")
-        if item.value not in range(1, FORMAT + 1):
-            cause = "is not a lock file: it has no `format`"
-            raise BadInput.at(side.place(item.line), cause, RESTORE)
+def _items(node: Node) -> list[tuple[str, Node]]:
+    if isinstance(node.value, list):
+        return [(str(index), item) for index, item in enumerate(node.value)]
+    return [(key, one) for key, first in node.entries.items() for one in (first, *first.repeats)]
 
 
-def _section(side: Side, section: Item) -> Iterator[Entry]:
-    place, is_list = side.place(section.line, str(section.key)), section.key == "links"
-    if section.key not in _KINDS:
-        raise BadInput.at(place, "unknown key", "remove it")
-    if not isinstance(section.value, (tuple if is_list else list) | None):
-        raise BadInput.at(place, f"expected a {'list' if is_list else 'map'}", RESTORE)
-    items = section.value or []
-    if is_list and len(items) > MAX_LINKS:
-        place = side.place(items[MAX_LINKS].line, place.key)
-        raise BadInput.at(place, f"passes the limit of {MAX_LINKS} links", RESTORE)
-    for item in items:
-        pin = _PinReader(side, section, item).pin()
-        yield Entry(place.key, str(item.key), pin, side.place(item.line, f"{place.key}.{item.key}"))
+def _check_format(root: Node) -> None:
+    for node in [node for key, node in _items(root) if key == "format"] or [root]:
+        number = node.typed(_TYPED) if node is not root else None
+        if isinstance(number, int) and number > FORMAT:
+            cause = f"has format {number}, and this sparkform reads up to {FORMAT}"
+            raise BadInput.at(replace(node.place, key=""), cause, "upgrade sparkform")
+        if number not in range(1, FORMAT + 1):
+            raise BadInput.at(node.place, "is not a lock file: it has no `format`", RESTORE)
 
 
-class _PinReader(NamedTuple):
-    side: Side
-    section: Item
-    entry: Item
-
-    def pin(self) -> Pin:
-        if self.entry.size > MAX_PIN_VALUES:
-            raise self.refusal(f"passes the limit of {MAX_PIN_VALUES} keys and values in one pin")
+def _section(name: str, section: Node) -> Iterator[Entry]:
+    if name not in _KINDS:
+        raise BadInput.at(section.place, "unknown key", "remove it")
+    if not isinstance(section.value, (list if name == "links" else dict) | None):
+        cause = f"expected a {'list' if name == 'links' else 'map'}"
+        raise BadInput.at(section.place, cause, RESTORE)
+    for key, node in _items(section):
+        fix = _PIN_AGAIN.format(node.place.line)
         try:
-            pin = _KINDS[self.section.key].model_validate(self.plain(self.entry, ()))
+            pin = _KINDS[name].model_validate(node.typed(_TYPED))
         except ValidationError as error:
             first = error.errors(include_url=False, include_context=False, include_input=False)[0]
-            raise self.refusal(first["msg"], first["loc"]) from None
-        if cause := inconsistency(str(self.entry.key), pin):
-            raise self.refusal(cause)
-        return pin
-
-    def plain(self, item: Item, path: KeyPath) -> object:
-        if isinstance(item.value, tuple):
-            return [self.plain(child, (*path, child.key)) for child in item.value]
-        if not isinstance(item.value, list):
-            return item.value
-        children: dict[str, Item] = {}
-        for child in item.value:
-            if (twin := children.setdefault(child.key, child)) is not child:
-                cause = f"duplicate key; it is also on line {self.side.place(twin.line).line}"
-                raise self.refusal(cause, (*path, child.key))
-        return {key: self.plain(child, (*path, key)) for key, child in children.items()}
-
-    def refusal(self, cause: str, path: KeyPath = ()) -> BadInput:
-        item = self.entry
-        for key in path:
-            children = item.value if isinstance(item.value, list | tuple) else ()
-            item = {child.key: child for child in children}.get(key, item)
-        name = ".".join(map(str, (self.section.key, self.entry.key, *path)))
-        fix = _PIN_AGAIN.format(self.side.place(self.entry.line).line)
-        return BadInput.at(self.side.place(item.line, name), cause, fix)
+            path = ".".join(map(str, (name, key, *first["loc"])))
+            raise BadInput.at(
+                replace(node.locate(first["loc"]), key=path), first["msg"], fix
+            ) from None
+        if fault := inconsistency(key, pin):
+            raise BadInput.at(node.place, fault, fix)
+        yield Entry(name, key, pin, node.place)

@@ -1,22 +1,24 @@
 """Read and write inventories/NAME.lock."""
 
+import shlex
+import subprocess
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import yaml
 
 from sparkform.agent.system import format_size, write_file
-from sparkform.lock.conflict import RESTORE, Side, sides_of, staged
-from sparkform.lock.entries import Entry, entries_of, lock_of
+from sparkform.lock.entries import RESTORE, Entry, entries_of, lock_of
 from sparkform.lock.links import overlaps, without_twins
 from sparkform.lock.pins import FORMAT, Lock
+from sparkform.spec.document import first_conflict
 from sparkform.spec.problems import BadInput, Findings, Place, Problem
 from sparkform.spec.scalars import MIB
 
 MAX_BYTES = 16 * MIB
 _HEADING = "# Written by sparkform. Commit it; move a pin with `sparkform lock --upgrade`.\n"
+_CONFLICT = "has git conflict markers, from an unfinished merge"
 _MEND = "run `sparkform lock`, which keeps the pins of both sides of a merge"
 
 
@@ -64,50 +66,49 @@ def _parse(content: bytes, label: str) -> tuple[list[Entry], list[Problem]]:
     if len(content) > MAX_BYTES:
         place = Place(label, content.count(b"\n") + 1)
         raise BadInput.at(place, f"is larger than {format_size(MAX_BYTES)}", RESTORE)
-    sides, marker = sides_of(content, label)
-    if not marker:
-        pins, sections = entries_of(sides[0])
-        return pins, list(_clashes(pins, sections))
-    conflict = Problem(marker, "has git conflict markers, from an unfinished merge", _MEND)
+    if marker := first_conflict(content, label):
+        return _merged(marker), [Problem(marker, _CONFLICT, _MEND)]
+    pins, duplicates = entries_of(content, label)
+    return pins, [*(replace(problem, fix=_MEND) for problem in duplicates), *_clashes(pins)]
+
+
+def _merged(marker: Place) -> list[Entry]:
+    """Read git's own copies of the sides: its merge by lines can mix two pins that look alike."""
+    base, ours, theirs = (_staged(Path(marker.file), stage) for stage in (1, 2, 3))
+    if ours is None or theirs is None:
+        restore = shlex.join(["git", "checkout", "--merge", marker.file])
+        fix = f"have git hold both sides again with `{restore}`, and run `sparkform lock`"
+        raise BadInput.at(marker, _CONFLICT, f"{fix}; if that fails, {RESTORE}")
+    old = {_identity(entry) for entry in base or ()}
+    return [
+        entry._replace(
+            place=replace(marker, key=entry.place.key),
+            is_theirs=side is theirs,
+            is_old=_identity(entry) in old,
+        )
+        for side in (ours, theirs)
+        for entry in side
+    ]
+
+
+def _staged(path: Path, stage: int) -> list[Entry] | None:
+    """Give a version from git's index, during a merge: 1 is the ancestor, 2 ours and 3 theirs."""
+    argv = ["git", "cat-file", "blob", f":{stage}:./{path.name}"]
     try:
-        return _from_index(marker) or _both(*sides), [conflict]
-    except BadInput as error:
-        fix = "mend the fault in one of its sides, and run `sparkform lock`"
-        raise BadInput([Problem(marker, conflict.cause, fix), *error.problems]) from None
-
-
-def _both(ours: Side, theirs: Side) -> list[Entry]:
-    return entries_of(ours)[0] + [entry._replace(is_theirs=True) for entry in entries_of(theirs)[0]]
-
-
-def _from_index(marker: Place) -> list[Entry]:
-    """Prefer git's own copies of the sides: its merge by lines can mix two pins that look alike."""
-    base, ours, theirs = (staged(Path(marker.file), stage) for stage in (1, 2, 3))
-    if not ours or not theirs:
-        return []
-    with suppress(BadInput):
-        old = {_identity(entry) for entry in entries_of(base)[0]} if base else set()
-        return [
-            entry._replace(
-                place=replace(marker, key=entry.place.key), is_old=_identity(entry) in old
-            )
-            for entry in _both(ours, theirs)
-        ]
-    return []
+        content = subprocess.run(argv, cwd=path.parent, capture_output=True, check=True).stdout
+    except (OSError, subprocess.CalledProcessError):
+        return None
+    # The ancestor of a criss-cross merge may have conflicts of its own.
+    is_sound = stage > 1 or not first_conflict(content, "")
+    return entries_of(content, f"git's :{stage}:{path.name}")[0] if is_sound else None
 
 
 def _identity(entry: Entry) -> tuple[str, str]:
     return "" if entry.section == "links" else entry.key, entry.pin.model_dump_json()
 
 
-def _clashes(pins: list[Entry], sections: list[Entry]) -> Iterator[Problem]:
+def _clashes(pins: list[Entry]) -> Iterator[Problem]:
     """Find what git can join without a conflict, and that still cannot stand together."""
-    seen: dict[tuple[str, str], Entry] = {}
-    for entry in (*sections, *(pin for pin in pins if pin.section != "links")):
-        if (twin := seen.setdefault((entry.section, entry.key), entry)) is not entry:
-            yield Problem(
-                entry.place, f"duplicate key; it is also on line {twin.place.line}", _MEND
-            )
     links = [entry for entry in pins if entry.section == "links"]
     for index, other, subnet in overlaps([link.pin for link in links]):
         cause = f"{subnet} is also given to the link on line {links[other].place.line}"

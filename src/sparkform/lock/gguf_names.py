@@ -6,7 +6,6 @@ from collections.abc import Collection, Mapping
 from pathlib import PurePosixPath
 
 from sparkform.lock.pins import DRAFTERS
-from sparkform.spec.limits import shard_count
 
 _SHARD = re.compile(r"-(\d{5})-of-(\d{5})\.gguf$", re.IGNORECASE)
 _QUANT = re.compile(
@@ -19,7 +18,7 @@ def shards_of(name: str) -> list[str]:
     if not (match := _SHARD.search(name)):
         return [name]
     before, after = name[: match.start(1)], name[match.end(1) :]
-    return [f"{before}{index:05}{after}" for index in range(1, shard_count(name) + 1)]
+    return [f"{before}{index:05}{after}" for index in range(1, max(int(match[2]), 1) + 1)]
 
 
 def first_shard(name: str) -> str:

@@ -1,6 +1,5 @@
 """Match the lock's links with the fleet's, and find those that cannot stand together."""
 
-from bisect import bisect
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from ipaddress import IPv4Network
@@ -25,17 +24,13 @@ def pins_by_link(links: Sequence[Link], pins: Sequence[LinkPin]) -> list[list[Li
 
 def overlaps(pins: Sequence[LinkPin]) -> Iterator[tuple[int, int, IPv4Network]]:
     """Give each pin's index that overlaps an earlier pin, with the other's index and the subnet."""
-    taken: list[tuple[int, int, int]] = []
+    taken: list[tuple[IPv4Network, int]] = []
     for index, pin in enumerate(pins):
-        spans = [(int(s.network_address), int(s.broadcast_address), index) for s in pin.subnets]
-        for subnet, (first, last, _) in zip(pin.subnets, spans, strict=True):
-            after = bisect(taken, (last + 1,))
-            if after and taken[after - 1][1] >= first:
-                yield index, taken[after - 1][2], subnet
-                break
+        clashes = ((i, own) for own in pin.subnets for other, i in taken if own.overlaps(other))
+        if clash := next(clashes, None):
+            yield index, *clash
         else:
-            for span in spans:
-                taken.insert(bisect(taken, span), span)
+            taken += [(subnet, index) for subnet in pin.subnets]
 
 
 def without_twins(pin: LinkPin) -> LinkPin:

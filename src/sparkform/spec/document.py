@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -24,7 +23,7 @@ _STRAY_SPACE = re.compile(r"(^|[:-])\xa0|\xa0$")
 # What a number would not give back as it was written, such as 007 or 1.10, stays text.
 _TYPED = re.compile(r"[Tt]rue|TRUE|[Ff]alse|FALSE|-?(0|[1-9][0-9]{0,17})(\.([0-9]{0,14}[1-9]|0))?")
 # A line that git leaves in a file that it could not merge.
-CONFLICT_MARKER = re.compile(rb"^(?:\xef\xbb\xbf)?(([<|=>])\2{6,99})(?: .*)?\r?$\n?", re.MULTILINE)
+_CONFLICT_MARKER = re.compile(rb"^(\xef\xbb\xbf)?([<|=>])\2{6,99}( .*)?\r?$", re.MULTILINE)
 _SPLIT = "move shared keys to group_data/"
 _RETYPE = "the file has no-break spaces, as pasted from a web page; retype them"
 
@@ -36,6 +35,8 @@ class Node:
     is_quoted: bool = False
     # Nothing at all was written, not even `null`.
     is_bare: bool = False
+    # What its key was given again, further down in the same map.
+    repeats: tuple[Node, ...] = ()
 
     def plain(self) -> object:
         if isinstance(self.value, dict):
@@ -44,15 +45,15 @@ class Node:
             return [child.plain() for child in self.value]
         return self.value
 
-    def typed(self) -> object:
+    def typed(self, words: re.Pattern[str] = _TYPED) -> object:
         """Give it as `plain` does, but with bare true, false and numbers as what they say."""
         if isinstance(self.value, dict):
-            return {key: child.typed() for key, child in self.value.items()}
+            return {key: child.typed(words) for key, child in self.value.items()}
         if isinstance(self.value, list):
-            return [child.typed() for child in self.value]
-        if self.is_quoted or not self.value or not _TYPED.fullmatch(self.value):
+            return [child.typed(words) for child in self.value]
+        if self.is_quoted or not self.value or not words.fullmatch(self.value):
             return self.value
-        return json.loads(self.value.lower())
+        return yaml.load(self.value, yaml.CSafeLoader)
 
     @property
     def entries(self) -> dict[str, Node]:
@@ -77,12 +78,20 @@ def read_document(path: Path, label: str, problems: list[Problem]) -> Node:
         raise BadInput.at(Place(label), cause, "check the path") from None
     if len(content) > MAX_BYTES:
         raise BadInput.at(Place(label, content.count(b"\n") + 1), "is larger than 1 MiB", _SPLIT)
-    if marker := CONFLICT_MARKER.search(content):
-        place = Place(label, content.count(b"\n", 0, marker.start()) + 1)
+    if place := first_conflict(content, label):
         fix = "keep what you want of each side, and delete the <<<<<<<, ======= and >>>>>>> lines"
         raise BadInput.at(place, "has git conflict markers, from an unfinished merge", fix)
+    return parse_document(content, label, problems, MAX_VALUES)
+
+
+def first_conflict(content: bytes, label: str) -> Place | None:
+    marker = _CONFLICT_MARKER.search(content)
+    return Place(label, content.count(b"\n", 0, marker.start()) + 1) if marker else None
+
+
+def parse_document(content: bytes, label: str, problems: list[Problem], most_values: int) -> Node:
     try:
-        return _Reader(yaml.parse(content, yaml.CBaseLoader), label, problems).document()
+        return _Reader(content, label, problems, most_values).document()
     except yaml.reader.ReaderError as error:
         place = Place(label, content.count(b"\n", 0, error.position) + 1)
         raise BadInput.at(place, f"is not plain text: {error.reason}", "save it as UTF-8") from None
@@ -93,8 +102,9 @@ def read_document(path: Path, label: str, problems: list[Problem]) -> Node:
 class _Reader:
     """Works on events, so that limits apply before anything is expanded."""
 
-    def __init__(self, events: Iterator[yaml.Event], label: str, problems: list[Problem]) -> None:
-        self.events, self.label, self.problems = events, label, problems
+    def __init__(self, content: bytes, label: str, problems: list[Problem], most: int) -> None:
+        self.events: Iterator[yaml.Event] = yaml.parse(content, yaml.CBaseLoader)
+        self.label, self.problems, self.most_values = label, problems, most
         self.anchors: dict[str | None, tuple[Node, int, int]] = {}
         self.values = self.deepest = 0
 
@@ -153,6 +163,7 @@ class _Reader:
             elif name in own:
                 cause = f"duplicate key; it is also on line {own[name].place.line}"
                 self.problems.append(Problem(place, cause, "keep one, or join the two"))
+                own[name] = replace(own[name], repeats=(*own[name].repeats, child))
             else:
                 own[name] = child
         return inherited | own
@@ -166,8 +177,8 @@ class _Reader:
         self.deepest = max(self.deepest, depth)
         if depth > MAX_DEPTH:
             raise BadInput.at(place, f"is nested more than {MAX_DEPTH} deep", "flatten it")
-        if self.values > MAX_VALUES:
-            cause = f"the file expands to more than {MAX_VALUES} keys and values"
+        if self.values > self.most_values:
+            cause = f"the file expands to more than {self.most_values} keys and values"
             raise BadInput.at(Place(self.label, place.line), cause, _SPLIT)
 
 

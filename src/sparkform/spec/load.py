@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,10 +13,9 @@ from sparkform.spec.document import Node, read_document
 from sparkform.spec.explain import explain
 from sparkform.spec.fleet import Fleet, Link
 from sparkform.spec.host import LOCAL, STAND_IN, Host
-from sparkform.spec.limits import MAX_HOSTS, MAX_LINKS, Tally, refuse_past
 from sparkform.spec.merge import merge_layers
 from sparkform.spec.pasted import pasted_values
-from sparkform.spec.problems import BadInput, Findings, Invalid, Place, Problem, suggest
+from sparkform.spec.problems import BadInput, Findings, Place, Problem, suggest
 from sparkform.spec.references import as_written
 from sparkform.spec.rules import broken_rules
 from sparkform.spec.scalars import listed
@@ -67,7 +65,7 @@ class _Loader:
     def __init__(self, inventory: Path) -> None:
         self.inventory = inventory
         self.folder = fleet_folder(inventory)
-        self.findings, self.tally = Findings(), Tally()
+        self.findings = Findings()
         self.group_files = _yaml_files(self.folder / "group_data")
         self.groups: dict[str, Node] = {}
 
@@ -104,7 +102,6 @@ class _Loader:
         Findings().refuse(pasted_values(node))
         node = self.as_map(as_written(node, (references := Findings()).add))
         references.refuse()
-        self.tally.add_file(node)
         return node
 
     def as_map(self, node: Node) -> Node:
@@ -117,7 +114,6 @@ class _Loader:
         if not hosts.entries:
             fix = "under `hosts:`, write each host's name and a colon on a line of its own"
             self.findings.add(Problem(hosts.place, "no hosts are listed", fix))
-        refuse_past(MAX_HOSTS, "hosts", list(hosts.entries.values()))
         for name, entry in hosts.entries.items():
             if not _HOST_NAME.fullmatch(name):
                 fix = "use letters, digits, `.`, `_` and `-`; a user goes under `ssh`"
@@ -134,11 +130,8 @@ class _Loader:
         return self.groups[name]
 
     def layers(self, entry: Node) -> list[Node]:
-        """Give a host's group files and then its own entry, and count them against the limits."""
-        groups: object = []
-        # The host's validation reports a list that is too long.
-        with suppress(Invalid):
-            groups = listed(entry.entries["groups"].plain()) if "groups" in entry.entries else []
+        """Give a host's group files and then its own entry."""
+        groups = listed(entry.entries["groups"].plain()) if "groups" in entry.entries else []
         named = [g for g in groups if isinstance(g, str)] if isinstance(groups, list) else []
         files = []
         for group in dict.fromkeys(["all", *named]):
@@ -148,7 +141,6 @@ class _Loader:
                 place = entry.entries["groups"].place
                 self.findings.add(Problem(place, f"group `{group}` has no file", fix))
             files.append(self.group(group))
-        self.tally.add_host(entry, files)
         return [*files, entry]
 
     def host(self, node: Node) -> Host:
@@ -178,7 +170,6 @@ class _Loader:
         if not isinstance(node.value, list):
             fix = "start each link with a dash: `- hosts: [a, b]`"
             raise BadInput.at(node.place, "expected a list", fix)
-        refuse_past(MAX_LINKS, "links", node.value)
         return tuple(self.link(merge_layers([item])[0]) for item in node.value)
 
     def link(self, node: Node) -> Link:

@@ -1,10 +1,8 @@
 """How bad input is described: where it is, why it is bad, and what to do."""
 
-from bisect import bisect
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
-from functools import lru_cache
 from itertools import islice
 
 KeyPath = tuple[str | int, ...]
@@ -12,9 +10,8 @@ MAX_PROBLEMS = 100
 # Hosts that share a group file each find its mistakes again.
 _MAX_FINDINGS = 5000
 _MAX_LISTED = 40
-# difflib is slow, so it sees only short words, and only so many on each side of one.
+# difflib is slow, so it sees only short words.
 _MAX_LETTERS = 100
-_NEIGHBOURS = 20
 
 
 @dataclass(frozen=True, order=True)
@@ -95,21 +92,7 @@ def some_of(names: Collection[str]) -> str:
 
 def suggest(word: str, choices: Iterable[str], otherwise: str = "") -> str:
     known = tuple(choices)
-    if len(word) <= _MAX_LETTERS and (close := _closest(word.lower(), known)):
-        return f"did you mean `{close}`?"
+    by_lower = {choice.lower(): choice for choice in known}
+    if len(word) <= _MAX_LETTERS and (close := get_close_matches(word.lower(), by_lower, n=1)):
+        return f"did you mean `{by_lower[close[0]]}`?"
     return otherwise or f"use one of: {some_of(known)}"
-
-
-@lru_cache(MAX_PROBLEMS)
-def _closest(word: str, choices: tuple[str, ...]) -> str | None:
-    known = {choice.lower(): choice for choice in choices}
-    # A slip leaves a name's start or its end as it was.
-    near = _around(word, known) + [n[::-1] for n in _around(word[::-1], (k[::-1] for k in known))]
-    close = get_close_matches(word, known if len(known) <= 4 * _NEIGHBOURS else near, n=1)
-    return known[close[0]] if close else None
-
-
-def _around(word: str, names: Iterable[str]) -> list[str]:
-    ordered = sorted(names)
-    index = bisect(ordered, word)
-    return ordered[max(index - _NEIGHBOURS, 0) : index + _NEIGHBOURS]

@@ -6,7 +6,6 @@ from ipaddress import IPv4Network
 from sparkform.spec.fleet import Fleet, Link
 from sparkform.spec.gateway_rules import broken_gateway_rules
 from sparkform.spec.host import Host
-from sparkform.spec.limits import MAX_HOST_SERVICES, MAX_SERVICES, too_many
 from sparkform.spec.problems import Invalid, Problem, suggest
 from sparkform.spec.service import Service
 from sparkform.spec.sources import LlamaCpp
@@ -16,12 +15,10 @@ MAX_WORKERS = 15
 
 
 def broken_rules(fleet: Fleet) -> Iterator[Problem]:
-    # Links come first: a search for one is slow on a host that has far too many.
     for index, link in enumerate(fleet.links):
         for error in _link_rules(fleet, index, link):
             yield fleet.problem(error, "links", index)
     yield from overlapping_subnets(fleet, (link.subnets for link in fleet.links))
-    yield from _too_many_workers(fleet)
     yield from broken_gateway_rules(fleet)
     machines: dict[tuple[str, int | None], str] = {}
     for name, host in fleet.hosts.items():
@@ -36,18 +33,6 @@ def broken_rules(fleet: Fleet) -> Iterator[Problem]:
         for service_name, service in host.services.items():
             for error in (*_service_rules(host, service), *_worker_rules(fleet, name, service)):
                 yield fleet.problem(error, "hosts", name, "services", service_name)
-
-
-def _too_many_workers(fleet: Fleet) -> Iterator[Problem]:
-    total = 0
-    for name, host in fleet.hosts.items():
-        total += (own := len(host.services) + len(fleet.works_for(name)))
-        if own > MAX_HOST_SERVICES:
-            error = too_many(MAX_HOST_SERVICES, "services and workers on one host")
-            yield fleet.problem(error, "hosts", name)
-        if total > MAX_SERVICES:
-            yield fleet.problem(too_many(MAX_SERVICES, "services and workers"), "hosts", name)
-            return
 
 
 def overlapping_subnets(

@@ -18,7 +18,6 @@ from pydantic import (
     WithJsonSchema,
 )
 
-from sparkform.spec.limits import check_length
 from sparkform.spec.problems import Invalid, suggest
 from sparkform.spec.words import parse_words
 
@@ -144,10 +143,7 @@ def check_text(text: str) -> str:
 
 
 def listed(value: object) -> object:
-    if isinstance(value, str):
-        value = [item.strip() for item in value.split(",")]
-    check_length(value)
-    return value
+    return [item.strip() for item in value.split(",")] if isinstance(value, str) else value
 
 
 def parse_local_path(value: object, info: ValidationInfo) -> LocalPath:

@@ -5,7 +5,6 @@ from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo, model_validator
 
-from sparkform.spec.limits import shard_count
 from sparkform.spec.problems import Invalid
 from sparkform.spec.scalars import (
     ControllerPath,
@@ -97,8 +96,6 @@ class Model(Section):
             raise Invalid("`quant` and `files` both choose files", "keep one")
         if not self.repo and (self.quant or self.files or self.revision != "main"):
             raise Invalid("`revision`, `quant` and `files` belong with `repo`", "remove them")
-        for name in (*self.files, self.path or "", self.file.written if self.file else ""):
-            shard_count(name)
         return self
 
     def __str__(self) -> str:

@@ -4,7 +4,6 @@ import re
 import shlex
 from functools import lru_cache
 
-from sparkform.spec.limits import check_length
 from sparkform.spec.problems import Invalid
 from sparkform.spec.typography import (
     QUOTES,
@@ -35,7 +34,6 @@ def parse_words(value: object) -> object:
         fix = "put long text in one of the service's `files`, and name that"
         raise Invalid(f"passes the limit of {MAX_LETTERS} letters", fix)
     words = _split(value) if isinstance(value, str) else words
-    check_length(words)
     for index, word in enumerate(words):
         if not word.isascii() and _is_pasted_flag(word, words[index - 1] if index else None):
             raise Invalid(*pasted(word), at=(index,))

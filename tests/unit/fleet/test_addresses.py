@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sparkform.fleet.addresses import pin_links, subnets_of
+from sparkform.fleet.addresses import pin_links
 from sparkform.lock.file import write_lock
 from sparkform.lock.pins import Lock
 from sparkform.spec import Fleet, Link
@@ -98,5 +98,5 @@ def test_no_address_moves_when_hosts_and_links_are_added(sizes, random):
 
 def test_more_links_than_one_private_range_holds():
     fleet = Fleet({}, tuple(Link(hosts=[f"a{n}", f"b{n}"]) for n in range(100)))
-    subnets = [subnet for link in pin_links(fleet, Lock()).links for subnet in subnets_of(link)]
+    subnets = [subnet for link in pin_links(fleet, Lock()).links for subnet in link.subnets]
     assert (len(set(subnets)), subnets[156]) == (200, IPv4Network("10.192.0.0/24"))

@@ -83,7 +83,7 @@ def test_an_upgrade_moves_what_it_names_and_shows_old_and_new(folder, own_hub, s
     [
         ("format: 1", "format: 3", "upgrade sparkform"),
         ("format: 1", "", "has no `format`"),
-        ("links:", "<<<<<<< HEAD\nlinks:", "merge unfinished"),
+        ("links:", "<<<<<<< HEAD\nlinks:", "unfinished merge"),
         ("name: m-Q8_0.gguf", "name: ../m.gguf", "not a safe file name"),
         ("commit: cccc", "commit: --cc", "should match pattern"),
         ("[192.168.120.17/24, 192.168.121.17/24]", "[]", "links.0.addresses.a"),
@@ -92,7 +92,7 @@ def test_an_upgrade_moves_what_it_names_and_shows_old_and_new(folder, own_hub, s
         ("  o/m:Q8_0:", f"  o/m@{'1' * 40}:Q8_0:", "another commit than its key"),
         ("file:odd.gguf", "file:even.gguf", "not the file that its key names"),
         ("m-Q8_0.gguf", "m-Q8_0-00001-of-00002.gguf", "lacks the shard m-Q8_0-00002-of-00002"),
-        ("m-Q8_0.gguf", "m-Q8_0-00001-of-99999.gguf", "limit of 4096 shards"),
+        ("m-Q8_0.gguf", "m-Q8_0-00001-of-99999.gguf", "lacks the shard m-Q8_0-00002-of-99999"),
         ("links:", f"{_HALF_A_SNAPSHOT}links:", "lacks the shard m-00001-of-00002.safetensors"),
         (f"    commit: {'c' * 40}\n", "", "has no `commit`"),
         ("    unreadable: the file is not GGUF\n", "", "one of `shape` and `unreadable`"),
@@ -100,11 +100,10 @@ def test_an_upgrade_moves_what_it_names_and_shows_old_and_new(folder, own_hub, s
         ("{b: 50060}", "{b: 50060, b: 50061}", "lock:44: groups.a/chat.ports.b: duplicate key"),
         ("{b: 50060}", "{b: 500600}", "lock:44: groups.a/chat.ports.b: "),
         ("vocabulary: 512", "vocabulary: -1", "lock:34: "),
-        ("links:", "=======\nlinks:", "lock:38: has a git conflict marker without"),
+        ("links:", "=======\nlinks:", "lock:38: has git conflict markers"),
         ("links:", "---\nlinks:", "second document"),
-        ("links:", "when: 2026-13-45\nlinks:", "not valid YAML"),
-        ("links:", "a: !!bool perhaps\nlinks:", "alias or tag"),
-        ("links:", "a: &a {b: 1}\nc: {<<: [*a, *a]}\nlinks:", "alias or tag"),
+        ("links:", "when: [\nlinks:", "not valid YAML"),
+        ("links:", "a: !!bool perhaps\nlinks:", "YAML tags"),
         pytest.param("links:", f"a:\n{'- ' * 10**5}b\nlinks:", "more than 32 deep", id="deep"),
         pytest.param("links:", f"#{' ' * 2**24}\nlinks:", "larger than 16 MiB", id="large"),
     ],
@@ -118,25 +117,8 @@ def test_a_damaged_lock_is_refused_and_kept(folder, sparkform, old, new, words):
     assert re.search(r"default\.lock:\d+: ", errors)
 
 
-@pytest.mark.parametrize(
-    ("limit", "text", "words"),
-    [
-        ("text.MAX_VALUES", f"[{'1,' * 200}]", "limit of 100 keys and values"),
-        ("entries.MAX_PIN_VALUES", f"format: 1\nmodels: {{o/m: [{'1,' * 200}]}}", "in one pin"),
-        ("entries.MAX_LINKS", f"format: 1\nlinks: [{'1,' * 200}]", "limit of 100 links"),
-        ("conflict.MAX_MARKERS", "<<<<<<<\n=======\n>>>>>>>\n" * 40, "more than 100 git"),
-    ],
-    ids=["values", "pin", "links", "markers"],
-)
-def test_a_lock_past_a_limit_is_refused(folder, monkeypatch, limit, text, words):
-    monkeypatch.setattr(f"sparkform.lock.{limit}", 100)
-    folder.service().lock_file.write_text(text)
-    problem = folder.problem()
-    assert problem.place.line and words in problem.cause
-
-
 def test_a_lock_that_could_not_be_read_is_not_written(folder, sparkform, monkeypatch):
-    monkeypatch.setattr("sparkform.lock.text.MAX_VALUES", 20)
+    monkeypatch.setattr("sparkform.lock.entries.MAX_VALUES", 20)
     folder.service()
     status, _, errors = sparkform("lock")
     assert (status, folder.lock_file.exists()) == (2, False)

@@ -70,8 +70,6 @@ def cure(errors):
 def test_both_sides_models_stay(folder, merge, publish, own_hub, sparkform, style, newline):
     publish("abmxy")
     ours, theirs = merge(*map(fetching, ("m", "amx", "bmy", "abmxy")), style)
-    # From here on the markers are all there is to go by.
-    git("add", ".")
     text = folder.lock_file.read_bytes()
     folder.lock_file.write_bytes(text.replace(b"\n", newline))
     line = text[: text.index(b"<<<<<<<")].count(b"\n") + 1
@@ -81,6 +79,16 @@ def test_both_sides_models_stay(folder, merge, publish, own_hub, sparkform, styl
         assert (status, cure(errors)) == (2, ["lock"])
         assert f"default.lock:{line}: has git conflict markers" in errors
     assert (sparkform("lock")[0], own_hub.requests) == (0, [])
+    assert read_lock(folder.inventory).models == ours.models | theirs.models
+
+
+def test_a_conflict_that_was_added_is_brought_back_by_the_fix(folder, merge, publish, sparkform):
+    publish("abm")
+    ours, theirs = merge(*map(fetching, ("m", "am", "bm", "abm")))
+    git("add", ".")
+    status, _, errors = sparkform("lock")
+    assert status == 2 and git(*shlex.split(re.search(r"`git (.*?)`", errors, re.S)[1])) == 0
+    assert sparkform("lock")[0] == 0
     assert read_lock(folder.inventory).models == ours.models | theirs.models
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from ipaddress import IPv4Network
 
-from sparkform.fleet.addresses import fill, subnets_of
+from sparkform.fleet.addresses import fill
 from sparkform.lock.pins import LinkPin, Lock
 from sparkform.resources.machine.links.facts import Addresses, Wiring
 from sparkform.spec import Fleet
@@ -25,8 +25,8 @@ def _adopted(fleet: Fleet, index: int, pin: LinkPin, wirings: Mapping[str, Wirin
     # A host on two links has a port that belongs to the other one, so alone it proves nothing.
     alone = {s for host, ports in offers.items() if len(fleet.links_of(host)) == 1 for s in ports}
     candidates = [s for s, count in votes.most_common() if count > 1 or s in alone]
-    if subnets_of(pin) in votes or link.subnets:
-        subnets = subnets_of(pin)
+    if pin.subnets in votes or link.subnets:
+        subnets = pin.subnets
     elif candidates and (len(candidates[0]) == 2 or votes[candidates[0]] == len(link.hosts)):
         subnets = candidates[0]
     else:
