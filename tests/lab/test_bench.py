@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from support.gguf_models import TINY, write_shards
-from support.rig import CHAT, PORT, pid, post, service, show, until
+from support.rig import BABBLE, CHAT, PORT, pid, post, service, show, until
 
 A, B = "spark-a", "spark-b"
 KEY = "bench-key-7f3a"
@@ -15,7 +15,7 @@ NEAR, FAR = "enp1s0f0np0", "enP2p1s0f0np0"
 def tiny(rig, model=TINY, shards=1, **keys):
     """Small enough that a sweep of 2048 tokens takes seconds."""
     first = write_shards(rig.folder / f"{model.architecture}-Q8_0.gguf", model, shards)[0]
-    return service(model={"file": str(first)}, **keys)
+    return service(model={"file": str(first)}, **BABBLE, **keys)
 
 
 def bench(rig, *flags, status=0):
@@ -96,7 +96,7 @@ def test_a_sweep_uses_the_workers_and_the_host_restores_the_service(rig):
     assert show(a, "ActiveState") == "active" and pid(a) != before
 
     endless = "bench", "-y", "--llama-bench=chat", f"--depths={','.join(map(str, range(500)))}"
-    for kill in ("systemctl kill --signal=KILL 'sparkform.job.sweep-*'", None):
+    for kill in ("systemctl kill --signal=KILL sparkform.job.switch", None):
         child = rig.start("sparkform", *endless)
         until(lambda: is_sweeping(a))
         assert show(a, "ActiveState") == "inactive"

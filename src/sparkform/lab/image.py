@@ -19,7 +19,7 @@ INSTALLED = (
     *("docker.io", "docker-cli"),
 )
 INSTALLABLE = (
-    *("cmake", "git", "earlyoom", "haproxy", "libibverbs-dev"),
+    *("cmake", "git", "earlyoom", "haproxy", "iperf3", "libibverbs-dev"),
     *("prometheus-node-exporter", "rsync", "tcsh", "tree"),
 )
 DPKG_OPTIONS = (

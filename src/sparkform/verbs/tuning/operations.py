@@ -61,6 +61,7 @@ def race_settings(node: Node, head: Member, offered: Offered, terms: Terms) -> C
         name=JOB,
         label=head.name,
         run_id=remote.run.id,
+        unit=head.unit,
         entrants=[Entrant(one.label, v, labels.index(one.base)) for one, v in entered.values()],
         exam=exam_of(head),
         workload=Workload(terms.prompts, terms.users, _NEW_TOKENS, terms.temperature),

@@ -1,16 +1,11 @@
 import json
-import socket
-from concurrent.futures import ThreadPoolExecutor
-from queue import Queue
-from types import SimpleNamespace
 
 import pytest
 
-from sparkform.agent.system import Failure
 from sparkform.fleet.budget import budget_of
 from sparkform.spec.problems import Invalid
 from sparkform.verbs.bench import reference_speeds
-from sparkform.verbs.bench.host import speed, streams, throughput, weights
+from sparkform.verbs.bench.host import speed, streams, weights
 from sparkform.verbs.bench.plan import DEPTHS, benchmark_of, endpoints, lengths, plan_sweep
 from support.fleets import GEMMA, GPT_OSS, QWEN
 
@@ -133,26 +128,6 @@ def test_speeds_come_from_the_clock_and_the_token_counts(monkeypatch, takes_igno
     assert vars(found["prompt"]) == pytest.approx({"tokens": 1024, "value": 1000}, rel=0.02)
     assert vars(found["generation"]) == pytest.approx({"tokens": 89, "value": 50})
     assert len({prompt.split()[0] for prompt in prompts}) == len(prompts)
-
-
-def test_the_listener_admits_only_its_peer_and_ends_with_the_run(monkeypatch):
-    runs, ports = {"run"}, Queue()
-    monkeypatch.setattr(throughput, "is_held_by", runs.__contains__)
-    monkeypatch.setattr(throughput, "STREAMS", 1)
-
-    job = throughput.Receive("bench", "link", "run", "127.0.0.1", "127.0.0.2")
-    progress = SimpleNamespace(announce=lambda status: ports.put(status.port))
-
-    with ThreadPoolExecutor() as threads:
-        listener = threads.submit(job.run, progress)
-        address = "127.0.0.1", ports.get(timeout=5)
-        with socket.create_connection(address, 5, ("127.0.0.1", 0)) as stranger:
-            assert stranger.recv(1) == b""
-        runs.clear()
-        with pytest.raises(Failure, match="nothing came"):
-            listener.result(5)
-    with pytest.raises(ConnectionRefusedError):
-        socket.create_connection(address)
 
 
 @pytest.mark.parametrize("room", [256, 1024, 4096, 65536])

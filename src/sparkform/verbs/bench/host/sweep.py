@@ -1,4 +1,4 @@
-"""Run llama-bench in a service's place. The job's own unit stops the service and restores it."""
+"""Run llama-bench in a service's place."""
 
 import json
 import os
@@ -12,15 +12,15 @@ from pathlib import Path
 from typing import Any
 
 from sparkform.agent.deploy_lock import is_held_by
-from sparkform.agent.jobs import Job, Progress
+from sparkform.agent.jobs import Progress
 from sparkform.agent.memory_usage import describe_holders, meminfo
 from sparkform.agent.network import accepts_a_client
 from sparkform.agent.paths import USER
 from sparkform.agent.protocol import Data, Query, decode
 from sparkform.agent.system import Failure, format_size, run, tail
-from sparkform.resources.units.host import lifecycle
+from sparkform.agent.systemd import is_up
 from sparkform.resources.units.host.prestart import MEMORY_SECONDS
-from sparkform.resources.units.records import record_of
+from sparkform.verbs.bench.host.measuring import InPlaceOfService
 
 _STEP = re.compile(r"benchmark (\d+)/(\d+): starting")
 
@@ -43,9 +43,7 @@ class SweepTest(Data):
     avg_ts: float
 
 
-class Sweep(Job[list[SweepTest]]):
-    run_id: str
-    unit: str
+class Sweep(InPlaceOfService[list[SweepTest]]):
     argv: list[str]
     env: dict[str, str]
     # The model's.
@@ -54,22 +52,11 @@ class Sweep(Job[list[SweepTest]]):
     claim: int
 
     def unit_properties(self) -> tuple[str, ...]:
-        """With these, systemd restores the service however the job ends."""
-        return (
-            # The two are never in memory together, even if someone starts the service meanwhile.
-            f"Conflicts={self.unit}",
-            f"After={self.unit}",
-            # Sweeps must not use up the service's restarts.
-            f"ExecStopPost=-systemctl reset-failed {self.unit}",
-            f"ExecStopPost=systemctl start --no-block {self.unit}",
-            "OOMScoreAdjust=1000",
-            "LimitMEMLOCK=infinity",
-            "NoNewPrivileges=yes",
-        )
+        return "OOMScoreAdjust=1000", "LimitMEMLOCK=infinity", "NoNewPrivileges=yes"
 
     def run(self, progress: Progress) -> list[SweepTest]:
-        _await_room(progress, self.claim, self.workers)
-        with ExitStack() as stack:
+        with self.service_stopped(progress), ExitStack() as stack:
+            _await_room(progress, self.claim, self.workers)
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             folder.chmod(0o755)
             # Through descriptors, since the model's folders may be closed to the engines' user.
@@ -87,10 +74,13 @@ class Sweep(Job[list[SweepTest]]):
                 pass_fds=opened,
                 **_unprivileged(),
             )
+            stack.enter_context(child)
             stack.callback(child.kill)
             while child.poll() is None:
                 if not is_held_by(self.run_id):
                     raise Failure("the run that asked for it has ended")
+                if is_up(self.unit):
+                    raise Failure("the service was started meanwhile")
                 steps = _STEP.findall(log.read_text(errors="replace"))
                 progress("test {} of {}".format(*steps[-1]) if steps else "starting")
                 time.sleep(0.2)
@@ -99,14 +89,6 @@ class Sweep(Job[list[SweepTest]]):
                 raise Failure(f"llama-bench ended with status {child.returncode}", said)
             lines = results.read_text(errors="replace").splitlines()
             return [decode(SweepTest, json.loads(n), strict=False) for n in lines if n[:1] == "{"]
-
-
-class AwaitUnit(Job[None]):
-    unit: str
-
-    def run(self, progress: Progress) -> None:
-        if current := record_of(self.unit).current:
-            lifecycle.start(current, progress)
 
 
 def _await_room(progress: Progress, claim: int, workers: list[str]) -> None:

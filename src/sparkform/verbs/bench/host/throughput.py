@@ -1,92 +1,54 @@
-"""What TCP carries over one interface of a link. The receiver does the counting."""
+"""What TCP carries over one interface of a link, by iperf3."""
 
-import os
+import json
 import socket
 import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 
-from sparkform.agent.deploy_lock import is_held_by
-from sparkform.agent.jobs import Job, Progress, Status
+from sparkform.agent.network import sockets
 from sparkform.agent.protocol import Request
-from sparkform.agent.system import Failure
-
-# One stream is bound by one core, well below the link's speed.
-STREAMS = 8
-SECONDS = 2
-_BLOCK = 4 * 2**20
-_PATIENCE_SECONDS = 10
+from sparkform.agent.system import Failure, run, tail
 
 
-class Receive(Job[float]):
-    """Give the gigabits a second that come from `peer`. It listens no longer than the run lasts."""
+class Listen(Request[int]):
+    """Give the port on which `address` takes one test, from `peer` alone, within half a minute."""
 
-    run_id: str
     address: str
     peer: str
 
-    def run(self, progress: Progress) -> float:
-        with socket.create_server((self.address, 0)) as port, ThreadPoolExecutor(STREAMS) as pool:
-            port.settimeout(0.1)
-            progress.announce(Status(stage="listening", port=port.getsockname()[1]))
-            deadline, streams = time.monotonic() + 3 * _PATIENCE_SECONDS, []
-            for _ in range(STREAMS):
-                streams.append(pool.submit(_drain, _admit(port, self.peer, self.run_id, deadline)))
-            port.close()
-            sizes, starts, ends = zip(*(stream.result() for stream in streams), strict=True)
-        return float(8 * sum(sizes) / (max(ends) - min(starts)) / 10**9)
+    def run(self) -> int:
+        with socket.create_server((self.address, 0)) as free:
+            port = int(free.getsockname()[1])
+        limits = "DynamicUser=yes", "RuntimeMaxSec=30", "IPAddressDeny=any"
+        options = (f"--property={one}" for one in (*limits, f"IPAddressAllow={self.peer}"))
+        server = "iperf3", "--server", "--one-off", f"--bind={self.address}", f"--port={port}"
+        run("systemd-run", "--collect", "--quiet", *options, *server)
+        deadline = time.monotonic() + 20
+        while not sockets("--listening", f"src {self.address}:{port}"):
+            if time.monotonic() > deadline:
+                raise Failure(f"iperf3 does not listen on {self.address}")
+            time.sleep(0.05)
+        return port
 
 
-class Send(Request[float | None]):
-    """Give the gigabits a second that the interface says it has."""
+class Send(Request[tuple[float, float | None]]):
+    """Give gigabits a second: what arrived, and what the interface says of itself."""
 
     address: str
     peer: str
     port: int
     interface: str
 
-    def run(self) -> float | None:
-        ends = (self.peer, self.port), _PATIENCE_SECONDS, (self.address, 0)
-        with (
-            os.fdopen(os.memfd_create("zeros"), "w+b") as zeros,
-            ThreadPoolExecutor(STREAMS) as pool,
-        ):
-            zeros.write(bytes(_BLOCK))
-            zeros.flush()
-            try:
-                streams = [socket.create_connection(*ends) for _ in range(STREAMS)]
-                deadline = time.monotonic() + SECONDS
-                list(pool.map(lambda stream: _pour(stream, zeros.fileno(), deadline), streams))
-            except OSError as error:
-                raise Failure(f"no TCP from {self.address} to {self.peer}: {error}") from None
-        return _reported_gigabits(self.interface)
-
-
-def _admit(listener: socket.socket, peer: str, run_id: str, deadline: float) -> socket.socket:
-    while is_held_by(run_id) and time.monotonic() < deadline:
-        with suppress(TimeoutError):
-            stream, (source, _) = listener.accept()
-            if source == peer:
-                return stream
-            stream.close()
-    raise Failure(f"nothing came from {peer}")
-
-
-def _drain(stream: socket.socket) -> tuple[int, float, float]:
-    size, buffer, started = 0, bytearray(_BLOCK), time.monotonic()
-    with stream:
-        stream.settimeout(_PATIENCE_SECONDS)
-        # MSG_TRUNC discards in the kernel, so that copying is not what gets measured.
-        while count := stream.recv_into(buffer, _BLOCK, socket.MSG_TRUNC):
-            size += count
-    return size, started, time.monotonic()
-
-
-def _pour(stream: socket.socket, zeros: int, deadline: float) -> None:
-    with stream, os.fdopen(zeros, "rb", 0, closefd=False) as file:
-        while time.monotonic() < deadline:
-            stream.sendfile(file, 0, _BLOCK)
+    def run(self) -> tuple[float, float | None]:
+        ends = f"--client={self.peer}", f"--port={self.port}", f"--bind={self.address}"
+        # One stream is bound by one core, well below the link's speed.
+        load = "--parallel=8", "--time=2", "--zerocopy", "--connect-timeout=10000"
+        said = run("iperf3", *ends, *load, "--json", check=False, timeout=40).stdout
+        try:
+            arrived = json.loads(said)["end"]["sum_received"]["bits_per_second"]
+        except (ValueError, KeyError):
+            raise Failure(f"no TCP from {self.address} to {self.peer}", tail(said, 3)) from None
+        return arrived / 10**9, _reported_gigabits(self.interface)
 
 
 def _reported_gigabits(interface: str) -> float | None:

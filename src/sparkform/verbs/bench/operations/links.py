@@ -4,11 +4,13 @@ from functools import partial
 
 from sparkform.fleet.node import Node
 from sparkform.resources.machine.links.plan import query
+from sparkform.resources.machine.packages.facts import ReadPackages
+from sparkform.resources.machine.packages.host import JOB, InstallPackages
 from sparkform.runtime import jobs
 from sparkform.runtime.operation import Change, Changes, operation
 from sparkform.runtime.remote import Remote, here
 from sparkform.runtime.run import Refusal
-from sparkform.verbs.bench.host.throughput import Receive, Send
+from sparkform.verbs.bench.host.throughput import Listen, Send
 from sparkform.verbs.bench.operations import session
 from sparkform.verbs.bench.reference_speeds import link_warning
 
@@ -34,7 +36,10 @@ def _time(node: Node, peer: Node, far: Remote, link: int) -> None:
             if not (name := next(live, None)):
                 raise Refusal(f"no cabled interface has {own}; run `sparkform plan`")
             with session.undisturbed((node.name, peer.name)):
-                measured, reported = _measure(far, name, str(own.ip), str(other.ip))
+                _install_iperf3(node, here())
+                _install_iperf3(peer, far)
+                port = far.call(Listen(str(other.ip), str(own.ip)))
+                measured, reported = here().call(Send(str(own.ip), str(other.ip), port, name))
         except Refusal as refusal:
             session.report(node.name, "warnings", f"the {subject} was not measured: {refusal}")
             continue
@@ -44,10 +49,8 @@ def _time(node: Node, peer: Node, far: Remote, link: int) -> None:
             session.report(node.name, "warnings", f"{name}, on the {subject}, {warning}")
 
 
-def _measure(far: Remote, interface: str, own: str, other: str) -> tuple[float, float | None]:
-    """Give gigabits a second: what arrived, and what the interface says of itself."""
-    listener = Receive(f"listen-{far.run.id}-{own}", "listener", far.run.id, other, own)
-    jobs.start(far, listener)
-    status = jobs.reach(far, listener, "listening")
-    reported = None if status.ended else here().call(Send(own, other, status.port, interface))
-    return jobs.finish(far, listener), reported
+def _install_iperf3(node: Node, remote: Remote) -> None:
+    if not remote.read(ReadPackages(["iperf3"])).installed:
+        remote.say("install iperf3")
+        is_offline, proxy = node.spec.download == "controller", node.spec.proxy_url()
+        jobs.perform(remote, InstallPackages(JOB, "apt", ["iperf3"], [], is_offline, proxy))

@@ -7,12 +7,13 @@ from pathlib import PurePosixPath
 from sparkform.fleet.node import Member, Node
 from sparkform.resources.content.models.desired import host_files, sets_of
 from sparkform.resources.machine.platform.facts import Profile
+from sparkform.resources.units.host.recovery import JOB
 from sparkform.resources.workloads.services.operations import read_services
 from sparkform.runtime.jobs import perform
 from sparkform.runtime.operation import Change, Changes, operation
 from sparkform.runtime.remote import here
 from sparkform.runtime.run import Refusal
-from sparkform.verbs.bench.host.sweep import AwaitUnit, ReadUsage, Sweep, SweepTest
+from sparkform.verbs.bench.host.sweep import ReadUsage, Sweep, SweepTest
 from sparkform.verbs.bench.operations import session
 from sparkform.verbs.bench.operations.running import Running, running
 from sparkform.verbs.bench.plan import SweepPlan, endpoints, plan_sweep
@@ -41,7 +42,8 @@ def sweep_service(node: Node, service: str, depths: Sequence[int]) -> Changes[No
             raise Refusal(f"{head.name} is left running, since {reasons[0]}")
         for reason in reasons:
             session.report(node.name, "notes", reason)
-        action = partial(_sweep, found, sweep, _model_files(found, serving.profile))
+        files = _model_files(found, serving.profile)
+        action = partial(_sweep, found, sweep, files, budgets[node.name].capacity)
         yield Change(action, f"stop {head.name}, and run llama-bench", down=[head.name])
 
 
@@ -51,15 +53,16 @@ def _model_files(found: Running, profile: Profile) -> list[str]:
     return list(map(str, host_files(found.head, profile)["model"]))
 
 
-def _sweep(found: Running, sweep: SweepPlan, files: list[str]) -> None:
+def _sweep(found: Running, sweep: SweepPlan, files: list[str], capacity: int) -> None:
     remote, head = here(), found.head
     program = str(PurePosixPath(found.version.uses[0], "bin", "llama-bench"))
     usage, variables = remote.call(ReadUsage(program)), head.service.env.items()
     job = Sweep(
-        name=f"sweep-{remote.run.id}",
+        name=JOB,
         label="llama-bench",
         run_id=remote.run.id,
         unit=head.unit,
+        capacity=capacity,
         argv=[program, *sweep.benchmark.argv(usage, sweep.depths, endpoints(head))],
         env={name: value for name, value in variables if isinstance(value, str)},
         files=files,
@@ -73,8 +76,6 @@ def _sweep(found: Running, sweep: SweepPlan, files: list[str]) -> None:
         session.record(head.head, [_result(head, test, ceiling) for test in tests], found.setting)
     except Refusal as refusal:
         session.report(head.head, "warnings", f"{head.name} was not measured: {refusal}")
-    perform(remote, AwaitUnit(f"restore-{remote.run.id}", "restoring", head.unit))
-    remote.say(f"{head.name} answers again")
 
 
 def _result(head: Member, test: SweepTest, ceiling: float | None) -> session.Measurement:

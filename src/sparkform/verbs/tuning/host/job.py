@@ -1,24 +1,22 @@
-"""Run each candidate in the service's place, as a version on trial that is never kept.
-
-So the gateway sends it nothing, a boot starts the declared service, and if this job is killed
-the watch does.
-"""
+"""Run each candidate in the service's place, as a version on trial that is never kept."""
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import field
 from statistics import fmean
 
 from sparkform.agent.deploy_lock import is_held_by
-from sparkform.agent.jobs import Job, Progress
+from sparkform.agent.jobs import Progress
 from sparkform.agent.network import read_key
 from sparkform.agent.paths import API_KEY
-from sparkform.agent.protocol import Data, attempt
-from sparkform.agent.system import Failure, exclusively
+from sparkform.agent.protocol import Data
+from sparkform.agent.system import Failure
 from sparkform.agent.systemd import is_up
-from sparkform.resources.units.host import lifecycle, recovery, traffic
+from sparkform.resources.units.host import lifecycle
 from sparkform.resources.units.host.exam import Exam
-from sparkform.resources.units.records import Version, read_records
+from sparkform.resources.units.records import Version
+from sparkform.verbs.bench.host.measuring import InPlaceOfService
 from sparkform.verbs.bench.host.streams import Answer, Server, converse, speed_at_length
 from sparkform.verbs.tuning.host.race import Race
 
@@ -54,39 +52,19 @@ class _Stopped(Exception):
     """The time is up, or the run that asked for it has gone."""
 
 
-class Tune(Job[list[Laps]]):
-    run_id: str
+class Tune(InPlaceOfService[list[Laps]]):
     # The first has the declared settings.
     entrants: list[Entrant]
     exam: Exam
     workload: Workload
     seconds: int
     is_full: bool
-    capacity: int
 
     def run(self, progress: Progress) -> list[Laps]:
-        unit = self.entrants[0].version.unit
-        with exclusively(recovery.LOCK):
-            if recovery.UNFINISHED.exists():
-                recovery.recover()
-            kept = [record.current for record in read_records().values() if record.current]
-            # Models on demand would take its memory and its time. Their next request loads them.
-            stopping = [one for one in kept if one.unit == unit or one.is_on_demand]
-            recovery.secure_way_back([unit], self.capacity)
-            track = _Track(self, progress)
-            try:
-                with traffic.drained(stopping, progress):
-                    for version in stopping:
-                        lifecycle.stop(version.unit)
-                race = Race([one.base for one in self.entrants], track.measure, track.used)
-                race.run_all() if self.is_full else race.run()
-            except _Stopped:
-                pass
-            finally:
-                recovery.recover()
-            for declared in (one for one in stopping if not one.is_on_demand):
-                lifecycle.start(declared, progress)
-            attempt(traffic.admit)
+        track = _Track(self, progress)
+        race = Race([one.base for one in self.entrants], track.measure, track.used)
+        with self.service_stopped(progress), suppress(_Stopped):
+            race.run_all() if self.is_full else race.run()
         return track.laps
 
 
