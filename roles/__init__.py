@@ -1,5 +1,6 @@
 """sparkform's roles. Call `converge` for all of them, or any one from a deploy of your own."""
 
+from sparkform.fleet.node import Node
 from sparkform.roles.converge import converge
 from sparkform.roles.day_to_day import pause, restart, resume
 from sparkform.roles.docker import docker
@@ -17,9 +18,12 @@ from sparkform.roles.removal import destroy, prune
 from sparkform.roles.serving import serving
 from sparkform.roles.system import system
 from sparkform.roles.toolchain import toolchain
+from sparkform.runtime.role import RoleResult
 from sparkform.runtime.run import current_node
 
 __all__ = [
+    "Node",
+    "RoleResult",
     "converge",
     "current_node",
     "destroy",

@@ -1,6 +1,6 @@
 from collections.abc import Sequence
 
-from sparkform.runtime.operation import role
+from sparkform.runtime.role import role
 from sparkform.runtime.run import current_node
 from sparkform.verbs.bench.operations.links import time_links
 from sparkform.verbs.bench.operations.services import time_services

@@ -1,5 +1,7 @@
 """The order of the roles."""
 
+from typing import Unpack
+
 from sparkform.fleet.node import Node
 from sparkform.roles.docker import docker
 from sparkform.roles.images import images
@@ -11,10 +13,12 @@ from sparkform.roles.serving import serving
 from sparkform.roles.system import system
 from sparkform.roles.toolchain import toolchain
 from sparkform.runtime.pyinfra_internals import current_host
+from sparkform.runtime.role import Arguments, role
 from sparkform.runtime.run import current_node, is_beside_the_fleet
 
 
-def converge(node: Node | None = None) -> None:
+@role(None, is_in_step=False)
+def converge(node: Node | None = None, **_: Unpack[Arguments]) -> None:
     """Bring a host, by default the current one, to its declared state."""
     if node is None and is_beside_the_fleet(current_host()):
         return

@@ -1,7 +1,9 @@
+from typing import Unpack
+
 from sparkform.fleet.node import Node
 from sparkform.resources.units.operations import finish_switch
 from sparkform.roles.serving import replica_by_replica
-from sparkform.runtime.operation import role
+from sparkform.runtime.role import Arguments, role
 from sparkform.runtime.run import current_node
 from sparkform.verbs.pauses.operations import (
     lift_pause,
@@ -12,7 +14,7 @@ from sparkform.verbs.pauses.operations import (
 
 
 @role("Restart")
-def restart(name: str, node: Node | None = None) -> None:
+def restart(name: str, node: Node | None = None, **_: Unpack[Arguments]) -> None:
     """Restart SERVICE or HOST/SERVICE as it last answered, one replica at a time."""
     node = node or current_node()
     switch = restart_units(f"Drain {name}, and restart it", node, name)
@@ -21,7 +23,7 @@ def restart(name: str, node: Node | None = None) -> None:
 
 
 @role("Pause")
-def pause(name: str, node: Node | None = None) -> None:
+def pause(name: str, node: Node | None = None, **_: Unpack[Arguments]) -> None:
     """Free the memory of HOST/, SERVICE or HOST/SERVICE, until it is resumed."""
     node = node or current_node()
     record_pause("Have the host remember it", node, name)
@@ -30,6 +32,6 @@ def pause(name: str, node: Node | None = None) -> None:
 
 
 @role("Resume")
-def resume(name: str, node: Node | None = None) -> None:
+def resume(name: str, node: Node | None = None, **_: Unpack[Arguments]) -> None:
     """End a pause. The next converge starts the services."""
     lift_pause("See that it fits, and forget the pause", node or current_node(), name)

@@ -1,11 +1,13 @@
+from typing import Unpack
+
 from sparkform.fleet.node import Node
 from sparkform.resources.content.images.desired import uses_docker
 from sparkform.resources.machine.docker.operations import ready_docker
-from sparkform.runtime.operation import role
+from sparkform.runtime.role import Arguments, role
 
 
 @role("Docker")
-def docker(node: Node) -> None:
+def docker(node: Node, **_: Unpack[Arguments]) -> None:
     """Refuse a host that cannot run its images; start its Docker, and renew its CDI spec."""
     if uses_docker(node.fleet):
         ready_docker("Start Docker, and renew the CDI spec that gives it the GPU", node)

@@ -1,3 +1,5 @@
+from typing import Unpack
+
 from sparkform.fleet.node import Node
 from sparkform.resources.content.artifacts.operations import (
     start_copies,
@@ -6,11 +8,11 @@ from sparkform.resources.content.artifacts.operations import (
 )
 from sparkform.resources.content.images.desired import uses_docker
 from sparkform.resources.content.images.operations import needed_images
-from sparkform.runtime.operation import role
+from sparkform.runtime.role import Arguments, role
 
 
 @role("Images")
-def images(node: Node, wait: bool = True) -> None:
+def images(node: Node, wait: bool = True, **_: Unpack[Arguments]) -> None:
     """Provide each image that the host serves or lists. The fleet pulls each once."""
     if not uses_docker(node.fleet):
         return

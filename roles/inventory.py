@@ -4,6 +4,7 @@ import atexit
 import os
 import signal
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -12,7 +13,7 @@ import pyinfra
 from sparkform.agent.deploy_lock import Claim
 from sparkform.fleet.identity import read_identity
 from sparkform.fleet.node import Node
-from sparkform.fleet.prepare import is_locked, is_set, load, nodes_of, prepare
+from sparkform.fleet.prepare import checked, is_locked, is_set, load, nodes_of, prepare
 from sparkform.fleet.secrets import check_secrets
 from sparkform.lock.pins import Lock
 from sparkform.resources.gateway.operations import one_url
@@ -23,30 +24,32 @@ from sparkform.runtime.deploys import follow_deploys
 from sparkform.runtime.log_filter import log_no_idle_steps
 from sparkform.runtime.run import DATA_KEY, Run, current_run
 from sparkform.runtime.width import show
-from sparkform.spec import BadInput, find_inventory
+from sparkform.spec import BadInput, Fleet, find_inventory
 from sparkform.spec.host import LOCAL
 from sparkform.spec.load import fleet_folder
-from sparkform.spec.problems import Place
 from sparkform.ssh.connector import connect_through_shells
 
 Groups = dict[str, list[Any]]
 
 
 def load_inventory(
-    folder: str | Path = ".", inventory: str | Path | None = None, *, pinned: bool = True
+    folder: str | Path = ".", inventory: str | Path | Fleet | None = None, *, pinned: bool = True
 ) -> Groups:
     """Give pyinfra's groups, for `globals().update(...)` in an inventory file.
 
-    `folder` is the fleet folder, or a file in it. With `pinned` off, nothing is resolved or
-    budgeted, and the hosts are fit only for `destroy`.
+    `folder` is the fleet folder, or a file in it. `inventory` names a YAML file, or is a fleet
+    that was built in Python. With `pinned` off, nothing is resolved or budgeted, and the hosts are
+    fit only for `destroy`.
     """
-    folder = Path(folder).absolute()
+    folder = given.parent if (given := Path(folder).absolute()).is_file() else given
     if pyinfra.is_cli and not is_set("SPARKFORM_VERB"):
         # pyinfra's own handler exits 0.
         signal.signal(signal.SIGINT, lambda *_: _end("The run was cut short. Run it again.", 1))
     try:
-        _refuse_unordered_runs()
-        fleet = load(find_inventory(inventory, folder.parent if folder.is_file() else folder))
+        if isinstance(inventory, Fleet):
+            fleet = checked(replace(inventory, inventory=folder / inventory.inventory))
+        else:
+            fleet = load(find_inventory(inventory, folder))
         nodes = prepare(fleet) if pinned else nodes_of(fleet, Lock())
         check_secrets(fleet, only_logins=not pinned)
         identity = read_identity(fleet_folder(fleet.inventory))
@@ -57,6 +60,8 @@ def load_inventory(
         run.lock_is_due = pinned and not is_locked()
         run.claim = Claim(identity, takes_over=is_set("SPARKFORM_TAKE_OVER"))
         run.accepted_data = os.environ.get("SPARKFORM_ACCEPT_DATA", "").split(",")
+        flags = (flag for flag in ("serial", "no_wait") if internals.cli_option(flag))
+        run.unordered_flag = next((f"--{flag.replace('_', '-')}" for flag in flags), "")
         run.stop_on_interrupt()
         if not is_set("SPARKFORM_VERB"):
             _tidy_bare_pyinfra(run)
@@ -98,13 +103,6 @@ def _tidy_bare_pyinfra(run: Run) -> None:
         log_no_idle_steps()
     internals.when_hosts_exist(run.state, refuse_no_hosts)
     atexit.register(show_endpoints)
-
-
-def _refuse_unordered_runs() -> None:
-    for flag in ("serial", "no_wait"):
-        if internals.cli_option(flag):
-            cause = "breaks the barriers that keep hosts in step"
-            raise BadInput.at(Place(key=f"--{flag.replace('_', '-')}"), cause, "use --limit")
 
 
 def _pyinfra_name(node: Node) -> str:

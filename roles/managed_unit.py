@@ -2,6 +2,7 @@ import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
+from typing import Unpack
 
 from pydantic import ValidationError
 from pyinfra.api.exceptions import DeployError
@@ -19,6 +20,7 @@ from sparkform.resources.workloads.managed.operations import (
 )
 from sparkform.roles.converge import converge
 from sparkform.runtime.remote import here
+from sparkform.runtime.role import Arguments, role
 from sparkform.spec import BadInput, Problem, Secret
 from sparkform.spec.document import Node as Document
 from sparkform.spec.explain import explain
@@ -27,6 +29,7 @@ from sparkform.spec.problems import Place
 Word = str | int | PathLike[str]
 
 
+@role(None, is_in_step=False)
 def managed_unit(
     node: Node,
     name: str,
@@ -39,9 +42,10 @@ def managed_unit(
     user: str = USER,
     timeout: int = 60,
     reads: Sequence[Word] | str | PathLike[str] = (),
+    **_: Unpack[Arguments],
 ) -> None:
     """Run a program of your own as sparkform runs a service. docs/library.md has the details."""
-    caller = inspect.stack(context=0)[1]
+    caller = inspect.stack(context=0)[2]
     place, remote = Place(caller.filename, caller.lineno, f"managed_unit {name}"), here()
     words = command if isinstance(command, str) else list(map(str, command))
     variables = {n: v if isinstance(v, Secret | dict) else str(v) for n, v in (env or {}).items()}
@@ -57,8 +61,7 @@ def managed_unit(
     if unit.unit in declared_on(remote):
         raise DeployError(str(Problem(place, "is declared twice", "give each its own name")))
     deploy = remote.run.deploy or caller.filename
-    if not declared_on(remote):
-        set_watch("Install the agent, and watch the host's units", node)
+    set_watch("Install the agent, and watch the host's units", node)
     declared_on(remote)[unit.unit] = unit.version(deploy, {})
     if services_must_shrink(node):
         converge(node)

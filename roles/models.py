@@ -1,3 +1,5 @@
+from typing import Unpack
+
 from sparkform.fleet.node import Node
 from sparkform.resources.content.artifacts.operations import (
     start_copies,
@@ -5,11 +7,11 @@ from sparkform.resources.content.artifacts.operations import (
     wait_for_fetches,
 )
 from sparkform.resources.content.models.operations import needed_models, rehash_models
-from sparkform.runtime.operation import role
+from sparkform.runtime.role import Arguments, role
 
 
 @role("Models")
-def models(node: Node, wait: bool = True) -> None:
+def models(node: Node, wait: bool = True, **_: Unpack[Arguments]) -> None:
     """Provide each model that the host serves or prefetches. The fleet downloads each once."""
     rehash_models("Hash the files that have changed, or are not listed", node, every_file=False)
     supply = start_fetches("Start downloads of the files that no peer has", node, needed_models)

@@ -1,9 +1,12 @@
+from typing import Unpack
+
 from sparkform.fleet.node import Node
 from sparkform.fleet.prepare import is_set
 from sparkform.roles.converge import converge
 from sparkform.roles.system import system
-from sparkform.runtime.operation import role, unplanned
+from sparkform.runtime.operation import unplanned
 from sparkform.runtime.pyinfra_internals import current_host
+from sparkform.runtime.role import Arguments, role
 from sparkform.runtime.run import current_node
 from sparkform.verbs.updates.operations import (
     download_updates,
@@ -16,7 +19,7 @@ from sparkform.verbs.updates.operations import (
 
 
 @role("Update")
-def ota(node: Node | None = None, accept_hazards: bool = False) -> None:
+def ota(node: Node | None = None, accept_hazards: bool = False, **_: Unpack[Arguments]) -> None:
     """Update the system, a serving group at a time, and halt at the first failure."""
     node, has_had_its_turn = node or current_node(), False
     accept_hazards = accept_hazards or is_set("SPARKFORM_ACCEPT_HAZARDS")

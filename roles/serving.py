@@ -1,3 +1,5 @@
+from typing import Unpack
+
 from sparkform.fleet.node import Node
 from sparkform.resources.firewall.operations import try_new_workers, try_urls
 from sparkform.resources.gateway.operations import make_identity, set_gateway, trim_gateway
@@ -10,12 +12,13 @@ from sparkform.resources.units.operations import (
 )
 from sparkform.resources.workloads.services.operations import switch_services
 from sparkform.roles.mods import mods
-from sparkform.runtime.operation import Result, role
+from sparkform.runtime.operation import Result
 from sparkform.runtime.pyinfra_internals import current_host
+from sparkform.runtime.role import Arguments, role
 
 
 @role("Serving")
-def serving(node: Node) -> None:
+def serving(node: Node, **_: Unpack[Arguments]) -> None:
     """Make the host's units match its services, and roll back any that does not answer."""
     mods(node)
     if node.fleet.gateways:

@@ -1,6 +1,7 @@
 from sparkform.fleet.node import Member
 from sparkform.roles.models import models
-from sparkform.runtime.operation import refuse_now, role
+from sparkform.runtime.operation import refuse_now
+from sparkform.runtime.role import role
 from sparkform.runtime.run import current_node, current_run
 from sparkform.spec.problems import Invalid
 from sparkform.verbs.tuning.desired import with_drafters

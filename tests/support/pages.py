@@ -27,4 +27,5 @@ def examples(language):
 
 
 def deploy_examples():
-    return [example for example in examples("python") if "from sparkform.roles" in example.text]
+    found = (e for e in examples("python") if re.search(r"from sparkform\.(roles|facts)", e.text))
+    return [example for example in found if not example.text.startswith("# inventory.py")]

@@ -18,14 +18,22 @@ def stored(name):
     return json.loads((STORED / name).read_text())
 
 
-def unpack(folder, commit):
-    """Gives the PYTHONPATH under which `python -m sparkform` is the release."""
+def _git(commit):
     git = "git", "-C", ROOT
     found = subprocess.run([*git, "cat-file", "-t", commit], capture_output=True, text=True)
     if found.returncode:
         pytest.skip(f"this clone lacks {commit[:7]}; is it shallow? {found.stderr.strip()}")
+    return git
+
+
+def file_of(commit, path):
+    return subprocess.check_output([*_git(commit), "show", f"{commit}:{path}"], text=True)
+
+
+def unpack(folder, commit):
+    """Gives the PYTHONPATH under which `python -m sparkform` is the release."""
     # src/sparkform/roles is a link to roles.
-    archive = subprocess.check_output([*git, "archive", commit, "src", "roles"])
+    archive = subprocess.check_output([*_git(commit), "archive", commit, "src", "roles"])
     subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
     return folder / "src"
 

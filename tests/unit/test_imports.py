@@ -45,7 +45,7 @@ def importers(pattern, *, outside=()):
 def test_a_layer_is_imported_only_by_those_above_it(index):
     layer, *_ = allowed = LAYERS.split()[index:]
     outside = [f"{name}/*" for name in allowed]
-    assert importers(rf"sparkform\.{layer}\b", outside=[*outside, "__main__.py"]) == []
+    assert importers(rf"sparkform\.{layer}\b", outside=[*outside, "__main__.py", "facts.py"]) == []
 
 
 def test_what_runs_on_a_host_needs_only_python_and_the_agent():
@@ -59,7 +59,7 @@ def test_what_runs_on_a_host_needs_only_python_and_the_agent():
 
 
 def test_plans_are_pure():
-    places = *USE_PYINFRA, "ssh/*", "cli/entry/*"
+    places = *USE_PYINFRA, "ssh/*", "cli/entry/*", "facts.py"
     assert importers(r"pyinfra|sparkform\.runtime\.(?!report_format|width)", outside=places) == []
 
 

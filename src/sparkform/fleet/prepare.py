@@ -21,11 +21,19 @@ from sparkform.lock.pins import Lock
 from sparkform.lock.resolve import MISSING, resolve
 from sparkform.spec import BadInput, Fleet, Problem, load_fleet
 from sparkform.spec.problems import MAX_PROBLEMS, Findings, Invalid
+from sparkform.spec.rules import broken_rules
 from sparkform.spec.scalars import LocalPath
 
 
 def load(inventory: Path) -> Fleet:
     return load_fleet(inventory, _engine_rules)
+
+
+def checked(fleet: Fleet) -> Fleet:
+    """Hold a fleet that was built in Python to the rules that a file is held to."""
+    Findings().refuse(broken_rules(fleet))
+    Findings().refuse(_engine_rules(fleet))
+    return fleet
 
 
 def is_locked() -> bool:

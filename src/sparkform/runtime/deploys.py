@@ -36,6 +36,7 @@ def follow_deploys(run: Run, folder: Path, at_the_end: Callable[[Node], None]) -
             is_owners = run.deploy.endswith(".py") or run.deploy.split(".")[0] not in _NOT_OWNERS
             if (node := node_of(host)) and is_owners:
                 at_the_end(node)
+            internals.foresee(host)
             run.prepared.add(host)
             if fault := run.is_prepared() and out_of_step(run.calls):
                 run.crash = fault

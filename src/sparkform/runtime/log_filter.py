@@ -1,6 +1,7 @@
 """Leave out pyinfra's line for every step on every host."""
 
 import logging
+import re
 import sys
 from pathlib import Path
 from textwrap import shorten
@@ -53,9 +54,11 @@ def log_no_idle_steps() -> None:
 
     def is_kept(record: logging.LogRecord) -> bool:
         run, text = current_run(), unstyle(str(record.msg))
-        if STARTING in text:
+        # A row of the plan's table has a dash in each column in which it has no host.
+        if idle := re.search(rf"{STARTING}(.*)|(.*?)(?: +-){{2}} *$", text):
             own = {internals.name_of(run.state, step) for step in run.own_operations}
-            return text.partition(STARTING)[2].strip() not in own
+            if (idle[1] or idle[2] or "").strip() in own:
+                return False
         if internals.is_on_a_host() and text.endswith((SUCCESS, NO_CHANGES)):
             return internals.present_operation(internals.current_host()) not in run.own_operations
         if record.funcName == "print_rows" and (width := width_of(sys.stderr)):

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial, wraps
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, cast
+from functools import partial
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from pyinfra import logger
-from pyinfra.api import Host, State, deploy
+from pyinfra.api import Host, State
 from pyinfra.api import operation as pyinfra_operation
 from pyinfra.api.command import PyinfraCommand
 
@@ -16,7 +16,6 @@ from sparkform.fleet.plan import Plan, Step
 from sparkform.lock.file import write_lock
 from sparkform.runtime import jobs
 from sparkform.runtime import pyinfra_internals as internals
-from sparkform.runtime.lockstep import note_call
 from sparkform.runtime.remote import here
 from sparkform.runtime.run import REFUSALS, current_run
 from sparkform.spec import BadInput
@@ -72,20 +71,6 @@ class Result(Generic[T]):
         return self.by_host[here().name]
 
 
-def role(name: str) -> Callable[[Callable[P, None]], Callable[P, None]]:
-    """pyinfra's @deploy, typed so that a role keeps its own signature."""
-
-    def decorate(steps: Callable[P, None]) -> Callable[P, None]:
-        @wraps(steps)
-        def noted(*args: P.args, **kwargs: P.kwargs) -> None:
-            note_call(steps.__name__)
-            steps(*args, **kwargs)
-
-        return cast(Callable[P, None], deploy(name)(noted))
-
-    return decorate
-
-
 def converging(
     compare: Callable[Concatenate[Node, P], Changes[T]],
 ) -> Callable[Concatenate[str, Node, P], Result[T]]:
@@ -133,11 +118,11 @@ def carry_out(plan: Plan) -> Changes[None]:
 @contextmanager
 def unplanned() -> Iterator[None]:
     """Leave out of a plan the operations that will meet another host than today's."""
-    here().is_planned = False
+    was_planned, here().is_planned = here().is_planned, False
     try:
         yield
     finally:
-        here().is_planned = True
+        here().is_planned = was_planned
 
 
 def refuse_now(refusal: Exception) -> None:

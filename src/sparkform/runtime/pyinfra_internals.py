@@ -2,16 +2,22 @@
 
 import logging
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any, cast
 
 import click
 from pyinfra import logger
 from pyinfra.api import Host, State, StringCommand
-from pyinfra.api.arguments import CONNECTOR_ARGUMENT_KEYS, pop_global_arguments
+from pyinfra.api.arguments import (
+    CONNECTOR_ARGUMENT_KEYS,
+    ConnectorArguments,
+    all_argument_meta,
+    pop_global_arguments,
+)
 from pyinfra.api.exceptions import ConnectError
 from pyinfra.api.operation import OperationMeta
 from pyinfra.api.output import echo
@@ -23,12 +29,22 @@ from pyinfra.connectors.local import LocalConnector
 from pyinfra.connectors.ssh import SSHConnector
 from pyinfra.context import ctx_host, ctx_state
 
-__all__ = ["BaseConnector", "ConnectError", "Host", "LocalConnector", "SSHConnector", "get_file_io"]
+__all__ = [
+    "BaseConnector",
+    "ConnectError",
+    "ConnectorArguments",
+    "Host",
+    "LocalConnector",
+    "SSHConnector",
+    "get_file_io",
+]
 
 # Words of its log and of its errors.
 SUCCESS, NO_CHANGES, NO_HOSTS = "Success", "No changes", "No hosts remaining"
 STARTING, TABLE_HEADING, _PROPOSAL = "Starting operation: ", "Operation  ", "Detected changes"
 OPERATION_FAILED = "Error: executed "
+GLOBAL_ARGUMENTS = all_argument_meta.keys()
+Condition = Callable[[], bool]
 
 
 @dataclass(frozen=True)
@@ -43,6 +59,14 @@ class Operation:
     @property
     def would_change(self) -> bool:
         return bool(self.meta._maybe_is_change)
+
+
+class CommandWithInput(StringCommand):
+    """A fact cannot set `_stdin`, but pyinfra hands its command to the connector as it is."""
+
+    def __init__(self, command: str, stdin: str) -> None:
+        super().__init__(command)
+        self.stdin = stdin
 
 
 def current_state() -> State | None:
@@ -80,7 +104,68 @@ def is_nested(host: Host) -> bool:
 
 
 def takes_part(host: Host, operation: str) -> bool:
-    return operation in host.state.ops[host]
+    data = host.state.ops[host].get(operation)
+    return data is not None and all(holds() for holds in _conditions(data.global_arguments))
+
+
+@contextmanager
+def as_deploy(host: Host, title: str | None, given: dict[str, Any]) -> Iterator[tuple[bool, Any]]:
+    """Give whether the block's operations may run, and their sudo password.
+
+    Its conditions, with those around it, are judged once, so that all of them run or none.
+    """
+    around, own = (pop_global_arguments(host.state, host, dict(k))[0] for k in ({}, given))
+    conditions = list(dict.fromkeys([*_conditions(around), *_conditions(own)]))
+
+    def judge() -> bool:
+        # Another host may be the first to ask.
+        with ctx_host.use(host):
+            return all(holds() for holds in conditions)
+
+    verdict, outer_title = cache(judge), host.current_deploy_name
+    joined = [lambda: verdict() if host.state.is_executing else judge()] if conditions else []
+    kept: Any = {
+        "_if": joined,
+        "_sudo_password": own["_sudo_password"],
+        "_parallel": own["_parallel"],
+    }
+    with host.deploy(title or "", None, None):
+        host.current_deploy_kwargs = kept
+        host.current_deploy_name = host.current_deploy_name if title else outer_title
+        yield not conditions or foresee(host, conditions), own["_sudo_password"]
+
+
+def foresee(host: Host, conditions: Sequence[Condition] = ()) -> bool:
+    """Take out of the host's plan each operation whose condition the plan would not meet.
+
+    pyinfra itself counts every one as a change. Give whether further `conditions` may hold.
+    """
+
+    def may_hold(some: Sequence[Condition]) -> bool:
+        try:
+            return all(holds() for holds in some)
+        except Exception:
+            # It asks for what only a real run has, such as an operation's output.
+            return True
+
+    if host.state.is_executing or not host.state.should_check_for_changes():
+        return True
+    recorded = list(host.state.ops[host].values())
+    try:
+        for data in recorded:
+            meta = data.operation_meta
+            changes = meta._maybe_is_change and may_hold(_conditions(data.global_arguments))
+            meta._maybe_is_change, meta._success = changes, True
+            meta._commands = ["a change"] if changes else []
+        return may_hold(conditions)
+    finally:
+        for data in recorded:
+            data.operation_meta._success = data.operation_meta._commands = None
+
+
+def _conditions(arguments: Any) -> list[Condition]:
+    given = arguments.get("_if") or []
+    return given if isinstance(given, list) else [given]
 
 
 def name_of(state: State, operation: str) -> str:
@@ -107,10 +192,17 @@ def wrap_log_handlers(wrap: Callable[[logging.Handler], logging.Handler]) -> Non
 
 
 def run_command(
-    host: Host, command: str, stdin: str | Iterator[bytes], *, sudo: bool, seconds: int | None
+    host: Host,
+    command: str,
+    stdin: str | Iterator[bytes],
+    *,
+    sudo: bool,
+    seconds: int | None,
+    password: str | None = None,
 ) -> tuple[bool, str]:
     """Give whether it succeeded, and its output and errors."""
     state, arguments = host.state, _arguments(host, sudo) | {"_stdin": stdin, "_timeout": seconds}
+    arguments |= {"_sudo_password": password} if password else {}
     verbosity = {"print_output": state.print_output, "print_input": state.print_input}
     succeeded, output = host.run_shell_command(StringCommand(command), **verbosity, **arguments)
     return succeeded, output.output

@@ -62,6 +62,8 @@ class Remote:
         self._answered_in: tuple[bool, str | None] | None = None
         # Two greenlets that ask the same at once get one answer.
         self._reading = RLock()
+        # As a role was given it.
+        self.sudo_password: str | None = None
         self._warnings: set[str] = set()
         self._heartbeat: gevent.Greenlet | None = None
 
@@ -170,7 +172,12 @@ class Remote:
         rerun = "a rerun joins any work that goes on"
         try:
             _, output = internals.run_command(
-                self.host, command, stdin, sudo=sudo, seconds=request.limit_seconds
+                self.host,
+                command,
+                stdin,
+                sudo=sudo,
+                seconds=request.limit_seconds,
+                password=self.sudo_password,
             )
         except TimeoutError:
             cause = f"it had not answered after {request.limit_seconds} s"

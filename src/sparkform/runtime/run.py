@@ -85,6 +85,8 @@ class Run:
     deploy: str = ""
     prepared: set[Host] = field(default_factory=set)
     calls: Calls = field(default_factory=dict)
+    # A flag of pyinfra's under which no role may run.
+    unordered_flag: str = ""
     # For the report: why each host failed, and why a deploy did.
     failures: dict[str, list[str]] = field(default_factory=dict)
     crash: str | None = None

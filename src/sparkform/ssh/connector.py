@@ -64,6 +64,7 @@ class _Connector(internals.BaseConnector):
         self, command: Any, print_output: bool = False, print_input: bool = False, **arguments: Any
     ) -> Any:
         seconds, typed = arguments.pop("_timeout", None), arguments.pop("_stdin", None)
+        typed = command.stdin if isinstance(command, internals.CommandWithInput) else typed
         good = arguments.pop("_success_exit_codes", None) or [0]
         sudo, wants_terminal = _sudo_of(arguments), arguments.pop("_get_pty", False)
         text = internals.unix_command(self.host, command, arguments)
