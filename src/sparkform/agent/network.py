@@ -4,6 +4,7 @@ import http.client
 import json
 import re
 import socket
+import ssl
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
@@ -20,11 +21,17 @@ def request(
     key: str | None = None,
     timeout: float = 5,
     address: str = "127.0.0.1",
+    has_tls: bool = False,
 ) -> tuple[int, str]:
     """Give the status and text of the reply; status 0 if there was none."""
     headers = {"Content-Type": "application/json"}
     headers |= {"Authorization": f"Bearer {key}"} if key else {}
     connection = http.client.HTTPConnection(address, port, timeout=timeout)
+    if has_tls:
+        # The certificate is for the name that clients use, and not for loopback.
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        connection = http.client.HTTPSConnection(address, port, timeout=timeout, context=context)
     try:
         method, content = ("POST", json.dumps(body)) if body else ("GET", None)
         connection.request(method, path, content, headers)

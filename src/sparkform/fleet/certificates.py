@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
+
+from cryptography import x509
+from cryptography.hazmat.primitives import serialization as pem
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from sparkform.spec import Fleet, Host, Problem
 from sparkform.spec.gateway import Tls
 from sparkform.spec.problems import Invalid
-
-# Each function imports it late, since it is slow and few fleets need it.
-if TYPE_CHECKING:
-    from cryptography.x509 import Certificate
 
 # Less than the month ahead at which a client of Let's Encrypt renews.
 NOTICE = timedelta(days=21)
@@ -26,8 +26,6 @@ class Expiry(NamedTuple):
 @cache
 def certificate_and_key(tls: Tls) -> str | None:
     """Give both as one PEM text; None if the key is not set on this machine."""
-    from cryptography.hazmat.primitives import serialization as pem
-
     chain = chain_of(tls)
     if (text := tls.key.reveal()) is None:
         return None
@@ -47,8 +45,6 @@ def certificate_and_key(tls: Tls) -> str | None:
 
 def chain_of(tls: Tls) -> str:
     """Give its certificates as PEM, and nothing else that their file holds."""
-    from cryptography.hazmat.primitives.serialization import Encoding
-
     at = ("certificate",)
     try:
         chain = _parsed(tls.certificate.path.read_text("latin-1"))
@@ -58,7 +54,7 @@ def chain_of(tls: Tls) -> str:
     except ValueError:
         fix = "name a file with a line `-----BEGIN CERTIFICATE-----`"
         raise Invalid(f"{tls.certificate.written} holds no certificate", fix, at=at) from None
-    return "".join(certificate.public_bytes(Encoding.PEM).decode() for certificate in chain)
+    return "".join(certificate.public_bytes(pem.Encoding.PEM).decode() for certificate in chain)
 
 
 def have_one_key(chain: str, other: str) -> bool:
@@ -102,10 +98,6 @@ def expired(fleet: Fleet) -> Iterator[Problem]:
 @cache
 def one_time_identity() -> tuple[str, str]:
     """Make the certificate and the key with which this run's hosts copy to each other."""
-    from cryptography import x509
-    from cryptography.hazmat.primitives import serialization as pem
-    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-
     key, name = Ed25519PrivateKey.generate(), x509.Name.from_rfc4514_string("CN=sparkform")
     # No host's clock matters.
     dates = datetime(1970, 1, 2, tzinfo=UTC), datetime(9999, 12, 31, tzinfo=UTC)
@@ -114,7 +106,5 @@ def one_time_identity() -> tuple[str, str]:
     return certificate.public_bytes(pem.Encoding.PEM).decode(), private.decode()
 
 
-def _parsed(chain: str) -> "list[Certificate]":
-    from cryptography import x509
-
+def _parsed(chain: str) -> list[x509.Certificate]:
     return x509.load_pem_x509_certificates(chain.encode("latin-1"))

@@ -58,6 +58,13 @@ class Conversion:
             self.keys["model"] = source(model, revision or self.default("model_revision"))
         return model
 
+    def set_draft(self, named: str, revision: str | None = None) -> str:
+        """Give what stands for it in the command. Only a repository can be fetched."""
+        if not REPOSITORY.fullmatch(named):
+            return named
+        self.keys["draft"] = source(named, revision)
+        return "{draft}"
+
     def _only(self, flags: str, values: list[str] | None) -> str | None:
         if values is not None and len(values) != 1:
             cause = f"`{flags.split()[0]}` has {len(values)} values, and sparkform takes one"

@@ -1,7 +1,9 @@
 """SGLang's server as `engine: sglang`."""
 
+from functools import partial
+
 from sparkform.recipes.access import LOOPBACK, carry_access
-from sparkform.recipes.conversion import REPOSITORY, Conversion, source
+from sparkform.recipes.conversion import Conversion
 from sparkform.recipes.hosts import carry_ranks, spread_of
 from sparkform.recipes.share import carry_share
 
@@ -42,11 +44,5 @@ def _carry_parallelism(job: Conversion) -> None:
 
 def _carry_draft(job: Conversion) -> None:
     revision = job.take("--speculative-draft-model-revision")
-
-    def draft(name: str) -> str:
-        if not REPOSITORY.fullmatch(name):
-            return name
-        job.keys["draft"] = source(name, revision)
-        return "{draft}"
-
+    draft = partial(job.set_draft, revision=revision)
     job.command.rewrite("--speculative-draft-model-path --speculative-draft-model", draft)

@@ -6,7 +6,7 @@ from functools import partial
 
 from sparkform.engines.vllm import method_of
 from sparkform.recipes.access import EVERYONE, carry_access
-from sparkform.recipes.conversion import REPOSITORY, Conversion, source
+from sparkform.recipes.conversion import REPOSITORY, Conversion
 from sparkform.recipes.hosts import carry_ranks, spread_of
 from sparkform.recipes.share import carry_share
 
@@ -77,12 +77,6 @@ def _carry_task(job: Conversion, model: str) -> None:
 
 
 def _carry_draft(job: Conversion) -> None:
-    def named(model: str, revision: str | None = None) -> str:
-        if not REPOSITORY.fullmatch(model):
-            return model
-        job.keys["draft"] = source(model, revision)
-        return "{draft}"
-
     def configured(text: str) -> str:
         try:
             config = json.loads(text)
@@ -91,7 +85,7 @@ def _carry_draft(job: Conversion) -> None:
         if not isinstance(config, dict):
             job.refuse("`--speculative-config` is not a JSON object", "put JSON in single quotes")
         elif REPOSITORY.fullmatch(model := str(config.get("model"))):
-            config["model"] = named(model, config.pop("revision", None))
+            config["model"] = job.set_draft(model, config.pop("revision", None))
             if not config.get("method") and (method := method_of(model)):
                 config["method"] = method
             return json.dumps(config)
@@ -101,7 +95,7 @@ def _carry_draft(job: Conversion) -> None:
     for prefix in "--speculative-config.", "-sc.", "--spec-":
         if model := job.peek(f"{prefix}model"):
             revision = job.take(f"{prefix}revision")
-            job.command.rewrite(f"{prefix}model", partial(named, revision=revision))
+            job.command.rewrite(f"{prefix}model", partial(job.set_draft, revision=revision))
             if (method := method_of(model)) and job.command.peek(f"{prefix}method") is None:
                 job.command.add(f"{prefix}method", method)
-    job.command.rewrite("--speculative-model", named)
+    job.command.rewrite("--speculative-model", job.set_draft)

@@ -42,11 +42,11 @@ def finish(remote: Remote, job: Job[R], call: Call | None = None) -> R:
     return remote.result(job.run, status, f"{job.label}: ")
 
 
-def perform(remote: Remote, request: Request[R] | Job[R]) -> R:
+def perform(remote: Remote, request: Request[R] | Job[R], call: Call | None = None) -> R:
     if isinstance(request, Request):
         return remote.call(request)
     start(remote, request)
-    return finish(remote, request)
+    return finish(remote, request, call)
 
 
 def reach(remote: Remote, job: Job[Any], stage: str | None) -> Status:

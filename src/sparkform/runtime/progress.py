@@ -8,6 +8,8 @@ from functools import cache
 from threading import RLock
 from typing import Any
 
+from tqdm import tqdm
+
 from sparkform.agent.system import format_size
 from sparkform.runtime.pyinfra_internals import wrap_log_handlers
 from sparkform.runtime.remote import Remote
@@ -62,8 +64,6 @@ class Meter:
 @cache
 def _bars() -> Any:
     """tqdm, once pyinfra's lines have been told to go above its bars."""
-    from tqdm import tqdm
-
     tqdm.monitor_interval = 0
     tqdm.set_lock(RLock())
 

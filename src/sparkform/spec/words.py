@@ -2,7 +2,6 @@
 
 import re
 import shlex
-from functools import lru_cache
 
 from sparkform.spec.problems import Invalid
 from sparkform.spec.typography import (
@@ -40,9 +39,8 @@ def parse_words(value: object) -> object:
     return words
 
 
-@lru_cache(64)
 def _split(text: str) -> tuple[str, ...]:
-    """Split as a shell would. Hosts that share a group file share the work."""
+    """Split as a shell would."""
     try:
         words = tuple(shlex.split(text))
     except ValueError as error:

@@ -1,6 +1,5 @@
 """Read a host's gateway: what is on record, what runs, and how other gateways can reach it."""
 
-import http.client
 import json
 import os
 import re
@@ -10,6 +9,7 @@ from ipaddress import IPv4Interface
 from pathlib import Path
 
 from sparkform.agent import haproxy
+from sparkform.agent.network import request
 from sparkform.agent.paths import APP_BRIDGE, UNITS
 from sparkform.agent.protocol import Data, Query
 from sparkform.agent.records import has_equal_copies
@@ -92,24 +92,7 @@ class AskGateway(Query[tuple[int, str]]):
     key: str | None = field(default=None, repr=False)
 
     def run(self) -> tuple[int, str]:
-        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=20)
-        if self.has_tls:
-            # The certificate is for the name that clients use, and not for loopback.
-            context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-            connection = http.client.HTTPSConnection(
-                "127.0.0.1", self.port, timeout=20, context=context
-            )
-        try:
-            connection.request(
-                "GET", self.path, headers={"x-api-key": self.key} if self.key else {}
-            )
-            response = connection.getresponse()
-            return response.status, response.read().decode(errors="replace")
-        except (OSError, http.client.HTTPException) as error:
-            return 0, str(error)
-        finally:
-            connection.close()
+        return request(self.port, self.path, key=self.key, timeout=20, has_tls=self.has_tls)
 
 
 def outward_addresses(listing: str, routes: str) -> list[IPv4Interface]:

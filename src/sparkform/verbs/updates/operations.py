@@ -3,7 +3,6 @@
 from functools import partial
 from subprocess import PIPE
 
-from sparkform.agent.protocol import Request
 from sparkform.fleet.node import Node
 from sparkform.fleet.plan import Step
 from sparkform.fleet.run_checks import run_checks
@@ -157,17 +156,9 @@ def _doubt_firmware(doubts: list[str]) -> None:
 
 def _despite_outages(step: Step | None) -> Changes[None]:
     """An upgrade restarts sshd and the network, and its job goes on regardless."""
-    remote = here()
-
-    def perform(step: Step) -> None:
-        if isinstance(step.request, Request):
-            remote.call(step.request)
-        else:
-            jobs.start(remote, step.request)
-            jobs.finish(remote, step.request, partial(call_through_outages, remote))
-
     if step:
-        yield Change.of(step, partial(perform, step))
+        call = partial(call_through_outages, here())
+        yield Change.of(step, partial(jobs.perform, here(), step.request, call))
 
 
 def _halt_after_a_failure(outcome: str) -> None:

@@ -26,7 +26,7 @@ def plan(node: Node, profile: Profile, found: BuildFacts, stored: ModelFacts) ->
     def attempt(build: Build, peer: Peer | None, is_fallback: bool) -> Attempt:
         job = partial(MakeBuild, f"build-{build.id}", build.label, Path(build.folder), build.gpu)
         if peer:
-            return Attempt(job(FromPeer(peer.sources(build.id), peer.key)), has_fallback=True)
+            return Attempt(job(FromPeer(peer.sources(build.id))), has_fallback=True)
         source, uploads = _source(node, build, profile, stored)
         if build.source.prebuilt and isinstance(source, Archive):
             return Attempt(job(source), uploads)

@@ -31,7 +31,7 @@ def plan(node: Node, profile: Profile, found: ImageFacts, stored: ModelFacts) ->
         if not image.pin or tag in found.images:
             return Attempt(job(FromHost(image.name)))
         if peer:
-            return Attempt(job(FromPeer(peer.sources(tag), peer.key)), has_fallback=True)
+            return Attempt(job(FromPeer(peer.sources(tag))), has_fallback=True)
         if node.spec.download == "host" and not node.spec.proxy:
             return Attempt(
                 job(FromRegistry(repository_of(image.name, node.spec), image.pin.digest))

@@ -10,6 +10,7 @@ import pytest
 
 from sparkform.agent import paths
 from sparkform.agent.manifests import Manifest, listed, write_manifest
+from sparkform.agent.system import Failure
 from sparkform.agent.web import open_url
 from sparkform.fleet.certificates import one_time_identity
 from sparkform.resources.content.artifacts.host import peers
@@ -60,3 +61,17 @@ def test_a_copy_is_encrypted_and_only_for_this_run(offered):
         open_url(replace(offered, url=offered.url.replace("https", "http")))
     with pytest.raises(OSError, match="CERTIFICATE_VERIFY_FAILED"):
         open_url(replace(offered, trusted=one_time_identity.__wrapped__()[0]))
+
+
+def test_a_packed_copy_that_is_cut_short_is_refused(offered, tmp_path, monkeypatch):
+    def pull():
+        peers.FromPeer([offered]).pull(tmp_path / "copy", lambda doing: None, 30)
+
+    pull()
+    assert (tmp_path / "copy").read_text() == "private weights"
+    send = peers._Handler.send_file
+    monkeypatch.setattr(
+        peers._Handler, "send_file", lambda to, file, size: send(to, file, size + 5)
+    )
+    with pytest.raises(Failure, match="broke off"):
+        pull()

@@ -1,6 +1,5 @@
 """Hand models, builds and images to the other hosts of one run, for as long as it lasts."""
 
-import hashlib
 import hmac
 import http.client
 import re
@@ -81,17 +80,16 @@ class Offer(Job[None]):
 
 
 class FromPeer(Data):
-    """A packed build or image. It has no hash in the lock, so the peer signs what it sends."""
+    """A packed build or image. It has no hash in the lock, and the run's TLS vouches for it."""
 
     sources: list[Source]
-    key: str = field(repr=False)
 
     def pull(self, target: Path, progress: Progress, seconds: float) -> None:
         """Try each of the peer's addresses. It may say nothing for `seconds` while it packs."""
         faults = []
         for source in self.sources:
             try:
-                return _pull(replace(source, timeout=seconds), self.key, target, progress)
+                return _pull(replace(source, timeout=seconds), target, progress)
             except Failure as failure:
                 faults.append(str(failure))
         raise Failure("; ".join(faults) or "its peer has no address that this host could reach")
@@ -120,7 +118,7 @@ class _Handler(BaseHTTPRequestHandler):
             return self.send_error(404)
         if path.is_file():
             with path.open("rb") as file:
-                return self.send_file(file, path.stat().st_size, {})
+                return self.send_file(file, path.stat().st_size)
         return self.send_packed(partial(_pack, path), BUILDS)
 
     def send_packed(self, pack: Callable[[IO[bytes]], None], scratch: Path) -> None:
@@ -129,17 +127,14 @@ class _Handler(BaseHTTPRequestHandler):
             return self.end_headers()
         with tempfile.TemporaryFile(dir=scratch) as packed:
             pack(packed)
-            size = packed.tell()
-            signed = {"Signature": _sign_file(self.signing_key, packed)}
-            return self.send_file(packed, size, signed)
+            return self.send_file(packed, packed.tell())
 
-    def send_file(self, file: BinaryIO, size: int, headers: dict[str, str]) -> None:
+    def send_file(self, file: BinaryIO, size: int) -> None:
         wanted = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))
         start = min(int(wanted[1]), size) if wanted else 0
         end = min(int(wanted[2]) + 1, size) if wanted and wanted[2] else size
         self.send_response(206 if wanted else 200)
-        for name, value in {**headers, "Content-Length": str(max(end - start, 0))}.items():
-            self.send_header(name, value)
+        self.send_header("Content-Length", str(max(end - start, 0)))
         self.end_headers()
         file.seek(start)
         while file.tell() < end and (chunk := file.read(min(CHUNK, end - file.tell()))):
@@ -172,19 +167,14 @@ def await_peer(source: Source, progress: Progress) -> None:
         time.sleep(0.5)
 
 
-def _pull(source: Source, key: str, target: Path, progress: Progress) -> None:
+def _pull(source: Source, target: Path, progress: Progress) -> None:
     await_peer(source, progress)
     progress(f"copying from {source.label}")
-    with target.open("w+b") as packed:
+    with target.open("wb") as packed:
         try:
             with open_url(source) as response:
                 shutil.copyfileobj(response, packed)
         except (OSError, http.client.HTTPException) as error:
             raise Failure(f"{source.label} broke off: {error}") from None
-        if not hmac.compare_digest(response.headers.get("Signature", ""), _sign_file(key, packed)):
-            raise Failure(f"what came from {source.label} was damaged on the way")
-
-
-def _sign_file(key: str, file: Any) -> str:
-    file.seek(0)
-    return signature(key, f"content {hashlib.file_digest(file, 'sha256').hexdigest()}")
+    if response.length:
+        raise Failure(f"{source.label} broke off, with {response.length} bytes to go")
