@@ -14,7 +14,9 @@ from pathlib import Path
 
 import yaml
 
+from support.forks import Fork
 from support.terminal import Terminal
+from support.warm import FORKS
 
 ROOT = Path(__file__).parents[2]
 REPO = "lab/SmolLM2-GGUF"
@@ -24,6 +26,7 @@ PORT = 30000
 CHAT = "sparkform-chat.service"
 # All that a tiny model says, which without this would count as noise.
 BABBLE = {"expect": [{"ask": "Hi", "contains": "#"}]}
+_OWN_PLUGINS = "hypothesispytest", "xdist", "xdist.looponfail", "anyio"
 
 
 def service(**keys):
@@ -41,8 +44,9 @@ def until(condition, seconds=60, pause=0.5):
 
 
 class Rig:
-    def __init__(self, lab, hub, build, folder):
-        self.lab, self.hub, self.folder = lab, hub, folder
+    def __init__(self, lab, hub, build, folder, forks=None):
+        """`forks` is from `warm.controllers`. With none, each command starts as an owner's does."""
+        self.lab, self.hub, self.folder, self.forks = lab, hub, folder, forks
         self.inventory = folder / "inventories/lab.yaml"
         self.inventory.parent.mkdir()
         for name in ("inventory.py", "deploy.py"):
@@ -52,6 +56,8 @@ class Rig:
         self.env = inherited | {
             "HF_HOME": str(folder / "hf"),
             "XDG_CACHE_HOME": str(folder / "cache"),
+            # The checks would load these from the tests' own Python, and an owner has neither.
+            "PYTEST_ADDOPTS": " ".join(f"-p no:{name}" for name in _OWN_PLUGINS),
         }
         self.children, self._wiped = [], set()
 
@@ -76,34 +82,45 @@ class Rig:
     def serve(self, **services):
         self.declare(a={"services": services})
 
-    def start(self, *argv, log="output.log", replies=None, **env):
+    def start(self, *argv, log="output.log", typed="", replies=None, **env):
         """With `replies`, by the ends of prompts, it has a terminal at which they are typed."""
         terminal = None if replies is None else Terminal(replies)
         self.terminal = terminal
-        with (self.folder / log).open("w") as output:
+        reader, writer = os.pipe()
+        with os.fdopen(writer, "w") as keys:
+            keys.write(typed)
+        with os.fdopen(reader), (self.folder / log).open("w") as output:
+            child = self._spawn(argv, env, reader, output.fileno(), terminal and terminal.adopt)
+        if terminal:
+            terminal.attend(child)
+        return child
+
+    def _spawn(self, argv, env, stdin, output, at_first=None):
+        env = self.env | env
+        if self.forks and not at_first and env.get("PYTHONPATH") == os.environ.get("PYTHONPATH"):
+            files, env = {0: stdin, 1: output, 2: output}, env | {FORKS: self.forks}
+            child = Fork(self.forks, files, env, argv=argv, cwd=self.folder)
+        else:
             child = subprocess.Popen(
                 [sys.executable, "-m", *argv],
                 cwd=self.folder,
-                env=self.env | env,
-                stdin=subprocess.PIPE,
-                preexec_fn=terminal and terminal.adopt,
+                env=env,
+                stdin=stdin,
                 stdout=output,
                 stderr=output,
-                text=True,
+                preexec_fn=at_first,
                 # Otherwise no terminal, so that a password prompt reads standard input.
                 start_new_session=True,
             )
         self.children.append(child)
-        if terminal:
-            terminal.attend(child)
         return child
 
     def output(self, log="output.log"):
         return (self.folder / log).read_text()
 
     def run(self, *argv, status=0, typed="", **env):
-        child = self.start(*argv, log="command.log", **env)
-        child.communicate(typed, timeout=1500)
+        child = self.start(*argv, log="command.log", typed=typed, **env)
+        child.wait(1500)
         output = self.output("command.log")
         print(f"$ {' '.join(argv)}\n{output}")
         assert child.returncode == status
@@ -125,11 +142,7 @@ class Rig:
         """Run a command in 80 columns, and give its status and the lines that it leaves there."""
         ours, its = pty.openpty()
         termios.tcsetwinsize(its, (24, 80))
-        command = sys.executable, "-m", *argv
-        streams = dict.fromkeys(("stdin", "stdout", "stderr"), its)
-        self.children.append(
-            child := subprocess.Popen(command, cwd=self.folder, env=self.env, **streams)
-        )
+        child = self._spawn(argv, {}, its, its)
         os.close(its)
         shown = b""
         with suppress(OSError):
@@ -158,7 +171,7 @@ class Rig:
     def close(self):
         for child in self.children:
             child.kill()
-            child.communicate()
+            child.wait()
         self.lab.uncable()
         for letter in self._wiped:
             self.host(letter).power_off()

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 from sparkform.cli.main import main
+from support.fake.rig import FakeRig, workshop
 from support.fleets import FleetFolder, publish_catalogue
 from support.host_paths import relocations
 from support.hub import Hub
@@ -72,6 +73,20 @@ def root(tmp_path, monkeypatch):
 @pytest.fixture
 def systemd(root, monkeypatch):
     return Systemd(root, monkeypatch)
+
+
+@pytest.fixture(scope="session")
+def fake_workshop():
+    with workshop() as shared:
+        yield shared
+
+
+@pytest.fixture
+def fake(fake_workshop, tmp_path):
+    """A fleet folder that is aimed at fake hosts."""
+    rig = FakeRig(fake_workshop, tmp_path)
+    yield rig
+    rig.close()
 
 
 @pytest.fixture

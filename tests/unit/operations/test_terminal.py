@@ -1,28 +1,27 @@
 """What an owner sees in a terminal of 80 columns."""
 
-from support.crowd import tiny_service
-from support.rig import PORT, is_untouched
+from support.rig import PORT, service
 
 A = "spark-a"
 
 
-def test_everything_fits_and_the_prompt_follows_the_summary(rig):
+def test_everything_fits_and_the_prompt_follows_the_summary(fake):
     def declare(**keys):
-        chat = tiny_service(rig, listen="lan", api_key="none", **keys)
-        parked = tiny_service(rig, port=PORT + 1, enabled=False)
-        rig.declare(a={"address": A, "services": {"chat": chat, "parked": parked}})
+        chat = service(listen="lan", api_key="none", **keys)
+        parked = service(port=PORT + 1, enabled=False)
+        fake.declare(a={"services": {"chat": chat, "parked": parked}})
 
     def run(*argv, typed="", status=0):
-        exited, lines = rig.in_a_terminal(*argv, typed=typed)
+        exited, lines = fake.in_a_terminal(*argv, typed=typed)
         assert exited == status and max(map(len, lines)) <= 80
         return "\n".join(lines).strip()
 
-    host, url = rig.host("a"), f"http://{rig.host('a').address}:{PORT}/v1"
+    host, url = fake.host("a"), f"http://{fake.host('a').address}:{PORT}/v1"
     declare()
     run("sparkform", "check")
     declined = run("sparkform", "apply", typed="\n", status=1)
     assert declined.index("start chat: it is new") < declined.index("[y/N]")
-    assert declined.endswith("Nothing was changed.") and is_untouched(host)
+    assert declined.endswith("Nothing was changed.") and host.is_untouched
     assert f"chat answers at {url}" in run("sparkform", "apply", typed="y\n")
     shown = run("sparkform", "status")
     assert url in shown and "parked" in shown
