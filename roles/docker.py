@@ -1,8 +1,8 @@
 from typing import Unpack
 
 from sparkform.fleet.node import Node
+from sparkform.resources.content.docker.operations import ready_docker
 from sparkform.resources.content.images.desired import uses_docker
-from sparkform.resources.machine.docker.operations import ready_docker
 from sparkform.runtime.role import Arguments, role
 
 

@@ -17,7 +17,7 @@ from sparkform.fleet.prepare import checked, is_locked, is_set, load, nodes_of, 
 from sparkform.fleet.secrets import check_secrets
 from sparkform.lock.pins import Lock
 from sparkform.resources.gateway.operations import one_url
-from sparkform.resources.workloads.services.operations import endpoints
+from sparkform.resources.workloads.operations import endpoints
 from sparkform.roles.managed_unit import finish_deploy
 from sparkform.runtime import pyinfra_internals as internals
 from sparkform.runtime.deploys import follow_deploys

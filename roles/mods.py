@@ -1,7 +1,7 @@
 from typing import Unpack
 
 from sparkform.fleet.node import Node
-from sparkform.resources.content.mods.operations import prepare_images
+from sparkform.resources.workloads.services.mods.operations import prepare_images
 from sparkform.runtime.role import Arguments, role
 
 

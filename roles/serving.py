@@ -10,7 +10,7 @@ from sparkform.resources.units.operations import (
     take_turn,
     turns_in,
 )
-from sparkform.resources.workloads.services.operations import switch_services
+from sparkform.resources.workloads.operations import switch_workloads
 from sparkform.roles.mods import mods
 from sparkform.runtime.operation import Result
 from sparkform.runtime.pyinfra_internals import current_host
@@ -24,7 +24,7 @@ def serving(node: Node, **_: Unpack[Arguments]) -> None:
     if node.fleet.gateways:
         make_identity("Give each gateway a certificate", node)
         set_gateway("Set the gateway's routes and keys, and start it", node)
-    switch = switch_services("Switch services, and roll back any that does not answer", node)
+    switch = switch_workloads("Switch services, and roll back any that does not answer", node)
     replica_by_replica(node, switch)
     finish_switch("Remove what moved away, and record the host as healthy", node, switch)
     if node.fleet.gateways:

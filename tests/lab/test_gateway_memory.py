@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from sparkform.agent import haproxy
-from sparkform.resources.gateway.host import config, door, process
+from sparkform.resources.gateway.host import config, door, haproxy, process
 from sparkform.resources.gateway.host.config import BODY_LIMIT, MOST_REQUESTS
+from sparkform.spec.gateway import GATEWAY_MEMORY
 from support.gateway import KEY, Served, short_root
 from support.rig import until
 
@@ -45,7 +45,7 @@ def test_slow_and_oversized_requests_stay_within_the_claim(served):
         for sender in senders:
             sender.join()
         peak = resident_peak(pid)
-    assert haproxy.CLAIM / 5 < peak < haproxy.CLAIM
+    assert GATEWAY_MEMORY / 5 < peak < GATEWAY_MEMORY
     assert served.chat()[0] == 200
 
 
@@ -65,4 +65,4 @@ def test_more_requests_than_it_takes_at_once_can_all_wait_for_a_model(monkeypatc
         until(lambda: haproxy.servers()["wait/door"]["scur"] == str(MOST_REQUESTS), 20, 0.05)
         opens.set()
         assert {request.result()[0] for request in asked} == {200}
-        assert resident_peak(process.worker()["Pid"]) < haproxy.CLAIM
+        assert resident_peak(process.worker()["Pid"]) < GATEWAY_MEMORY

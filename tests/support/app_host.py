@@ -18,8 +18,9 @@ from sparkform.resources.units.host import ledger, recovery
 from sparkform.resources.units.host.starts import read_start
 from sparkform.resources.units.plan import UnitPlan
 from sparkform.resources.units.records import version_in
+from sparkform.resources.workloads.apps.desired import apps_of, version_of
 from sparkform.resources.workloads.apps.facts import ReadVolumes, spare_data, stores_of
-from sparkform.resources.workloads.apps.plan import hand_data_on, room_queries, want_apps
+from sparkform.resources.workloads.apps.plan import hand_data_on, room_queries
 from sparkform.verbs.pauses.host import SetPauses
 from sparkform.verbs.removal.host.delete import Delete
 from support.facts import GIB, version
@@ -77,9 +78,10 @@ class AppHost(Systemd):
         made = UnitPlan(self.facts(), 100 * GIB)
         if declared.beside:
             made.want(version(program=declared.beside), "chat")
-        problems = list(want_apps(node, made, STOCK_SPARK, dict([declared.image.split(":")])))
+        for app in apps_of(node):
+            made.want(version_of(app, STOCK_SPARK, dict([declared.image.split(":")])), app.name)
         made.let_go(made.found.records, [f"sparkform-{declared.name}.service"])
-        problems += hand_data_on(node, made, found, accepted)
+        problems = hand_data_on(node, made, found, accepted)
         refusals = [str(p) for p in problems] or [r for q in room_queries(made) if (r := q.run())]
         said = [*made.warnings, *found.set_aside]
         if refusals or not (step := made.step("run")):

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from sparkform.agent.conversion.state import kind_shown_by
 from sparkform.agent.paths import COMMAND
 from sparkform.agent.unit_text import Parts, revision
 from sparkform.resources.content.artifacts.facts import Disk
@@ -44,7 +45,8 @@ _ACTIVE = {
 def version(name="chat", program="/old", claim=60, port=1, **fields):
     unit, probe = f"sparkform-{name}.service", [*COMMAND, "ready", "--port", port]
     text = unit_text(unit, name, claim, name, Parts([program], probe, []))
-    return replace(Version(unit, text, name, claim, port, name), **fields)
+    kind = kind_shown_by({"unit": unit, **fields})
+    return replace(Version(unit, text, name, claim, port, name), **kind | fields)
 
 
 def running(*versions, **state):

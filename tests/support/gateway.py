@@ -15,8 +15,7 @@ from hashlib import sha256
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from sparkform.agent import haproxy
-from sparkform.resources.gateway.host import config, process
+from sparkform.resources.gateway.host import config, haproxy, process
 from sparkform.resources.gateway.records import Routing
 from support.host_paths import relocations
 from support.rig import until

@@ -16,6 +16,14 @@ PACKAGE = Path(sparkform.__file__).parent
 LAYERS = (
     "agent spec lock engines recipes fleet runtime resources verbs ssh roles starter checks lab cli"
 )
+RESOURCES = [
+    "units",
+    *(f"machine.{name}" for name in ("platform", "ownership", "links", "system", "packages")),
+    *(f"content.{name}" for name in ("artifacts", "models", "builds", "images", "docker")),
+    *("guards", "firewall"),
+    *(f"workloads.{name}" for name in ("host", "states", "kind", "services", "apps", "managed")),
+    *("workloads.plan", "workloads.operations", "gateway", "watch"),
+]
 USE_PYINFRA = "runtime/*", "*/operations*", "verbs/updates/reboot.py", "roles/*"
 # roles/ is a link, which rglob does not follow.
 TEXTS = {
@@ -68,9 +76,35 @@ def test_one_file_uses_pyinfras_internals():
     assert importers(internal) == ["runtime/pyinfra_internals.py"]
 
 
-def test_units_know_nothing_of_models():
-    knowing = importers(r"sparkform\.(engines|resources\.(workloads|content))")
-    assert [path for path in knowing if path.startswith("resources/units/")] == []
+def resource_of(module):
+    parts = module.removesuffix(".py").replace("/", ".").removeprefix("sparkform.")
+    names = [name for name in RESOURCES if f"{parts}.".startswith(f"resources.{name}.")]
+    return max(names, key=len, default=None)
+
+
+def test_resources_stand_in_one_order():
+    backward = [
+        f"{path} imports {name}"
+        for path in IMPORTS
+        if path.startswith("resources/") and not path.endswith("__init__.py")
+        for name in IMPORTS[path]
+        if name.startswith("sparkform.resources.")
+        and RESOURCES.index(resource_of(name)) > RESOURCES.index(resource_of(path))
+    ]
+    assert backward == []
+
+
+@pytest.mark.parametrize("kind", ["services", "apps", "managed"])
+def test_no_kind_of_workload_imports_another(kind):
+    others = importers(rf"sparkform\.resources\.workloads\.{kind}\b", outside=[f"*/{kind}/*"])
+    assert [path for path in others if fnmatch(path, "resources/workloads/*/*")] == []
+
+
+def test_units_know_no_model_no_kind_of_workload_and_no_haproxy():
+    own = {path: text for path, text in TEXTS.items() if path.startswith("resources/units/")}
+    assert own.keys() & importers(r"sparkform\.(engines|resources\.(?!units\b))") == set()
+    knowing = re.compile(r"(?i)haproxy|\.kind\b|enabled_(apps|services)")
+    assert [path for path, text in own.items() if knowing.search(text)] == []
 
 
 def test_nothing_outside_the_engines_asks_which_engine_it_has():

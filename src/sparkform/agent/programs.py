@@ -11,17 +11,19 @@ PROGRAMS = {
     "gate": "resources.units.host.prestart",
     "ready": "resources.units.host.probe",
     "app": "resources.workloads.apps.host.container",
-    "container": "resources.workloads.services.host.container",
+    "container": "resources.workloads.host.container",
     "door": "resources.gateway.host.door",
     "fence": "resources.firewall.host.fence",
     "gateway": "resources.gateway.host.process",
-    "gpu": "resources.machine.docker.host",
+    "gpu": "resources.content.docker.host",
     "head": "resources.firewall.host.heads",
     "probe": "resources.workloads.services.host.probe",
     "ranks": "resources.workloads.services.host.ranks",
     "tensors": "resources.workloads.services.host.tensors",
-    "watch": "resources.workloads.services.host.watch",
+    "watch": "resources.watch.host",
 }
+# The module with which units tell the gateway what may be sent requests.
+ROUTER = "sparkform.resources.gateway.host.router"
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""A pytest plugin: a test runs for every host (`node`) or every process (`member`) of the fleet."""
+"""A pytest plugin: a test runs for every host (`node`) or every `workload` of the fleet."""
 
 import os
 import tempfile
@@ -15,6 +15,7 @@ from sparkform.agent.protocol import Query, R
 from sparkform.fleet.node import Member, Node
 from sparkform.fleet.prepare import is_set, load, prepare
 from sparkform.fleet.run_checks import LIMIT_VARIABLE, WAKE_VARIABLE, handed_passwords
+from sparkform.fleet.workload import Workload
 from sparkform.resources.content.builds.facts import ReadBuilds
 from sparkform.resources.content.images.plan import query as images_query
 from sparkform.resources.content.models.facts import ModelFacts, ReadStore
@@ -24,8 +25,7 @@ from sparkform.resources.machine.platform.facts import Profile, ReadProfile
 from sparkform.resources.machine.system.desired import settings_of
 from sparkform.resources.units.facts import UnitFacts
 from sparkform.resources.units.plan import query as units_query
-from sparkform.resources.workloads.apps.desired import HostedApp, apps_of
-from sparkform.resources.workloads.services.plan import ServiceFacts
+from sparkform.resources.workloads.kind import WorkloadFacts
 from sparkform.spec import find_inventory
 from sparkform.ssh.backend import testinfra_host
 from sparkform.ssh.route import Unreachable
@@ -45,7 +45,7 @@ _MEMBERS: dict[str, Callable[[Member], object]] = {
     "gpu_member": lambda member: member.node.spec.uses_gpu,
 }
 
-_LATER = "app", "gateway", "system"
+_LATER = "workload", "app", "gateway", "system"
 # For a check of an on-demand service, what reads its host's units afresh.
 _LOOK = pytest.StashKey[Callable[[], UnitFacts]]()
 
@@ -62,9 +62,10 @@ def _cases(arguments: list[str]) -> tuple[list[str], dict[str, tuple[object, ...
         if argument in arguments:
             members = (m for node in _nodes() for m in node.members if applies(m))
             return ["node", argument], {f"{m.node.name}:{m.label}": (m.node, m) for m in members}
-    if "app" in arguments:
-        apps = (app for node in _nodes() for app in apps_of(node))
-        return ["node", "app"], {f"{app.node.name}:{app.name}": (app.node, app) for app in apps}
+    for argument in {"workload", "app"}.intersection(arguments):
+        found = (one for node in _nodes() for one in node.workloads if not one.is_essential)
+        found = (one for one in found if argument in ("workload", one.kind))
+        return ["node", argument], {f"{w.node.name}:{w.label}": (w.node, w) for w in found}
     if "gateway" in arguments:
         having = (node for node in _nodes() if node.spec.gateway)
         return ["node", "gateway"], {node.name: (node, node.spec.gateway) for node in having}
@@ -103,14 +104,14 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     ]
     if is_set(WAKE_VARIABLE):
         # So each is loaded once.
-        sleepers = ((item, _member_of(item)) for item in items)
-        order = {id(i): m.group_key for i, m in sleepers if m and m.service.is_on_demand}
+        sleepers = ((item, _workload_of(item)) for item in items)
+        order = {id(i): f"{m.node.name}/{m.name}" for i, m in sleepers if m and m.is_on_demand}
         items.sort(key=lambda item: order.get(id(item), ""))
 
 
-def _member_of(item: pytest.Item) -> Member | None:
+def _workload_of(item: pytest.Item) -> Workload | None:
     given = item.callspec.params.values() if hasattr(item, "callspec") else ()
-    return next((value for value in given if isinstance(value, Member)), None)
+    return next((value for value in given if isinstance(value, Workload)), None)
 
 
 @pytest.fixture(scope="session")
@@ -146,9 +147,9 @@ class Reader:
         shell.offered = self._passwords.get(node.name)
         return shell
 
-    def _serving(self, node: Node) -> ServiceFacts:
+    def _serving(self, node: Node) -> WorkloadFacts:
         images = images_query(node)
-        return ServiceFacts(
+        return WorkloadFacts(
             **vars(self(node, units_query(node, is_root=False))),
             profile=self(node, ReadProfile(node.spec.uses_gpu)),
             builds=self(node, ReadBuilds()).builds,
@@ -170,21 +171,17 @@ def agent() -> Iterator[Reader]:
 @pytest.fixture(autouse=True)
 def _only_if_awake(request: pytest.FixtureRequest) -> None:
     """Skip each check of a service that is paused or asleep, unless sleepers are to be woken."""
-    app = request.node.callspec.params.get("app") if hasattr(request.node, "callspec") else None
-    is_app = isinstance(app, HostedApp)
-    if app and is_app and request.getfixturevalue("agent").serving(app.node).is_paused(app.name):
-        pytest.skip(f"{app.name} is paused on {app.node.name}")
-    if not (member := _member_of(request.node)):
+    if not (member := _workload_of(request.node)):
         return
     # Under an owner's own pytest, a test of the files alone needs no host.
     needs_host = LIMIT_VARIABLE in os.environ or "agent" in request.fixturenames
-    if not (needs_host or member.service.is_on_demand):
+    if not (needs_host or member.is_on_demand):
         return
     agent, node = request.getfixturevalue("agent"), member.node
     found = agent.serving(node)
     if found.is_paused(member.name):
         pytest.skip(f"{member.label} is paused on {node.name}")
-    if not member.service.is_on_demand:
+    if not member.is_on_demand:
         return
     # Since the last check, it may have gone idle or made way for another, or been asked for.
     look = request.node.stash[_LOOK] = partial(agent, node, units_query(node, is_root=False))
@@ -202,7 +199,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     try:
         yield
     except Exception:
-        member, look = _member_of(item), item.stash.get(_LOOK, None)
+        member, look = _workload_of(item), item.stash.get(_LOOK, None)
         if member and look and look().is_asleep(member.unit):
             pytest.skip(f"{member.name} was unloaded on {member.node.name} during the check")
         raise
@@ -214,12 +211,12 @@ def host(node: Node, agent: Reader) -> Host:
 
 
 @pytest.fixture
-def serving(node: Node, host: Host, agent: Reader) -> ServiceFacts:
+def serving(node: Node, host: Host, agent: Reader) -> WorkloadFacts:
     return agent.serving(node)
 
 
 @pytest.fixture
-def shelf(node: Node, serving: ServiceFacts, agent: Reader) -> Store:
+def shelf(node: Node, serving: WorkloadFacts, agent: Reader) -> Store:
     return Store(serving.profile, agent(node, ReadStore(node.spec.storage, [], [])))
 
 

@@ -9,14 +9,14 @@ from sparkform.agent.paths import API_KEY
 from sparkform.checks.fixtures import Reader
 from sparkform.fleet.node import Member, Node
 from sparkform.resources.units.host.probe import Probe
+from sparkform.resources.workloads.kind import WorkloadFacts
 from sparkform.resources.workloads.services.desired import drafted_query, exam_of
 from sparkform.resources.workloads.services.host.exam import Examine
 from sparkform.resources.workloads.services.host.health_request import Ask
-from sparkform.resources.workloads.services.plan import ServiceFacts
 from sparkform.ssh.shell import NoPassword
 
 
-def test_service_answers(agent: Reader, serving: ServiceFacts, server: Member) -> None:
+def test_service_answers(agent: Reader, serving: WorkloadFacts, server: Member) -> None:
     key, key_file = _key_of(server, serving)
     # A frozen server would keep the questions waiting for minutes.
     assert server.unit not in serving.hung, f"{server.name} is hung"
@@ -29,7 +29,7 @@ def test_service_answers(agent: Reader, serving: ServiceFacts, server: Member) -
     assert not fault, f"{server.name}: {fault}"
 
 
-def test_drafter_drafts(agent: Reader, serving: ServiceFacts, drafting_server: Member) -> None:
+def test_drafter_drafts(agent: Reader, serving: WorkloadFacts, drafting_server: Member) -> None:
     name, (key, key_file) = drafting_server.name, _key_of(drafting_server, serving)
     query = replace(drafted_query(drafting_server, key_file, asks=True), key=key)
     try:
@@ -47,7 +47,7 @@ def test_key_is_enforced(agent: Reader, node: Node, keyed_server: Member) -> Non
     assert agent(node, ask("not-the-key")).status == 401
 
 
-def test_managed_units_answer(agent: Reader, serving: ServiceFacts, node: Node) -> None:
+def test_managed_units_answer(agent: Reader, serving: WorkloadFacts, node: Node) -> None:
     for one in (r.latest for r in serving.records.values() if r.latest and r.latest.declared_in):
         if one.is_paused(serving.pauses):
             continue
@@ -55,7 +55,7 @@ def test_managed_units_answer(agent: Reader, serving: ServiceFacts, node: Node) 
         assert not lack, f"{one.service} has not {lack}"
 
 
-def _key_of(server: Member, serving: ServiceFacts) -> tuple[str | None, str | None]:
+def _key_of(server: Member, serving: WorkloadFacts) -> tuple[str | None, str | None]:
     """Give the key, or else the host's file of it, which only root may read."""
     secret, record = server.service.key, serving.records.get(server.unit)
     key = secret.reveal_token() if secret else None

@@ -10,15 +10,15 @@ import pytest
 from sparkform.checks.fixtures import Reader
 from sparkform.fleet.certificates import expiry
 from sparkform.fleet.node import Node
-from sparkform.resources.gateway.desired import version_of
+from sparkform.resources.gateway.desired import HostedGateway, version_of
 from sparkform.resources.gateway.facts import AskGateway, ReadServedCertificate
 from sparkform.resources.units.plan import UnitPlan
-from sparkform.resources.workloads.services.plan import ServiceFacts
+from sparkform.resources.workloads.kind import WorkloadFacts
 from sparkform.spec import Gateway
 
 
-def test_gateway_runs_as_declared(serving: ServiceFacts, gateway: Gateway) -> None:
-    (made := UnitPlan(serving, 0)).want(version_of(gateway), "the gateway")
+def test_gateway_runs_as_declared(serving: WorkloadFacts, node: Node, gateway: Gateway) -> None:
+    (made := UnitPlan(serving, 0)).want(version_of(HostedGateway(node)), "the gateway")
     assert not made.start | made.repair, "; ".join((made.start | made.repair).values())
 
 
@@ -42,7 +42,7 @@ def test_gateway_takes_its_keys_alone(agent: Reader, node: Node, gateway: Gatewa
 
 
 def test_gateway_reaches_its_models(
-    agent: Reader, serving: ServiceFacts, node: Node, gateway: Gateway
+    agent: Reader, serving: WorkloadFacts, node: Node, gateway: Gateway
 ) -> None:
     key = next(filter(None, (key.reveal_token() for key in gateway.named_keys.values())), None)
     if gateway.named_keys and not key:

@@ -4,7 +4,7 @@ import pytest
 
 from sparkform.checks.fixtures import Reader
 from sparkform.fleet.node import Member, Node
-from sparkform.resources.machine.docker.facts import CanAskDocker, OpenGpu
+from sparkform.resources.content.docker.facts import CanAskDocker, OpenGpu
 from sparkform.ssh.shell import CommandFailed
 
 

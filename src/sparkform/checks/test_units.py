@@ -6,43 +6,41 @@ from testinfra.host import Host
 
 from sparkform.agent.bundle import agent_zip
 from sparkform.agent.memory_usage import ListGpuProcesses
-from sparkform.agent.paths import AGENT, GATEWAY_UNIT, USER
+from sparkform.agent.paths import AGENT, USER
 from sparkform.agent.unit_text import revision
 from sparkform.checks.fixtures import Reader
 from sparkform.fleet.node import Member, Node
+from sparkform.fleet.workload import Workload
 from sparkform.resources.guards.desired import EARLYOOM, WATCH
 from sparkform.resources.guards.facts import ReadGuards
-from sparkform.resources.workloads.apps.desired import apps_of
+from sparkform.resources.workloads.kind import Site, WorkloadFacts, kind_of
 from sparkform.resources.workloads.managed.plan import OwnersUnits, plan_as_recorded
-from sparkform.resources.workloads.services.desired import place, secrets_of, version_of
-from sparkform.resources.workloads.services.plan import ServiceFacts
 
 
-def test_unit_runs_as_declared(serving: ServiceFacts, member: Member) -> None:
-    record = serving.records.get(member.unit)
-    assert record and record.current, f"{member.unit} has never answered"
-    secrets = {slot: record.current.secrets.get(slot, "") for slot in secrets_of(member)}
+def test_unit_runs_as_declared(serving: WorkloadFacts, workload: Workload) -> None:
+    unit, kind, record = workload.unit, kind_of(workload), serving.records.get(workload.unit)
+    assert record and record.current, f"{unit} has never answered"
+    secrets = {slot: record.current.secrets.get(slot, "") for slot in kind.secrets(workload)}
     # Only a user who may ask Docker can tell whether a local tag has moved since.
-    images = {str(member.service.image): record.current.uses[0].rpartition(":")[2]}
-    placed = place(member, serving.profile, serving.builds, images | serving.fingerprints, secrets)
-    wanted = version_of(member, placed).text
-    assert serving.files.get(member.unit) == wanted, f"{member.unit} is not what is declared"
-    running = serving.running_revision(member.unit)
-    assert running == revision(wanted), f"{member.unit} is not running in its declared version"
+    images = {str(workload.image): record.current.image.rpartition(":")[2]} | serving.fingerprints
+    wanted = kind.version(workload, Site(serving.profile, serving.builds, images, secrets)).text
+    assert serving.files.get(unit) == wanted, f"{unit} is not what is declared"
+    running = serving.running_revision(unit)
+    assert running == revision(wanted), f"{unit} is not running in its declared version"
 
 
-def test_managed_units_run_as_recorded(serving: ServiceFacts, node: Node) -> None:
+def test_managed_units_run_as_recorded(serving: WorkloadFacts, node: Node) -> None:
     made = plan_as_recorded(OwnersUnits.of(serving, {}, ()), serving)
     faults = [f"{unit}: {reason}" for unit, reason in (made.start | made.repair).items()]
     assert not faults, "; ".join(faults)
 
 
-def test_unit_starts_at_boot(host: Host, member: Member) -> None:
-    wanted = "disabled" if member.service.is_on_demand else "enabled"
-    assert host.run("systemctl is-enabled %s", member.unit).stdout.strip() == wanted
+def test_unit_starts_at_boot(host: Host, workload: Workload) -> None:
+    wanted = "disabled" if workload.is_on_demand else "enabled"
+    assert host.run("systemctl is-enabled %s", workload.unit).stdout.strip() == wanted
 
 
-def test_units_can_start_again(agent: Reader, serving: ServiceFacts, node: Node) -> None:
+def test_units_can_start_again(agent: Reader, serving: WorkloadFacts, node: Node) -> None:
     if (found := agent(node, ReadGuards([]))).has_units:
         assert found.agent_digest == sha256(agent_zip()).hexdigest(), f"{AGENT} is not this one's"
         assert found.has_user, f"the user {USER} is gone"
@@ -62,7 +60,7 @@ def test_port_is_open_only_where_declared(host: Host, member: Member) -> None:
 
 
 def test_process_is_on_the_gpu(
-    host: Host, agent: Reader, serving: ServiceFacts, gpu_member: Member
+    host: Host, agent: Reader, serving: WorkloadFacts, gpu_member: Member
 ) -> None:
     assert serving.profile.gpu, "nvidia-smi shows no GPU, or timed out; see `sparkform status`"
     on_gpu = agent(gpu_member.node, ListGpuProcesses())
@@ -75,15 +73,12 @@ def test_container_runs_and_is_first_to_be_killed(host: Host, container: Member)
     assert set(host.run(f"cat {' '.join(paths)}").stdout.split()) == {"1000"}
 
 
-def test_nothing_undeclared_runs(serving: ServiceFacts, node: Node) -> None:
+def test_nothing_undeclared_runs(serving: WorkloadFacts, node: Node) -> None:
     up = {
         unit for unit, state in serving.states.items() if state["ActiveState"].startswith("activ")
     }
     managed = OwnersUnits.of(serving, {}, ()).recorded.keys()
-    declared = {m.unit for m in node.members} | {app.unit for app in apps_of(node)} | managed
-    assert up & serving.records.keys() <= declared | (
-        {GATEWAY_UNIT} if node.spec.gateway else set()
-    )
+    assert up & serving.records.keys() <= {one.unit for one in node.workloads} | managed
 
 
 def test_guards_are_running(host: Host, member: Member) -> None:

@@ -9,33 +9,34 @@ from sparkform.cli.child import run_pyinfra
 from sparkform.cli.deploy import apply
 from sparkform.cli.select_service import selected_nodes
 from sparkform.cli.summary import failures
+from sparkform.fleet.node import Node
 from sparkform.runtime.report_format import HostReport
 from sparkform.runtime.width import show
-from sparkform.spec import BadInput, Fleet
+from sparkform.spec import BadInput
 from sparkform.spec.problems import Place, suggest
 from sparkform.verbs.updates.desired import waves_of
 
 
 def restart(options: Namespace) -> int:
-    fleet = selected_nodes(options)[0].fleet
-    if (name := _name(options.service, fleet, may_be_host=False)).endswith("/"):
-        raise _unknown(name, fleet)
-    return _run(options, "restart", name, fleet, _either("restarted", "nothing was restarted"))[0]
+    node = selected_nodes(options)[0]
+    if (name := _name(options.service, node, may_be_host=False)).endswith("/"):
+        raise _unknown(name, node)
+    return _run(options, "restart", name, node, _either("restarted", "nothing was restarted"))[0]
 
 
 def pause(options: Namespace) -> int:
-    fleet = selected_nodes(options)[0].fleet
-    name = _name(options.target, fleet)
-    return _run(options, "pause", name, fleet, _either("paused", "paused already"))[0]
+    node = selected_nodes(options)[0]
+    name = _name(options.target, node)
+    return _run(options, "pause", name, node, _either("paused", "paused already"))[0]
 
 
 def resume(options: Namespace) -> int:
-    fleet = selected_nodes(options)[0].fleet
-    status, hosts = _run(options, "resume", _name(options.target, fleet), fleet, _lifted)
+    node = selected_nodes(options)[0]
+    status, hosts = _run(options, "resume", _name(options.target, node), node, _lifted)
     if status:
         return status
     # A group starts only with all of its hosts.
-    limit = [host for wave in waves_of(fleet) if hosts.keys() & wave for host in wave]
+    limit = [host for wave in waves_of(node.fleet) if hosts.keys() & wave for host in wave]
     given = Namespace(**vars(options) | {"limit": limit, "yes": True, "json": False})
     return apply(given, changed=[host for host, found in hosts.items() if found.changes])
 
@@ -51,22 +52,22 @@ def _lifted(found: HostReport) -> str:
     return "; ".join(said + staying)
 
 
-def _name(word: str, fleet: Fleet, may_be_host: bool = True) -> str:
+def _name(word: str, node: Node, may_be_host: bool = True) -> str:
     """A host's is given as HOST/. Only the hosts know the names of an owner's own units."""
-    if may_be_host and word in fleet.hosts:
-        if any(word in (*host.services, *host.apps) for host in fleet.hosts.values()):
+    if may_be_host and word in node.fleet.hosts:
+        if word in _names(node):
             fix = f"write {word}/ for the host, or HOST/{word} for the service"
             raise BadInput.at(Place(), f"`{word}` names a host and a service", fix)
         return f"{word}/"
     if not re.fullmatch(r"[@\w./-]+", word) or (
-        "/" in word and word.rpartition("/")[0] not in fleet.hosts
+        "/" in word and word.rpartition("/")[0] not in node.fleet.hosts
     ):
-        raise _unknown(word, fleet)
+        raise _unknown(word, node)
     return word
 
 
 def _run(
-    options: Namespace, role: str, name: str, fleet: Fleet, verdict: Callable[[HostReport], str]
+    options: Namespace, role: str, name: str, node: Node, verdict: Callable[[HostReport], str]
 ) -> tuple[int, dict[str, HostReport]]:
     """Naming it is confirmation enough. Give the status, and the hosts that it concerns."""
     # Quoted, since pyinfra would read a name such as 7 as a number.
@@ -75,7 +76,7 @@ def _run(
     status, report = run_pyinfra(given, *deploy, is_pinned=role == "resume")
     hosts = {host: found for host, found in report.hosts.items() if found.findings.get("known")}
     if not hosts and not status:
-        raise _unknown(name, fleet)
+        raise _unknown(name, node)
     for host, found in hosts.items():
         if not found.errors:
             show(f"{host}: {verdict(found)}")
@@ -84,7 +85,12 @@ def _run(
     return status, hosts
 
 
-def _unknown(word: str, fleet: Fleet) -> BadInput:
-    known = dict.fromkeys(name for host in fleet.hosts.values() for _, name in host.workloads)
-    fix = suggest(word, [*known, *fleet.hosts], "`sparkform status` lists what each host has")
+def _names(node: Node) -> list[str]:
+    declared = (one for host in node.fleet.hosts for one in node.peer(host).declared)
+    return list(dict.fromkeys(one.name for one in declared if not one.is_essential))
+
+
+def _unknown(word: str, node: Node) -> BadInput:
+    known = [*_names(node), *node.fleet.hosts]
+    fix = suggest(word, known, "`sparkform status` lists what each host has")
     return BadInput.at(Place(), f"no host in this run has a service named `{word}`", fix)

@@ -1,4 +1,4 @@
-"""A service's journal, merged by time with those of its workers."""
+"""A workload's journal, merged by time with those of its workers."""
 
 import json
 import re
@@ -11,12 +11,14 @@ from queue import Empty, SimpleQueue
 from threading import Thread
 from typing import NamedTuple
 
-from sparkform.agent.paths import GATEWAY_UNIT
 from sparkform.agent.system import Json
 from sparkform.cli.exits import FAILED
-from sparkform.cli.select_service import apps_named, gateways_named, selected_nodes, services_named
-from sparkform.fleet.node import Member, Node, service_unit
-from sparkform.resources.gateway.facts import DOOR_SERVICE
+from sparkform.cli.select_service import (
+    selected_nodes,
+    workloads_named,
+)
+from sparkform.fleet.node import Node
+from sparkform.fleet.workload import service_unit
 from sparkform.resources.units.plan import query
 from sparkform.spec import BadInput
 from sparkform.ssh.shell import Shell
@@ -51,12 +53,11 @@ class Journal:
 
 def logs(options: Namespace) -> int:
     fleet = (nodes := selected_nodes(options))[0].fleet
-    units = {
-        node.name: [GATEWAY_UNIT, DOOR_SERVICE] for node in gateways_named(options.service, nodes)
-    }
-    units |= {app.node.name: [app.unit] for app in apps_named(options.service, nodes)}
+    units: dict[str, list[str]] = {}
     try:
-        units = units or _of_service(services_named(options.service, nodes))
+        for workload in workloads_named(options.service, nodes):
+            for host, unit in workload.journals():
+                units.setdefault(host, []).append(unit)
     except BadInput:
         if not (units := _of_managed_unit(options.service, nodes)):
             raise
@@ -87,18 +88,6 @@ def latest(entries: list[Entry], count: int) -> list[Entry]:
         return shown
     earlier = own[max(len(own) - (count + 1) // 2, 0) :]
     return earlier + shown[len(earlier) :]
-
-
-def _of_service(heads: list[Member]) -> dict[str, list[str]]:
-    """Give its units, by host."""
-    units: dict[str, list[str]] = {}
-    for head in heads:
-        # The lock names a worker's unit, and has no entry for a group that has never run.
-        pin = head.node.lock.groups.get(head.group_key)
-        workers = (worker for worker in head.service.workers if pin and worker in pin.ports)
-        for member in (head, *map(head.on, workers)):
-            units.setdefault(member.node.name, []).append(member.unit)
-    return units
 
 
 def _of_managed_unit(word: str, nodes: list[Node]) -> dict[str, list[str]]:

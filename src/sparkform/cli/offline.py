@@ -4,7 +4,7 @@ import json
 from argparse import Namespace
 from collections.abc import Iterator
 
-from sparkform.agent.paths import GATEWAY_UNIT, UNITS
+from sparkform.agent.paths import UNITS
 from sparkform.agent.system import format_size
 from sparkform.cli.select_service import selected
 from sparkform.fleet.advice import notes
@@ -17,14 +17,11 @@ from sparkform.fleet.unignored import unignored_secrets
 from sparkform.lock.entries import lock_of
 from sparkform.lock.file import lock_path, read_entries, write_lock
 from sparkform.lock.pins import Lock
-from sparkform.resources.gateway.desired import door_units
-from sparkform.resources.gateway.desired import version_of as gateway_version
 from sparkform.resources.guards.desired import guard_files
 from sparkform.resources.machine.platform.desired import STOCK_SPARK
 from sparkform.resources.machine.system.desired import settings_of
 from sparkform.resources.machine.system.host.settings import files_of
-from sparkform.resources.workloads.apps import desired as apps
-from sparkform.resources.workloads.services.desired import place, version_of
+from sparkform.resources.workloads.kind import Site, kind_of
 from sparkform.runtime.width import show
 from sparkform.spec import BadInput, find_inventory
 from sparkform.spec.load import fleet_folder
@@ -73,13 +70,12 @@ def render(options: Namespace) -> int:
     nodes = prepare(load(find_inventory(options.inventory)), locked=options.locked)
     rendered = {}
     for node in selected(nodes, options.limit):
-        versions = [version_of(member, place(member, STOCK_SPARK)) for member in node.members]
-        versions += [apps.version_of(app, STOCK_SPARK) for app in apps.apps_of(node)]
-        rendered[node.name] = {str(UNITS / v.unit): v.text for v in versions} | guard_files(node)
-        rendered[node.name] |= files_of(settings_of(node.spec.system))
-        if gateway := node.spec.gateway:
-            units = {GATEWAY_UNIT: gateway_version(gateway).text} | door_units()
-            rendered[node.name] |= {str(UNITS / name): text for name, text in units.items()}
+        units = {}
+        for one in node.workloads:
+            units[one.unit] = kind_of(one).version(one, Site(STOCK_SPARK)).text
+            units |= kind_of(one).other_units(one)
+        rendered[node.name] = {str(UNITS / name): text for name, text in units.items()}
+        rendered[node.name] |= guard_files(node) | files_of(settings_of(node.spec.system))
     if options.json:
         print(json.dumps({"hosts": rendered}, indent=2))
         return 0

@@ -4,8 +4,8 @@ from argparse import Namespace
 
 from sparkform.fleet.node import Member, Node
 from sparkform.fleet.prepare import load, nodes_of
+from sparkform.fleet.workload import Workload
 from sparkform.lock.file import read_lock
-from sparkform.resources.workloads.apps.desired import HostedApp
 from sparkform.spec import BadInput, find_inventory
 from sparkform.spec.problems import Place, suggest
 
@@ -30,37 +30,32 @@ def selected_nodes(options: Namespace) -> list[Node]:
     return selected(nodes_of(fleet, read_lock(fleet.inventory)), options.limit)
 
 
-def services_named(word: str, nodes: list[Node]) -> list[Member]:
-    """Find the head of each service called SERVICE, or HOST/SERVICE."""
-    heads = [Member(node, node.name, name) for node in nodes for name in node.spec.services]
-    if found := [head for head in heads if word in (head.name, head.group_key)]:
-        return found
-    known = [head.group_key if "/" in word else head.name for head in heads]
-    known += [name for node in nodes for name in node.spec.apps if name != word]
+def workloads_named(word: str, nodes: list[Node]) -> list[Workload]:
+    """Find each that is called NAME, or HOST/NAME. A service may have the gateway's name."""
+    named = [one for node in nodes for one in node.declared if not one.is_worker]
+    if found := [one for one in named if word in (one.name, _full_name(one))]:
+        return [one for one in found if not one.is_essential] or found
+    known = [_full_name(one) if "/" in word else one.name for one in named]
     fix = suggest(word, known) if known else "add one under `services`, or widen --limit"
     raise BadInput.at(Place(), f"no service is named `{word}`", fix)
 
 
-def apps_named(word: str, nodes: list[Node]) -> list[HostedApp]:
-    """Find each app called NAME, or HOST/NAME."""
-    host, _, name = word.rpartition("/")
-    return [HostedApp(n, name) for n in nodes if name in n.spec.apps and host in ("", n.name)]
-
-
-def gateways_named(word: str, nodes: list[Node]) -> list[Node]:
-    """Find the hosts that `gateway` or HOST/gateway names, unless a service has that name."""
-    host, _, name = word.rpartition("/")
-    named = [node for node in nodes if name == "gateway" and host in ("", node.name)]
-    is_taken = any(name in node.spec.services for node in named)
-    return [node for node in named if node.spec.gateway and not is_taken]
-
-
-def service_named(word: str, options: Namespace) -> Member:
-    first, *others = found = services_named(word, selected_nodes(options))
-    if others:
-        fix = f"name one: {', '.join(head.group_key for head in found)}"
+def workload_named(word: str, options: Namespace) -> Workload:
+    first, *others = found = workloads_named(word, selected_nodes(options))
+    if others and not first.is_essential:
+        fix = f"name one: {', '.join(map(_full_name, found))}"
         raise BadInput.at(Place(), f"{len(found)} hosts serve `{word}`", fix)
-    if not first.service.enabled:
+    if not first.is_enabled:
         fix = "set `enabled: true`, and run `sparkform apply`"
         raise BadInput.at(Place(), f"`{word}` is parked", fix)
     return first
+
+
+def service_named(word: str, options: Namespace) -> Member:
+    if not isinstance(found := workload_named(word, options), Member):
+        raise BadInput.at(Place(), f"`{word}` serves no model", "name one of the `services`")
+    return found
+
+
+def _full_name(workload: Workload) -> str:
+    return f"{workload.node.name}/{workload.name}"

@@ -6,7 +6,7 @@ from itertools import accumulate, combinations
 from math import ceil
 
 from sparkform.agent.system import format_size
-from sparkform.fleet.budget import GATEWAY, Budget, budget_of
+from sparkform.fleet.budget import Budget, budget_of
 from sparkform.fleet.node import Member, Node
 from sparkform.fleet.remedies import remedies
 from sparkform.spec import Problem
@@ -38,7 +38,7 @@ def overfilled(node: Node, budget: Budget) -> Iterator[Problem]:
     if any(member.service.memory for member in node.members):
         cause += "\n  No limit can make this safe: cgroups do not see CUDA memory."
     fixes = list(remedies(node, budget))
-    labels = {GATEWAY, *node.spec.apps, *(member.label for member in node.members)}
+    labels = {one.label for one in node.workloads}
     if managed := [name for name in budget.claims if name not in labels]:
         fixes.append(f"lower the `memory` of {' or '.join(managed)} in its deploy, or remove it")
     if budget.spare >= 0:
@@ -70,7 +70,7 @@ def notes(node: Node, budget: Budget) -> Iterator[str]:
     own = node.spec.enabled_services
     if own and node.fleet.gateways and not node.spec.gateway:
         yield f"no gateway routes to {', '.join(own)}, since {node.name} has no `gateway`"
-    for name in (name for name, app in node.spec.enabled_apps.items() if app.gpu):
+    for name in (w.name for w in node.workloads if w.uses_gpu and not isinstance(w, Member)):
         yield f"{name}: what it takes on the GPU escapes its limit, so `memory` must cover that"
     is_accepted = node.spec.uses_gpu and node.spec.memory.accept_freeze_risk
     if is_accepted and budget.allowance > (spare := max(budget.spare, 0)):

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from textwrap import indent
 
-from sparkform.agent.haproxy import CLAIM
 from sparkform.agent.system import format_size
 from sparkform.engines.claim import Claim
 from sparkform.fleet.node import Member, Node
@@ -125,16 +124,19 @@ def budget_of(
     managed: dict[str, int] | None = None,
     members: Sequence[Member] | None = None,
 ) -> Budget:
-    """Sum a host's claims, with those of the owner's `managed` units, by their names."""
-    total, members = node.total_memory(measured), node.members if members is None else members
-    claims = {member.label: member.claim(total) for member in members}
-    declared = {name: app.memory for name, app in node.spec.enabled_apps.items()} | (managed or {})
-    claims |= {name: Claim(declared=size) for name, size in declared.items()}
-    claims |= {GATEWAY: Claim(declared=CLAIM)} if node.spec.gateway else {}
-    allowance = max((member.engine.start_up_allowance for member in members), default=0)
-    sleepers = frozenset(member.label for member in members if member.service.is_on_demand)
+    """Sum the claims of its workloads, with `members` in the place of its own if they are given.
+
+    `managed` has those of the units that only an owner's deploys declare, by their names.
+    """
+    total, workloads = node.total_memory(measured), node.workloads
+    if members is not None:
+        workloads = [*members, *(one for one in workloads if not isinstance(one, Member))]
+    claims = {one.label: one.claim(total) for one in workloads}
+    claims |= {name: Claim(declared=size) for name, size in (managed or {}).items()}
+    allowance = max((one.allowance for one in workloads), default=0)
+    sleepers = frozenset(one.label for one in workloads if one.is_on_demand)
     reserve, sysctls = node.spec.memory.reserve, node.spec.system.memory_taken(total)
-    loading = frozenset(member.label for member in members if member.engine.start_up_allowance)
+    loading = frozenset(one.label for one in workloads if one.allowance)
     guarded = loading if node.spec.keeps_allowance else frozenset()
     strangers = (strangers or {}) | sysctls
     return Budget(total, reserve, claims, allowance, strangers, sleepers, guarded=guarded)

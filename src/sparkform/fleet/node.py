@@ -9,6 +9,7 @@ from sparkform.engines.base import Engine
 from sparkform.engines.claim import Claim
 from sparkform.fleet.apportion import apportion
 from sparkform.fleet.drafts import with_its_drafter
+from sparkform.fleet.workload import KINDS, Workload, kind_named, service_unit
 from sparkform.lock.pins import Lock
 from sparkform.spec import Fleet, Host, LlamaCpp, Service
 from sparkform.spec.problems import KeyPath
@@ -58,9 +59,19 @@ class Node:
         own = [(self.name, name) for name in self.spec.enabled_services]
         return [Member(self, *pair) for pair in own + self.fleet.works_for(self.name)]
 
+    @cached_property
+    def declared(self) -> list[Workload]:
+        """Its workloads, with those that are parked."""
+        return [workload for name in KINDS for workload in kind_named(name).declared(self)]
+
+    @cached_property
+    def workloads(self) -> list[Workload]:
+        return [workload for workload in self.declared if workload.is_enabled]
+
     @property
-    def has_units(self) -> bool:
-        return bool(self.members or self.spec.enabled_apps or self.spec.gateway)
+    def sources_to_compile(self) -> list[LlamaCpp]:
+        sources = (member.build_source for member in self.members)
+        return [source for source in sources if source and not source.prebuilt]
 
     def total_memory(self, measured: int | None = None) -> int:
         if measured is None:
@@ -80,9 +91,10 @@ class Node:
 
 
 @dataclass(frozen=True)
-class Member:
+class Member(Workload):
     """A service's process on one host: its head, or one of its workers."""
 
+    kind, path = "service", "/v1"
     node: Node
     head: str
     name: str
@@ -98,6 +110,10 @@ class Member:
         return self.head_spec.services[self.name].with_sizes(pinned.sizes if pinned else None)
 
     @property
+    def spec(self) -> Service:
+        return self.service
+
+    @property
     def engine(self) -> Engine:
         return ENGINES[self.service.engine]
 
@@ -108,6 +124,18 @@ class Member:
     @property
     def is_worker(self) -> bool:
         return self.head != self.node.name
+
+    @property
+    def takes_requests(self) -> bool:
+        return not self.is_worker
+
+    @property
+    def uses_gpu(self) -> bool:
+        return self.node.spec.uses_gpu
+
+    @property
+    def allowance(self) -> int:
+        return self.engine.start_up_allowance
 
     @property
     def in_container(self) -> bool:
@@ -126,10 +154,6 @@ class Member:
     @property
     def cgroup(self) -> str:
         return self.engine.cgroup(self.unit, self.port)
-
-    @property
-    def alias(self) -> str:
-        return self.service.alias or self.name
 
     @property
     def label(self) -> str:
@@ -184,9 +208,11 @@ class Member:
         claims = self.engine.claims(service, self.head_spec, lock, total, self.layers)
         return claims[self.devices.index(self.node.name)]
 
+    def journals(self) -> list[tuple[str, str]]:
+        # The lock names a worker's unit, and has no entry for a group that has never run.
+        pin = self.node.lock.groups.get(self.group_key)
+        workers = (self.on(host) for host in self.service.workers if pin and host in pin.ports)
+        return [(member.node.name, member.unit) for member in (self, *workers)]
+
     def on(self, host: str) -> "Member":
         return Member(self.node.peer(host), self.head, self.name)
-
-
-def service_unit(name: str) -> str:
-    return f"sparkform-{name}.service"

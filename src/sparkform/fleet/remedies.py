@@ -4,14 +4,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from sparkform.agent.haproxy import CLAIM
 from sparkform.engines.claim import declared_bytes
 from sparkform.fleet.apportion import apportion
 from sparkform.fleet.budget import Budget, budget_of
 from sparkform.fleet.node import SPARK_MEMORY, Member, Node
 from sparkform.fleet.split import balanced
+from sparkform.fleet.workload import Workload
 from sparkform.lock.pins import Lock
 from sparkform.spec import Memory, Service
+from sparkform.spec.gateway import GATEWAY_MEMORY
 from sparkform.spec.scalars import GIB
 
 _MOST_NAMED = 8
@@ -32,8 +33,7 @@ def remedies(node: Node, budget: Budget) -> Iterator[str]:
     for trial in trials:
         yield from trial.lower_memory() if trial.member.service.memory else trial.other_settings()
     yield from _on_demand(node, budget)
-    names = {member.label: _name(member) for member in node.members}
-    names |= {name: name for name in node.spec.enabled_apps}
+    names = {one.label: _name(one) for one in node.workloads if not one.is_essential}
     parked = _fewest({k: size for k, size in budget.counted.items() if k in names}, -budget.free)
     if 0 < len(parked) < len(names) and budget.without(*parked).fits:
         which, them = " and ".join(map(names.__getitem__, parked)), "them" if parked[1:] else "it"
@@ -47,15 +47,17 @@ def _on_demand(node: Node, budget: Budget) -> Iterator[str]:
     able = (m for m in node.members if not m.service.workers and m.service.listen != "lan")
     awake = [member.label for member in able if member.label not in budget.sleepers]
     awake.sort(key=lambda label: -budget.claims[label].total)
-    gateway, more = ("", 0) if node.spec.gateway else (", and the host `gateway: {}`", CLAIM)
+    gateway, more = (
+        ("", 0) if node.spec.gateway else (", and the host `gateway: {}`", GATEWAY_MEMORY)
+    )
     for count in range(1, min(len(awake), _MOST_NAMED) + 1):
         if replace(budget, sleepers=budget.sleepers.union(awake[:count])).free >= more:
             yield f"give {' and '.join(awake[:count])} `start: on-demand`{gateway}"
             return
 
 
-def _name(member: Member) -> str:
-    return f"{member.head}'s {member.name}" if member.is_worker else member.name
+def _name(one: Workload) -> str:
+    return f"{one.devices[-1]}'s {one.name}" if one.is_worker else one.name
 
 
 def _fewest(sizes: dict[str, int], lack: int) -> list[str]:

@@ -10,6 +10,8 @@ from sparkform.spec.problems import Invalid
 from sparkform.spec.scalars import NONE, ControllerPath, Name, Section
 from sparkform.spec.secret import Secret
 
+# Every buffer that HAProxy may allocate, with room for the program itself.
+GATEWAY_MEMORY = 2 * 2**30
 _PLACES = {"localhost": "localhost", "127.0.0.1": "localhost", "lo": "localhost"}
 _PLACES |= {"lan": "lan", "0.0.0.0": "lan"}
 # What people write for one of those, or for a kind of interface.

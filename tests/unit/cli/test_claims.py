@@ -10,9 +10,9 @@ from sparkform.cli import day_to_day, deploy
 from sparkform.cli.tune import _without_a_pick
 from sparkform.resources.gateway import operations as gateway
 from sparkform.resources.machine.platform.desired import STOCK_SPARK
+from sparkform.resources.workloads.kind import WorkloadFacts
 from sparkform.resources.workloads.managed.plan import OwnersUnits
-from sparkform.resources.workloads.services.endpoints import endpoint_lines
-from sparkform.resources.workloads.services.plan import ServiceFacts, plan, resting
+from sparkform.resources.workloads.plan import endpoint_lines, plan, resting
 from sparkform.runtime.report_format import HostReport
 from sparkform.verbs.pauses.plan import still_paused
 from sparkform.verbs.tuning.desired import candidates_of, with_drafters
@@ -26,8 +26,8 @@ def test_a_paused_service_is_given_no_address(folder):
     node = folder.service().nodes()["a"]
     units = running(stock_version(node.members[0]), ActiveState="inactive")
     units = replace(units, pauses=[Pause(None, "chat")])
-    found = ServiceFacts(**vars(units), profile=STOCK_SPARK, builds={}, fingerprints={})
-    off = resting(plan(node, found, OwnersUnits.of(found, {}, ())))
+    found = WorkloadFacts(**vars(units), profile=STOCK_SPARK, builds={}, fingerprints={})
+    off = resting(plan(node, found, OwnersUnits.of(found, {}, ()), read=None))
     lines = endpoint_lines(node, "a", [], False, resting={("a", n): off[n] for n in off})
     assert lines == ["chat is paused"]
 

@@ -12,7 +12,7 @@ from sparkform.cli import status
 from sparkform.cli.logs import Entry, latest
 from sparkform.cli.select_service import selected
 from sparkform.cli.summary import agreed, summary
-from sparkform.resources.workloads.services.endpoints import endpoint_lines
+from sparkform.resources.workloads.plan import endpoint_lines
 from sparkform.runtime import width
 from sparkform.runtime.report_format import HostReport
 from sparkform.spec import BadInput

@@ -6,11 +6,11 @@ import pytest
 
 from sparkform.agent.docker import fingerprint
 from sparkform.engines import likely_cause
+from sparkform.resources.content.docker.facts import cdi_fault
 from sparkform.resources.content.models.desired import wanted_sets
-from sparkform.resources.machine.docker.facts import cdi_fault
 from sparkform.resources.machine.packages.desired import packages_of
 from sparkform.resources.machine.platform.desired import STOCK_SPARK
-from sparkform.resources.workloads.services.host.container import link_settings
+from sparkform.resources.workloads.host.container import link_settings
 from support.fleets import command_of, stock_version
 
 GEMMA = "google/gemma-4-E4B-it"

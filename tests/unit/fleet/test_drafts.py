@@ -6,7 +6,8 @@ import pytest
 
 from sparkform.lock.file import write_lock
 from sparkform.resources.workloads.services.host.drafting import Drafted
-from sparkform.verbs.status.states import State, with_drafting
+from sparkform.resources.workloads.services.states import with_drafting
+from sparkform.resources.workloads.states import State
 from support import gguf_models as models
 from support.fleets import GEMMA, TINY, command_of, publish_models, stock_version
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from hashlib import sha256
 from itertools import pairwise
 
+from sparkform.agent.paths import GATEWAY_UNIT
 from sparkform.agent.system import Json
 from sparkform.agent.unit_text import revision, words_of
 
@@ -28,7 +29,18 @@ def _converted_version(version: Json) -> Json:
             "progress_metrics": ["llamacpp:n_decode_total", "vllm:generation_tokens_total"],
             "busy_metric": "llamacpp:requests_processing",
         }
-    return version
+    return version if "kind" in version else version | kind_shown_by(version)
+
+
+def kind_shown_by(version: Json) -> Json:
+    """Formats 1 and 2 recorded no kind, and a unit's file alone names none."""
+    if version["unit"] == GATEWAY_UNIT:
+        return {"kind": "gateway", "is_essential": True}
+    if version.get("is_app"):
+        return {"kind": "app", "is_isolated": True}
+    if version.get("declared_in"):
+        return {"kind": "managed"}
+    return {"kind": "service", "takes_requests": not version.get("is_worker")}
 
 
 def converted_start(stored: Json, unit_texts: Iterable[str]) -> Json:

@@ -16,7 +16,7 @@ from sparkform.cli.summary import agreed, summary
 from sparkform.fleet.prepare import load, nodes_of
 from sparkform.lock.pins import Lock
 from sparkform.resources.gateway.operations import one_url
-from sparkform.resources.workloads.services.operations import endpoints
+from sparkform.resources.workloads.operations import endpoints
 from sparkform.runtime.log_filter import log_only_news
 from sparkform.runtime.pyinfra_internals import current_state, replace_prompts
 from sparkform.runtime.report import report_of

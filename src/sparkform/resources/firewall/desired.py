@@ -28,10 +28,8 @@ def query(node: Node) -> TryPassages:
 
 def open_to_the_lan(node: Node) -> dict[str, int]:
     """Give each one's port, by its name."""
-    ports = {m.name: m.port for m in node.members if not m.is_worker and m.service.listen == "lan"}
-    ports |= {n: a.port for n, a in node.spec.enabled_apps.items() if a.port and a.listen == "lan"}
-    gateway = node.spec.gateway
-    return ({"gateway": gateway.port} if gateway and gateway.listen == "lan" else {}) | ports
+    open_ones = (one for one in node.workloads if one.listen == "lan" and not one.is_worker)
+    return {one.name: one.port for one in open_ones if one.port}
 
 
 def _needs(member: Member) -> Iterator[Need]:

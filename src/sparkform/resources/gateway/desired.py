@@ -1,15 +1,14 @@
 """The units of a gateway, and the routes that it should have."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from hashlib import sha256
 from ipaddress import IPv4Interface
 from typing import NamedTuple
 
-from sparkform.agent.haproxy import CLAIM
 from sparkform.agent.paths import COMMAND, GATEWAY, GATEWAY_UNIT
-from sparkform.agent.protocol import VERSION
 from sparkform.agent.unit_text import Parts, Settings, command, unit_file
+from sparkform.engines.claim import Claim
 from sparkform.fleet.certificates import (
     certificate_and_key,
     chain_of,
@@ -17,18 +16,19 @@ from sparkform.fleet.certificates import (
     have_one_key,
 )
 from sparkform.fleet.node import Node
+from sparkform.fleet.workload import Workload
 from sparkform.resources.gateway.facts import DOOR_SERVICE, DOOR_SOCKET, GatewayFacts
 from sparkform.resources.gateway.host.config import DOOR, USER, wording_of
 from sparkform.resources.gateway.host.process import CONFIG, PROGRAM
 from sparkform.resources.gateway.records import SECRET_FOLDER, Peer, Routing
-from sparkform.resources.units.desired import unit_text
 from sparkform.resources.units.facts import UnitFacts
 from sparkform.resources.units.host.traffic import DRAIN_SECONDS
-from sparkform.resources.units.records import Version
+from sparkform.resources.units.records import Version, kept_versions
 from sparkform.resources.units.secret_files import SecretFiles, Slot
+from sparkform.resources.workloads.kind import new_version
 from sparkform.spec import Gateway
-from sparkform.spec.gateway import Tls
-from sparkform.spec.problems import Invalid
+from sparkform.spec.gateway import GATEWAY_MEMORY, Tls
+from sparkform.spec.problems import Invalid, KeyPath
 
 NAME = "gateway"
 _SETTINGS: Settings = [
@@ -36,7 +36,7 @@ _SETTINGS: Settings = [
     ("KillSignal", "SIGUSR1"),
     ("KillMode", "mixed"),
     ("SuccessExitStatus", 143),
-    ("MemoryMax", CLAIM),
+    ("MemoryMax", GATEWAY_MEMORY),
     ("MemorySwapMax", 0),
     # Ending it would free little, and cut every model off.
     ("OOMScoreAdjust", 0),
@@ -59,21 +59,50 @@ class Seen(NamedTuple):
     capacity: int
 
 
-def version_of(gateway: Gateway) -> Version:
+@dataclass(frozen=True)
+class HostedGateway(Workload):
+    kind, is_essential, path = NAME, True, "/v1"
+    node: Node
+    name: str = NAME
+
+    @property
+    def spec(self) -> Gateway:
+        return self.node.fleet.gateways[self.node.name]
+
+    @property
+    def at(self) -> KeyPath:
+        return "hosts", self.node.name, NAME
+
+    @property
+    def label(self) -> str:
+        return "the gateway"
+
+    @property
+    def unit(self) -> str:
+        return GATEWAY_UNIT
+
+    @property
+    def packages(self) -> list[str]:
+        return ["haproxy", "openssl"]
+
+    @property
+    def ports(self) -> list[int]:
+        return [self.port, self.spec.hop_port][: len(self.node.fleet.gateways)]
+
+    def claim(self, total: int) -> Claim:
+        return Claim(declared=GATEWAY_MEMORY)
+
+    def journals(self) -> list[tuple[str, str]]:
+        return [(self.node.name, unit) for unit in (self.unit, DOOR_SERVICE)]
+
+
+def version_of(gateway: HostedGateway) -> Version:
     """Its routes are not in it, since a change of those is a reload."""
     parts = Parts([PROGRAM, "-W", "-f", str(CONFIG)], [*COMMAND, NAME, "started"], _SETTINGS)
     parts.gate, parts.after_gate = ["--out-of-turn"], [[*COMMAND, NAME, "starting"]]
     parts.needs, parts.stop_seconds = [DOOR_SOCKET], DRAIN_SECONDS
-    return Version(
-        unit=GATEWAY_UNIT,
-        text=unit_text(GATEWAY_UNIT, NAME, CLAIM, "0", parts),
-        service=NAME,
-        claim=CLAIM,
-        port=gateway.port,
-        rank="0",
-        settings={"port": str(gateway.port)},
-        worded_by=VERSION,
-    )
+    version = new_version(gateway, GATEWAY_MEMORY, "0", parts)
+    return replace(version, settings={"port": str(gateway.port)})
 
 
 def door_units() -> dict[str, str]:
@@ -141,9 +170,8 @@ def _pem(tls: Tls, found: GatewayFacts) -> str | None:
 
 def _services(node: Node, found: UnitFacts) -> dict[str, str]:
     """One that is leaving keeps its route for as long as the host has it."""
-    kept = (record.current for record in found.records.values() if not record.parked)
-    services = {one.called: one.service for one in kept if one and one.takes_requests}
-    services |= {s.alias or name: name for name, s in node.spec.enabled_services.items()}
+    services = {v.called: v.service for v in kept_versions(found.records) if v.takes_requests}
+    services |= {one.alias: one.name for one in node.workloads if one.takes_requests}
     return dict(sorted(services.items()))
 
 

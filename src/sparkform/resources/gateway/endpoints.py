@@ -3,24 +3,17 @@
 from collections.abc import Callable
 
 from sparkform.fleet.node import Member, Node
+from sparkform.resources.gateway.desired import HostedGateway
 from sparkform.resources.workloads.services.endpoints import curl_parts
 from sparkform.spec import Gateway
 from sparkform.spec.host import LOCAL
-
-
-def url_of(node: Node, gateway: Gateway, hostname: str) -> str:
-    """`hostname` is what the host's address stands for, or its interface's address."""
-    is_open = gateway.listen != "localhost" and node.spec.address != LOCAL
-    address = hostname if is_open else "127.0.0.1"
-    scheme = "https" if gateway.tls else "http"
-    return f"{scheme}://{f'[{address}]' if ':' in address else address}:{gateway.port}/v1"
 
 
 def endpoint_lines(
     node: Node, gateway: Gateway, hostname: str, is_narrow: bool, doubts: Callable[[Member], str]
 ) -> list[str]:
     """`doubts` says why a replica may not answer, unless the run has seen that it would."""
-    url, fleet = url_of(node, gateway, hostname), node.fleet
+    url, fleet = HostedGateway(node).url(hostname), node.fleet
     routed = (m for name in fleet.gateways for m in node.peer(name).members if not m.is_worker)
     models: dict[str, Member] = {}
     for member in routed:

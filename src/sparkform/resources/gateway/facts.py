@@ -8,13 +8,13 @@ from dataclasses import field
 from ipaddress import IPv4Interface
 from pathlib import Path
 
-from sparkform.agent import haproxy
 from sparkform.agent.network import request
 from sparkform.agent.paths import APP_BRIDGE, UNITS
 from sparkform.agent.protocol import Data, Query
 from sparkform.agent.records import has_equal_copies
 from sparkform.agent.system import read_text, run
 from sparkform.agent.systemd import is_up
+from sparkform.resources.gateway.host import haproxy
 from sparkform.resources.gateway.records import IDENTITY, RECORD, Routing, stored_routing
 
 DOOR_SOCKET, DOOR_SERVICE = DOOR_UNITS = "sparkform.door.socket", "sparkform.door.service"

@@ -11,7 +11,7 @@ from sparkform.resources.gateway.plan import plan_routes, plan_unit
 from sparkform.resources.machine.platform.facts import ReadProfile
 from sparkform.resources.units.operations import Switching, begin_switch, read_units
 from sparkform.resources.units.plan import query as units_query
-from sparkform.resources.workloads.services.endpoints import PAUSED
+from sparkform.resources.workloads.states import PAUSED
 from sparkform.runtime.fleet_facts import read_hosts
 from sparkform.runtime.operation import Changes, carry_out, converging
 from sparkform.runtime.pyinfra_internals import has_executed_all
@@ -34,7 +34,7 @@ def set_gateway(node: Node) -> Changes[None]:
         if address := seen[node.name].gateway.interfaces.get(gateway.listen):
             here().run.gateway_addresses[node.name] = address
         yield from carry_out(plan_routes(node, gateway, seen))
-        yield from begin_switch(Switching(plan_unit(gateway, seen[node.name])))
+        yield from begin_switch(Switching(plan_unit(node, seen[node.name])))
 
 
 @converging

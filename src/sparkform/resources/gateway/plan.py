@@ -2,19 +2,25 @@
 
 from collections.abc import Iterator, Mapping
 
-from sparkform.agent.haproxy import CLAIM
-from sparkform.agent.paths import GATEWAY_UNIT
 from sparkform.fleet.certificates import Expiry, declared_expiry, expiry
 from sparkform.fleet.node import Node
 from sparkform.fleet.plan import Plan, Step
-from sparkform.resources.gateway.desired import NAME, Seen, door_units, routing_of, version_of
+from sparkform.resources.gateway.desired import (
+    HostedGateway,
+    Seen,
+    door_units,
+    routing_of,
+    version_of,
+)
 from sparkform.resources.gateway.facts import GatewayFacts
 from sparkform.resources.gateway.host.config import peer_backend, wording_of
-from sparkform.resources.gateway.host.routes import JOB, RemoveGateway, SetRoutes
+from sparkform.resources.gateway.host.routes import JOB, SetRoutes
 from sparkform.resources.gateway.records import Routing
-from sparkform.resources.units.facts import UnitFacts
 from sparkform.resources.units.plan import UnitPlan
+from sparkform.resources.units.records import latest_versions
+from sparkform.resources.workloads.states import APPLY
 from sparkform.spec import Gateway, Problem
+from sparkform.spec.gateway import GATEWAY_MEMORY
 from sparkform.spec.problems import Invalid
 
 
@@ -40,17 +46,12 @@ def plan_routes(node: Node, gateway: Gateway, seen: Mapping[str, Seen]) -> Plan:
     return made
 
 
-def plan_unit(gateway: Gateway, seen: Seen) -> UnitPlan:
+def plan_unit(node: Node, seen: Seen) -> UnitPlan:
     """It starts before the services change, while they may still hold the memory that it claims."""
-    held = sum(r.latest.claim for r in seen.units.records.values() if r.latest)
-    made = UnitPlan(seen.units, max(seen.capacity, held + CLAIM))
-    made.want(version_of(gateway), "the gateway")
+    held = sum(one.claim for one in latest_versions(seen.units.records))
+    made = UnitPlan(seen.units, max(seen.capacity, held + GATEWAY_MEMORY))
+    made.want(version_of(HostedGateway(node)), "the gateway")
     return made
-
-
-def plan_removal(found: UnitFacts) -> Plan:
-    step = Step(RemoveGateway(JOB, "the gateway"), ["remove the gateway"], gone=[NAME])
-    return Plan([step] if GATEWAY_UNIT in found.records else [])
 
 
 def faults_of(
@@ -58,11 +59,10 @@ def faults_of(
 ) -> Iterator[Invalid | Problem]:
     """Give what `status` should say, beyond whether it runs."""
     made, found = plan_routes(node, gateway, seen), seen[node.name].gateway
-    cure = "run `sparkform apply`"
     yield from made.problems
     due = [line for step in made.steps for line in step.lines]
-    due += plan_unit(gateway, seen[node.name]).drift().values()
-    yield from (Invalid(f"the gateway is not as declared: {line}", cure) for line in due)
+    due += plan_unit(node, seen[node.name]).drift().values()
+    yield from (Invalid(f"the gateway is not as declared: {line}", APPLY) for line in due)
     if (end := expiry_of(found)) and end.is_past:
         yield end.fault
     if gateway.listen not in ("localhost", "lan") and not found.interfaces.get(gateway.listen):

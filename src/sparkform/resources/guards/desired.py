@@ -27,9 +27,9 @@ _SPARED = "^(sshd.*|systemd.*|dbus-.*|NetworkManager|dockerd|containerd.*|tailsc
 def guard_files(
     node: Node, has_earlyoom: bool = True, has_units: bool = False, has_needrestart: bool = False
 ) -> dict[str, str]:
-    is_guarded = has_earlyoom and (node.members or node.spec.enabled_apps)
+    is_guarded = has_earlyoom and not all(one.is_essential for one in node.workloads)
     files = {EARLYOOM_SETTINGS: _earlyoom(node)} if is_guarded else {}
-    if node.has_units or has_units:
+    if node.workloads or has_units:
         # A group's members wait for each other, and its workers' caches need sealing.
         seconds = 5 if any(member.service.workers for member in node.members) else 15
         timer = [("OnActiveSec", seconds), ("OnUnitInactiveSec", seconds), ("AccuracySec", 1)]

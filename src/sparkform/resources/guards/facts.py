@@ -1,16 +1,16 @@
 """Read the installed agent, the units' user, and the guards' files and units."""
 
-import pwd
 from hashlib import sha256
 from pathlib import Path
 
-from sparkform.agent.paths import HOST_RECORD, USER
+from sparkform.agent.paths import HOST_RECORD
 from sparkform.agent.protocol import Data, Query
 from sparkform.agent.records import has_equal_copies, is_of_an_old_format
 from sparkform.agent.serve import installed_agent, refuse_newer, version_of
 from sparkform.agent.system import read_text
 from sparkform.agent.systemd import inspected_units
 from sparkform.resources.units.host.ledger import LEDGER
+from sparkform.resources.units.host.needs import has_user
 from sparkform.resources.units.records import read_records, record_path
 
 NEEDRESTART_FOLDER = Path("/etc/needrestart/conf.d")
@@ -48,10 +48,3 @@ class ReadGuards(Query[GuardFacts]):
             files={path: read_text(Path(path)) for path in self.paths if Path(path).exists()},
             working={u for u, s in states if (s["ActiveState"], s["UnitFileState"]) == _WORKING},
         )
-
-
-def has_user() -> bool:
-    try:
-        return bool(pwd.getpwnam(USER))
-    except KeyError:
-        return False

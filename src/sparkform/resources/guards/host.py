@@ -1,16 +1,15 @@
-"""Add the account that units run as, and write the host-wide files beside them."""
+"""Write the host-wide files that stand beside the units."""
 
 from collections.abc import Collection
 from pathlib import Path
 
 from sparkform.agent.manifests import remove_if_empty
-from sparkform.agent.paths import USER
 from sparkform.agent.protocol import Request
-from sparkform.agent.records import Enablement, change_host_record, host_record
+from sparkform.agent.records import change_host_record, host_record
 from sparkform.agent.system import run, write_file
-from sparkform.agent.systemd import is_up, unit_states
-from sparkform.resources.guards.facts import has_user
+from sparkform.resources.machine.packages.host import borrow
 from sparkform.resources.units.host.ledger import read_volumes, write_volumes
+from sparkform.resources.units.host.needs import add_user
 from sparkform.resources.units.records import read_records, write_record
 
 
@@ -42,23 +41,6 @@ class MendRecords(Request[None]):
                 write_record(unit, record)
             if volumes := read_volumes():
                 write_volumes(volumes)
-
-
-def borrow(*units: str) -> None:
-    """Note how the distribution's units stand, before sparkform first changes them."""
-    for unit, state in unit_states(*units).items():
-        with change_host_record() as record:
-            if not any(f"/{unit}.d/" in path for path in record.files):
-                found = Enablement(state["UnitFileState"] == "enabled", is_up(unit))
-                record.borrowed.setdefault(unit, found)
-
-
-def add_user() -> None:
-    if not has_user():
-        with change_host_record() as record:
-            record.users.add(USER)
-        account = "--system", "--user-group", "--home-dir=/nonexistent", "--shell=/usr/sbin/nologin"
-        run("useradd", *account, USER)
 
 
 def remove_files(paths: Collection[str]) -> None:

@@ -17,7 +17,7 @@ def plan(
     node: Node, found: GuardFacts, has_earlyoom: bool = True, gets_units: bool = False
 ) -> Plan:
     """Files that are no longer needed stay until `destroy`: earlyoom's own defaults do harm."""
-    has_units = node.has_units or found.has_units or gets_units
+    has_units = bool(node.workloads) or found.has_units or gets_units
     steps, files = [], guard_files(node, has_earlyoom, has_units, found.has_needrestart)
     if has_units and found.agent_digest != sha256(agent_zip()).hexdigest():
         # Taking the deploy lock installs it.

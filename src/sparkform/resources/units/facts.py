@@ -13,11 +13,17 @@ from sparkform.agent.records import Pause, host_record
 from sparkform.agent.system import read_text
 from sparkform.agent.systemd import UnitState, inspected_units
 from sparkform.resources.units.host.data import lack_of_data
+from sparkform.resources.units.host.failed_loads import failed_loads
 from sparkform.resources.units.host.needs import closed_files, lack_of_files
 from sparkform.resources.units.host.seen import is_frozen, read_seen
 from sparkform.resources.units.host.starts import RESTING, Start, examined_start
-from sparkform.resources.units.host.usage import failed_loads
-from sparkform.resources.units.records import UNIT_NAMES, Record, Version, read_records
+from sparkform.resources.units.records import (
+    UNIT_NAMES,
+    Record,
+    Version,
+    kept_versions,
+    read_records,
+)
 
 # The watch has seen it do nothing over more than one look.
 _HUNG_SECONDS = 25
@@ -67,8 +73,7 @@ class UnitFacts(Data):
         """Whether it is on demand, has been proved, and is not loaded."""
         record, state = self.records.get(unit, Record()), self.state(unit)
         is_loaded = state["ActiveState"] == "active" or self.is_failing(unit)
-        is_sleeper = record.current and record.current.is_on_demand and not record.parked
-        return bool(is_sleeper and not is_loaded)
+        return bool(record.kept and record.kept.is_on_demand and not is_loaded)
 
     def is_paused(self, service: str) -> bool:
         return any(pause.service in (None, service) for pause in self.pauses)
@@ -92,7 +97,7 @@ class ReadUnits(Query[UnitFacts]):
         # Only root may look at secrets, or at another user's process.
         secrets = {str(p): fingerprint(self.salt, p.read_bytes()) for p in SECRETS.glob("*/*")}
         maps = {u: Path(f"/proc/{states[u]['MainPID']}/maps") for u in own if self.gpu}
-        healthy = {u: r.current for u, r in records.items() if r.current and not r.parked}
+        healthy = {one.unit: one for one in kept_versions(records)}
         active = [u for u in healthy.keys() & own if states[u]["ActiveState"] == "active"]
         return UnitFacts(
             records=records,

@@ -59,14 +59,16 @@ def read_units(node: Node, remote: Remote) -> UnitFacts:
 
 
 def turns_in(node: Node) -> range:
-    return range(here().run.once("most turns", partial(most_turns, node.fleet)))
+    return range(
+        here().run.once("most turns", partial(most_turns, map(node.peer, node.fleet.hosts)))
+    )
 
 
 def turn_of(node: Node, plan: Callable[[Node, Remote], UnitPlan]) -> Turn:
     """`plan` is called once for each host, and only in a fleet that has replicas."""
 
     def order() -> dict[str, Turn]:
-        most = most_turns(node.fleet)
+        most = most_turns(map(node.peer, node.fleet.hosts))
         hosts = node.fleet.hosts if most > 1 else ()
         return turns_of(read_hosts(node, hosts, plan, strict=False), most)
 

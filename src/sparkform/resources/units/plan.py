@@ -101,7 +101,7 @@ class UnitPlan:
         for unit in (unit for unit in units if unit not in self.wanted):
             record = self.found.records[unit]
             is_parked, old = bool(unit in parked and record.current), record.latest
-            moves = successors(record.current) if record.current and not record.parked else {}
+            moves = successors(record.kept) if record.kept else {}
             if old and (old.is_worker or moves):
                 self.retiring[unit] = Retiring(old, is_parked, moves)
             elif is_parked:

@@ -1,12 +1,12 @@
 """Which version of each unit last answered."""
 
 import csv
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import field
 from itertools import pairwise
 from pathlib import Path
 
-from sparkform.agent.conversion.state import converted_record
+from sparkform.agent.conversion.state import converted_record, kind_shown_by
 from sparkform.agent.paths import GATEWAY_UNIT, IMAGES, RECORDS, SECRETS, UNITS, VOLUMES
 from sparkform.agent.protocol import Data, encode
 from sparkform.agent.records import Pause, copies_of, delete_state, read_state, write_state
@@ -60,8 +60,14 @@ class Version(Data):
     idle_seconds: int = 0
     # What it may need beyond its claim while it loads. On-demand units make way for that too.
     allowance: int = 0
-    # It serves no model, and has a network of its own.
-    is_app: bool = False
+    # The kind of workload that it is of. Code that is not that kind's own asks only what follows.
+    kind: str = ""
+    # A gateway may send it requests, and a stop waits for those in flight.
+    takes_requests: bool = False
+    # It has a network of its own, so it can be tried where no user reaches it.
+    is_isolated: bool = False
+    # It is sparkform's own, and runs on through a pause, an update and a shortage of memory.
+    is_essential: bool = False
     # The folders that it keeps its data in, by the path at which it sees each.
     data: dict[str, str] = field(default_factory=dict)
 
@@ -73,13 +79,8 @@ class Version(Data):
     def image(self) -> str:
         return next((used for used in self.uses if used.startswith(f"{IMAGES}/")), "")
 
-    @property
-    def takes_requests(self) -> bool:
-        """Whether a gateway may send it any, and a stop waits for those in flight."""
-        return not (self.is_worker or self.declared_in or self.is_app or self.unit == GATEWAY_UNIT)
-
     def is_paused(self, pauses: Iterable[Pause]) -> bool:
-        return self.unit != GATEWAY_UNIT and any(p.service in (None, self.service) for p in pauses)
+        return not self.is_essential and any(p.service in (None, self.service) for p in pauses)
 
     @property
     def group_name(self) -> str:
@@ -134,6 +135,14 @@ def read_records() -> dict[str, Record]:
     return {unit: record for unit, record in records.items() if record.latest or unit in stored}
 
 
+def kept_versions(records: Mapping[str, Record]) -> list[Version]:
+    return [record.kept for record in records.values() if record.kept]
+
+
+def latest_versions(records: Mapping[str, Record]) -> list[Version]:
+    return [record.latest for record in records.values() if record.latest]
+
+
 def write_record(unit: str, record: Record) -> None:
     if not record.latest:
         return delete_state(record_path(unit))
@@ -150,6 +159,7 @@ def version_in(unit: str, text: str) -> Version | None:
     images = [word for word in words_of(text, "ExecStart") if word.startswith(f"{IMAGES}/")]
     secrets = (path for path in (SECRETS / unit).glob("*") if str(path) in text)
     is_app = given.get("ready") == unit and "--slice" in given
+    deploy = UNKNOWN_DEPLOY if given.get("ready") == unit and not is_app else None
     return Version(
         unit=unit,
         text=text,
@@ -159,11 +169,11 @@ def version_in(unit: str, text: str) -> Version | None:
         rank=given.get("--rank", ""),
         uses=[*images, *words_of(text, "RequiresMountsFor")],
         secrets={path.stem: str(path) for path in secrets},
-        declared_in=UNKNOWN_DEPLOY if given.get("ready") == unit and not is_app else None,
-        is_app=is_app,
+        declared_in=deploy,
         cgroup=given.get("--slice"),
         health=given.get("--health"),
         data=_volumes_in(text) if is_app else {},
+        **kind_shown_by({"unit": unit, "is_app": is_app, "declared_in": deploy}),
     )
 
 

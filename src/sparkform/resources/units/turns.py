@@ -5,8 +5,8 @@ from itertools import count
 from typing import NamedTuple
 
 from sparkform.fleet.clusters import clusters
+from sparkform.fleet.node import Node
 from sparkform.resources.units.plan import UnitPlan
-from sparkform.spec import Fleet
 
 
 class Turn(NamedTuple):
@@ -15,16 +15,14 @@ class Turn(NamedTuple):
     aliases: frozenset[str] = frozenset()
 
 
-def most_turns(fleet: Fleet) -> int:
+def most_turns(nodes: Iterable[Node]) -> int:
     """Give the most that any run may need, by the files alone."""
     replicas: dict[str, list[str]] = {}
     groups = []
-    for name, host in fleet.hosts.items():
-        for called, service in host.enabled_services.items():
-            replicas.setdefault(service.alias or called, []).append(name)
-            groups.append([name, *service.workers])
-        for called in host.enabled_apps:
-            replicas.setdefault(called, []).append(name)
+    for one in (one for node in nodes for one in node.workloads):
+        if not (one.is_worker or one.is_essential):
+            replicas.setdefault(one.alias, []).append(one.node.name)
+            groups.append(list(one.devices))
     heads = {host for hosts in replicas.values() if hosts[1:] for host in hosts}
     joined = clusters(heads, [*replicas.values(), *groups])
     return max((len(heads.intersection(hosts)) for hosts in joined), default=1)

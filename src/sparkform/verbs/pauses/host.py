@@ -4,7 +4,7 @@ from sparkform.agent.protocol import Request
 from sparkform.agent.records import Pause, change_host_record
 from sparkform.agent.system import run
 from sparkform.resources.units.host import lifecycle
-from sparkform.resources.units.records import read_records
+from sparkform.resources.units.records import kept_versions, read_records
 
 
 class SetPauses(Request[None]):
@@ -15,7 +15,7 @@ class SetPauses(Request[None]):
     def run(self) -> None:
         with change_host_record() as record:
             before, record.pauses = record.pauses, self.pauses
-        for version in (r.current for r in read_records().values() if r.current and not r.parked):
+        for version in kept_versions(read_records()):
             if version.is_paused(self.pauses):
                 run("systemctl", "disable", "--no-reload", version.unit)
             elif version.is_paused(before) and not version.is_on_demand:

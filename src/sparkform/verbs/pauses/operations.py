@@ -1,7 +1,6 @@
 from dataclasses import replace
 from functools import partial
 
-from sparkform.agent.paths import GATEWAY_UNIT
 from sparkform.agent.records import Pause
 from sparkform.fleet.node import Node
 from sparkform.fleet.plan import Plan, Step
@@ -9,6 +8,7 @@ from sparkform.resources.machine.ownership.operations import plan_ownership
 from sparkform.resources.machine.platform.facts import ReadProfile
 from sparkform.resources.units.operations import Switching, begin_switch, read_units, turn_of
 from sparkform.resources.units.plan import UnitPlan
+from sparkform.resources.units.records import latest_versions
 from sparkform.runtime.fleet_facts import read_hosts
 from sparkform.runtime.operation import Changes, carry_out, operation
 from sparkform.runtime.remote import Remote, here
@@ -81,11 +81,9 @@ def _restarting(name: str, node: Node, remote: Remote) -> UnitPlan:
 def _concerning(node: Node, name: str) -> list[Pause]:
     """Leave out a service that the host neither has nor should have, and note the rest."""
     found = read_units(node, here())
-    known = {*node.spec.services, *node.spec.apps}
-    known.update(called for _, called in node.fleet.works_for(node.name))
+    known = {one.name for one in node.declared if not one.is_essential}
     known.update(pause.service for pause in found.pauses if pause.service)
-    recorded = (record.latest for unit, record in found.records.items() if unit != GATEWAY_UNIT)
-    known.update(version.service for version in recorded if version)
+    known.update(one.service for one in latest_versions(found.records) if not one.is_essential)
     asked = [p for p in pauses_for(name, node.fleet, node.name) if p.service in (None, *known)]
     here().run.report(node.name).findings["known"] = bool(asked)
     return asked

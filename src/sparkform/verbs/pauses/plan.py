@@ -1,21 +1,20 @@
 """Work out which of a host's recorded units a verb concerns."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
-from sparkform.agent.paths import GATEWAY_UNIT
 from sparkform.agent.records import Pause
 from sparkform.resources.units.facts import UnitFacts
 from sparkform.resources.units.plan import ASKED, HUNG, UnitPlan
-from sparkform.resources.units.records import Version
+from sparkform.resources.units.records import kept_versions
 
 
 def plan_restart(name: str, host: str, found: UnitFacts, capacity: int) -> UnitPlan:
     """Each restarts in the version that last answered."""
     made, (head, _, service) = UnitPlan(found, capacity), name.rpartition("/")
-    named = [one for one in _kept(found) if one.service == service]
+    named = [one for one in kept_versions(found.records) if one.service == service]
     # A service may have the gateway's name.
-    for version in [one for one in named if one.unit != GATEWAY_UNIT] or named:
+    for version in [one for one in named if not one.is_essential] or named:
         if head not in ("", next(iter(version.group), host)):
             continue
         made.wanted[unit := version.unit], made.labels[unit] = version, service
@@ -50,7 +49,3 @@ def still_paused(service: str, staying: Sequence[Pause]) -> list[str]:
 
 def described(pause: Pause) -> str:
     return pause.service or "the host"
-
-
-def _kept(found: UnitFacts) -> Iterator[Version]:
-    return (r.current for r in found.records.values() if r.current and not r.parked)

@@ -5,13 +5,12 @@ from sparkform.fleet.ports import adopt_first_port
 from sparkform.fleet.prepare import is_locked
 from sparkform.lock.file import write_lock
 from sparkform.resources.content.builds.facts import ReadBuilds
+from sparkform.resources.content.docker.facts import ReadCdi
+from sparkform.resources.content.docker.plan import needs_gpu
 from sparkform.resources.content.images.plan import query as images_query
 from sparkform.resources.content.models.plan import query as store_query
 from sparkform.resources.firewall.desired import query as passages_query
-from sparkform.resources.gateway.facts import ReadGateway
 from sparkform.resources.guards.plan import QUERY as GUARDS
-from sparkform.resources.machine.docker.facts import ReadCdi
-from sparkform.resources.machine.docker.plan import needs_gpu
 from sparkform.resources.machine.links.plan import query as wiring_query
 from sparkform.resources.machine.ownership.facts import Ownership, ReadOwnership
 from sparkform.resources.machine.ownership.operations import plan_ownership, read_ownership
@@ -19,7 +18,8 @@ from sparkform.resources.machine.packages.plan import query as packages_query
 from sparkform.resources.machine.platform.facts import ReadPlatform, ReadProfile
 from sparkform.resources.machine.system.plan import query as system_query
 from sparkform.resources.units.plan import query as units_query
-from sparkform.resources.workloads.apps.operations import data_problems, volume_queries
+from sparkform.resources.workloads.apps.operations import data_problems
+from sparkform.resources.workloads.kind import kinds
 from sparkform.resources.workloads.managed.operations import owners_units
 from sparkform.runtime.operation import Change, Changes, carry_out, converging
 from sparkform.runtime.remote import Remote, here
@@ -37,9 +37,8 @@ def expect_every_role(node: Node, remote: Remote) -> None:
         ReadOwnership(),
         system_query(node),
         units_query(node),
-        *volume_queries(node),
+        *(query for kind in kinds() for query in kind.queries(node)),
         *([passages_query(node)] if node.fleet.has_groups else []),
-        *([ReadGateway()] if node.spec.gateway else []),
         *([ReadCdi()] if needs_gpu(node) else []),
     ]
 

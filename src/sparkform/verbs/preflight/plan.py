@@ -9,7 +9,8 @@ from sparkform.agent.system import format_size
 from sparkform.fleet.advice import model_problems, overfilled
 from sparkform.fleet.node import Node
 from sparkform.fleet.plan import Plan
-from sparkform.resources.content.builds.desired import builds_of, sources_to_compile
+from sparkform.fleet.workload import Workload
+from sparkform.resources.content.builds.desired import builds_of
 from sparkform.resources.content.builds.facts import BuildFacts
 from sparkform.resources.content.models.desired import (
     host_files,
@@ -26,9 +27,8 @@ from sparkform.resources.units import drop_ins
 from sparkform.resources.units.facts import UnitFacts
 from sparkform.resources.units.host import recovery
 from sparkform.resources.units.secret_files import choose_files
-from sparkform.resources.workloads.apps.desired import apps_of
+from sparkform.resources.workloads.kind import kind_of
 from sparkform.resources.workloads.managed.plan import OwnersUnits, clashes
-from sparkform.resources.workloads.services.desired import secrets_of
 from sparkform.spec import Problem
 from sparkform.spec.problems import Invalid
 from sparkform.spec.scalars import GIB
@@ -77,7 +77,7 @@ def describe(found: PlatformFacts) -> str:
 
 def _consequence(node: Node, found: HostFacts) -> str:
     profile = found.platform.profile
-    if not sources_to_compile(node) or (node.spec.uses_gpu and not profile.gpu):
+    if not node.sources_to_compile or (node.spec.uses_gpu and not profile.gpu):
         return ""
     is_built = all(build.id in found.builds.builds for build in builds_of(node, profile))
     return "; llama.cpp needs no rebuild" if is_built else "; llama.cpp needs a new build"
@@ -86,31 +86,21 @@ def _consequence(node: Node, found: HostFacts) -> str:
 def _problems(node: Node, found: HostFacts) -> Iterator[Problem]:
     platform, foreign = found.platform, found.stored.foreign
     taken = clashes(node, found.owners, platform)
-    units = [member.unit for member in node.members] + [app.unit for app in apps_of(node)]
+    units = [one.unit for one in node.workloads if not one.is_essential]
     for error in (
         *_accelerator(node, platform),
         *_disks(node, found),
         *taken,
         *drop_ins.objections([*units, *found.owners.staying], found.units.drop_ins),
-        *_gateway(node, platform),
     ):
         yield node.fleet.problem(error, "hosts", node.name)
     budget = found.owners.budget(least := node.unsized, platform)
     yield from model_problems(node, budget.total)
     yield from overfilled(least, budget)
-    for app in apps_of(node):
-        if holder := platform.listeners.get(port := app.spec.port or 0):
-            cause = f"{holder} already listens on port {port} of {node.name}"
-            yield node.fleet.problem(Invalid(cause, "stop it, or change `port`"), *app.at, "port")
+    for one in node.workloads:
+        yield from (node.fleet.problem(error, *one.at) for error in _of_workload(one, found))
     for member in node.members:
         errors = []
-        try:
-            choose_files(member.unit, secrets_of(member), found.units)
-        except Invalid as error:
-            errors.append(error)
-        if holder := platform.listeners.get(member.port):
-            cause = f"{holder} already listens on port {member.port} of {node.name}"
-            errors.append(Invalid(cause, "stop it, or change `port`", at=("port",)))
         if member.second_port and (holder := platform.listeners.get(member.second_port)):
             cause = f"{holder} listens on port {member.second_port}, which the lock gives it too"
             errors.append(Invalid(cause, "stop it, or change that port in the lock file"))
@@ -132,12 +122,15 @@ def _problems(node: Node, found: HostFacts) -> Iterator[Problem]:
         yield from (node.fleet.problem(error, *member.at) for error in errors)
 
 
-def _gateway(node: Node, found: PlatformFacts) -> Iterator[Invalid]:
-    gateway = node.spec.gateway
-    ports = [gateway.port, gateway.hop_port][: len(node.fleet.gateways)] if gateway else []
-    for port in (port for port in ports if port in found.listeners):
-        cause = f"{found.listeners[port]} already listens on port {port} of {node.name}"
-        yield Invalid(cause, "stop it, or change the gateway's `port`", at=("gateway", "port"))
+def _of_workload(workload: Workload, found: HostFacts) -> Iterator[Invalid]:
+    try:
+        choose_files(workload.unit, kind_of(workload).secrets(workload), found.units)
+    except Invalid as error:
+        yield error
+    for port in workload.ports:
+        if holder := found.platform.listeners.get(port):
+            cause = f"{holder} already listens on port {port} of {workload.node.name}"
+            yield Invalid(cause, "stop it, or change `port`", at=("port",))
 
 
 def _accelerator(node: Node, found: PlatformFacts) -> Iterator[Invalid]:
@@ -150,7 +143,7 @@ def _accelerator(node: Node, found: PlatformFacts) -> Iterator[Invalid]:
         fix = hazards.gpu_cure(found.gpu_report) or fix
         said = found.gpu_report.partition("\n")[0]
         yield Invalid(f"{node.name} has no usable GPU ({said})", fix, at=("accelerator",))
-    elif sources_to_compile(node) and (
+    elif node.sources_to_compile and (
         cuda is None or (gpu.capability >= (12, 1) and cuda.version < _OLDEST_CUDA_FOR_GB10)
     ):
         has = f"only CUDA {'.'.join(map(str, cuda.version))}, at {cuda.nvcc}" if cuda else "no nvcc"

@@ -11,10 +11,10 @@ from sparkform.resources.content.artifacts.host.fetch import partial_path
 from sparkform.resources.content.builds.desired import builds_of
 from sparkform.resources.content.images.desired import images_of
 from sparkform.resources.content.models.desired import store_of, wanted_sets, worker_cache
-from sparkform.resources.content.mods.plan import preparations
 from sparkform.resources.guards.desired import GUARD_UNITS
 from sparkform.resources.machine.platform.facts import Profile
 from sparkform.resources.units.host.copies import BEFORE
+from sparkform.resources.workloads.services.mods.plan import preparations
 from sparkform.verbs.removal.facts import DiskUsage, Item, ReadDiskUsage, paths_among, paths_in
 from sparkform.verbs.removal.host.delete import Delete
 from sparkform.verbs.removal.host.destroy import UNSTOPPABLE_JOBS, StopEverything, Uninstall

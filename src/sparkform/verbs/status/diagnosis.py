@@ -15,12 +15,12 @@ from sparkform.resources.machine.links.host.netplan import Proof
 from sparkform.resources.machine.links.plan import drift, proofs_of
 from sparkform.resources.machine.platform import hazards
 from sparkform.resources.machine.platform.facts import PlatformFacts
+from sparkform.resources.workloads.states import APPLY
 from sparkform.spec.problems import Invalid
 from sparkform.verbs.preflight.plan import HostFacts
 from sparkform.verbs.status.facts import Vitals
 from sparkform.verbs.updates.facts import Boot
 
-APPLY = "run `sparkform apply`"
 _OTA = "run `sparkform ota`"
 
 

@@ -12,7 +12,7 @@ from sparkform.agent.paths import SECRETS
 from sparkform.agent.protocol import Query
 from sparkform.agent.records import host_record
 from sparkform.agent.system import Json, processes_in, read_text, run, tail
-from sparkform.resources.units.records import Version, read_records
+from sparkform.resources.units.records import Version, latest_versions, read_records
 
 HIDDEN = "<secret>"
 _LOG_LINES = 80
@@ -29,8 +29,7 @@ class Describe(Query[Json]):
     def run(self) -> Json:
         hide = hiding(_stored_secrets())
         on_gpu = gpu_processes() if self.asks_gpu else None
-        versions = (record.latest for record in read_records().values() if record.latest)
-        units = {one.unit: _unit(one, on_gpu, hide) for one in versions}
+        units = {one.unit: _unit(one, on_gpu, hide) for one in latest_versions(read_records())}
         owner = host_record().owner
         claimant = re.match(r"([^@\s]+)@([^:\s]+)", owner.label if owner else "")
         users = [user.pw_name for user in pwd.getpwall() if user.pw_uid in _USER_IDS]

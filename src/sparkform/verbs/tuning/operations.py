@@ -7,9 +7,9 @@ from sparkform.fleet.node import Member, Node
 from sparkform.lock.drafters import Offered
 from sparkform.resources.units.host.recovery import JOB
 from sparkform.resources.units.records import Version
+from sparkform.resources.workloads.kind import WorkloadFacts
+from sparkform.resources.workloads.operations import read_workloads
 from sparkform.resources.workloads.services.desired import exam_of, place, version_of
-from sparkform.resources.workloads.services.operations import read_services
-from sparkform.resources.workloads.services.plan import ServiceFacts
 from sparkform.runtime.jobs import perform
 from sparkform.runtime.operation import Change, Changes, operation
 from sparkform.runtime.remote import here
@@ -34,7 +34,7 @@ class Terms:
 
 @operation
 def race_settings(node: Node, head: Member, offered: Offered, terms: Terms) -> Changes[None]:
-    remote, found, host = here(), read_services(node, here()), read_host(node, here())
+    remote, found, host = here(), read_workloads(node, here()), read_host(node, here())
     secrets, budget = _declared(head, found).secrets, host.owners.budget(node, host.platform)
     rooms = {w: budget_of(node.peer(w)).room_for(head.on(w).label) for w in head.service.workers}
     rooms[node.name] = budget.room_for(head.label)
@@ -73,7 +73,7 @@ def race_settings(node: Node, head: Member, offered: Offered, terms: Terms) -> C
     yield Change(race, f"stop {head.name}, and try other settings in its place", down=[head.name])
 
 
-def _declared(head: Member, found: ServiceFacts) -> Version:
+def _declared(head: Member, found: WorkloadFacts) -> Version:
     """Refuse a service that is not as its files say, since that is what comes back afterwards."""
     current = record.current if (record := found.records.get(head.unit)) else None
     if found.is_paused(head.name):

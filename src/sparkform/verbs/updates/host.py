@@ -6,13 +6,12 @@ from dataclasses import field
 from sparkform.agent.deploy_lock import is_held_by
 from sparkform.agent.fwupd import flash, read_firmware
 from sparkform.agent.jobs import Job, Progress
-from sparkform.agent.paths import GATEWAY_UNIT
 from sparkform.agent.protocol import Request
 from sparkform.agent.records import UpdateProgress, change_host_record, host_record
 from sparkform.agent.system import Failure, boot_id, exclusively, run
 from sparkform.resources.machine.packages.host import WHOLE_LISTS, Apt
 from sparkform.resources.units.host import lifecycle, recovery, traffic
-from sparkform.resources.units.records import Version, read_records
+from sparkform.resources.units.records import Version, kept_versions, read_records
 
 JOB = "update"
 _KEEP_EDITED_FILES = "-oDpkg::Options::=--force-confdef", "-oDpkg::Options::=--force-confold"
@@ -85,8 +84,7 @@ class FinishUpdate(Request[None]):
 
 def _kept() -> list[Version]:
     """The gateway is left out: it goes on routing to the other hosts."""
-    records = (record for unit, record in read_records().items() if unit != GATEWAY_UNIT)
-    return [record.current for record in records if record.current and not record.parked]
+    return [one for one in kept_versions(read_records()) if not one.is_essential]
 
 
 def _stop_units(progress: Callable[[str], None]) -> None:

@@ -23,7 +23,7 @@ def plan_download(node: Node, rollout: Rollout) -> Step | None:
 def plan_install(
     node: Node, rollout: Rollout, run_id: str, hazards: Iterable[str] = ()
 ) -> Step | None:
-    down = [*(member.name for member in node.members), *node.spec.enabled_apps]
+    down = [one.name for one in node.workloads if not one.is_essential]
     if rollout[node.name].is_due:
         job = InstallUpdates(JOB, "update", node.spec.proxy_url(), run_id, list(hazards))
         return Step(job, ["stop its services, and install updates"], down)

@@ -10,8 +10,7 @@ import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from sparkform.agent import haproxy
-from sparkform.resources.gateway.host import config, door, routes
+from sparkform.resources.gateway.host import config, door, haproxy, routes
 from sparkform.resources.gateway.host.config import BODY_LIMIT
 from sparkform.resources.gateway.records import Peer
 from sparkform.spec import Gateway

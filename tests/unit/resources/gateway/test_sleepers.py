@@ -7,8 +7,8 @@ from sparkform.agent.records import Pause, write_state
 from sparkform.agent.system import Failure
 from sparkform.resources.gateway import records
 from sparkform.resources.gateway.host import sleepers
-from sparkform.resources.units.host import usage
-from sparkform.resources.units.host.usage import Usage, following
+from sparkform.resources.gateway.host.router import Usage, following
+from sparkform.resources.units.host import failed_loads
 from sparkform.resources.units.plan import UnitPlan
 from sparkform.resources.units.records import record_of
 from sparkform.verbs.pauses.host import SetPauses
@@ -106,15 +106,15 @@ def test_failed_loads_are_spaced_out_until_a_run(host):
             wake(A)
         assert A.unit not in host.processes
     path.write_text(A.text)
-    assert converge(host, A) == {} and not usage.failed_loads(A).count
+    assert converge(host, A) == {} and not failed_loads.failed_loads(A).count
 
 
 def test_only_one_that_has_been_idle_for_its_time_is_unloaded(host, monkeypatch):
     converge(host, replace(C, idle_seconds=0))
     sleepers.unload_idle()
     assert loaded(host) == "bc"
-    later = usage.time.monotonic() + 61
-    monkeypatch.setattr(usage.time, "monotonic", lambda: later)
+    later = sleepers.time.monotonic() + 61
+    monkeypatch.setattr(sleepers.time, "monotonic", lambda: later)
     sleepers.unload_idle()
     assert loaded(host) == "c"
 

@@ -16,8 +16,9 @@ from sparkform.resources.guards.desired import (
     guard_files,
 )
 from sparkform.resources.guards.facts import GuardFacts
-from sparkform.resources.guards.host import borrow, remove_files, units_changed_by
+from sparkform.resources.guards.host import remove_files, units_changed_by
 from sparkform.resources.guards.plan import plan
+from sparkform.resources.machine.packages.host import borrow
 from support.facts import lines_of
 from support.fleets import PAIR
 from support.registry import layer

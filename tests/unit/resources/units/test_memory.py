@@ -8,10 +8,10 @@ from sparkform.agent.system import Failure
 from sparkform.resources.units import drop_ins
 from sparkform.resources.units.facts import _drop_ins
 from sparkform.resources.units.host import memory, supervision
-from sparkform.resources.units.host.probe import Deadline
+from sparkform.resources.units.host.probe import Deadline, Probe
 from sparkform.resources.units.host.seen import Seen
 from sparkform.resources.units.records import Record
-from sparkform.resources.workloads.services.host import watch
+from sparkform.resources.watch import host as watch
 from support.facts import GIB, version
 
 CHAT = "sparkform-chat.service"
@@ -56,11 +56,11 @@ def test_a_load_is_stopped_at_the_floor(leave, monkeypatch):
         deadline.pause("answered", 0)
 
 
-@pytest.mark.parametrize("kind", [{"declared_in": "x.py"}, {"is_app": True, "text": "--gpus all"}])
+@pytest.mark.parametrize("kind", [{"declared_in": "x.py"}, {"kind": "app", "text": "--gpus all"}])
 @pytest.mark.parametrize(("held", "is_ended"), [(GIB, False), (3 * GIB, True)])
 def test_the_gpus_memory_counts_against_a_limit(root, monkeypatch, kind, held, is_ended):
     hold_on_the_gpu(monkeypatch, {-1: held, -2: 50 * GIB})
-    monkeypatch.setattr(watch, "judge_health", lambda *_: None)
+    monkeypatch.setattr(Probe, "run", lambda probe: None)
     fault = watch.judge(version(claim=2 * GIB, **kind), {-1}, Seen())
     assert ("more than its `memory` of 2.0 GiB" in (fault or "")) == is_ended
 

@@ -4,6 +4,8 @@ import pytest
 
 from sparkform.agent.records import Pause
 from sparkform.agent.unit_text import revision
+from sparkform.fleet.prepare import nodes_of
+from sparkform.lock.pins import Lock
 from sparkform.resources.units.host.starts import Start
 from sparkform.resources.units.host.traffic import fit_version
 from sparkform.resources.units.plan import UnitPlan
@@ -47,9 +49,19 @@ def serving(folder, links="", **hosts):
 
 
 def test_only_replicas_add_turns(folder):
-    assert most_turns(serving(folder, a="x: {M}", b="y: {M}")) == 1
-    assert most_turns(serving(folder, a="x: {M}", b="x: {M}", c="y: {M}", d="y: {M}")) == 2
-    assert most_turns(serving(folder, a="x: {M}", b="x: {M}, y: {M}", c="z: {M, alias: y}")) == 3
+    assert most_turns(nodes_of(serving(folder, a="x: {M}", b="y: {M}"), Lock())) == 1
+    assert (
+        most_turns(
+            nodes_of(serving(folder, a="x: {M}", b="x: {M}", c="y: {M}", d="y: {M}"), Lock())
+        )
+        == 2
+    )
+    assert (
+        most_turns(
+            nodes_of(serving(folder, a="x: {M}", b="x: {M}, y: {M}", c="z: {M, alias: y}"), Lock())
+        )
+        == 3
+    )
 
 
 @pytest.mark.parametrize(

@@ -6,10 +6,13 @@ from sparkform.agent.records import UpdateProgress
 from sparkform.engines import likely_cause
 from sparkform.resources.content.builds.desired import build_of
 from sparkform.resources.units.host.starts import Start
-from sparkform.resources.workloads.services.host.checkup import Condition
+from sparkform.resources.workloads.services.host.cache_use import CacheUse, ReadCacheUse
+from sparkform.resources.workloads.services.host.checkup import Checkup, Condition
+from sparkform.resources.workloads.services.host.drafting import Drafted, ReadDrafted
 from sparkform.verbs.preflight.plan import HostFacts
-from sparkform.verbs.status import diagnosis, states
+from sparkform.verbs.status import diagnosis
 from sparkform.verbs.status.facts import Vitals
+from sparkform.verbs.status.workloads import shown, state_of
 from sparkform.verbs.updates.facts import Boot
 from support.facts import EMPTY_STORE, NO_BUILDS, SPARK, running, version
 
@@ -17,6 +20,11 @@ UNIT = "sparkform-chat.service"
 VITALS = Vitals([], {"2.0"}, "", [], {7: ("llama-server", 1)}, {UNIT: ""}, {}, {UNIT: {7}}, set())
 BOOT = Boot("now", None, False, True, None)
 ANSWER = Condition("answering")
+
+
+def state_with(workload, units, vitals, reply):
+    replies = {Checkup: reply, ReadCacheUse: CacheUse(0, 0), ReadDrafted: Drafted(None, None)}
+    return state_of(workload, units, vitals, lambda query: replies[type(query)])
 
 
 @pytest.mark.parametrize(
@@ -38,7 +46,7 @@ ANSWER = Condition("answering")
 )
 def test_the_state_of_a_service(folder, units, vitals, reply, word):
     (chat,) = folder.service().nodes()["a"].members
-    state, fault, *_ = states.of_service(chat, units, vitals, reply)
+    state, fault, *_ = state_with(chat, units, vitals, reply)
     assert (state, fault is None) == (word, word in ("answering", "busy"))
 
 
@@ -59,9 +67,11 @@ def test_the_marks_of_a_broken_update(folder, boot, vitals, words):
     assert [words in fault.cause for fault in faults] == ([True] if words else [])
 
 
-def test_the_cure_for_an_owners_unit_names_its_deploy():
+def test_the_cure_for_an_owners_unit_names_its_deploy(folder):
     unit = version(declared_in="deploys/monitoring.py")
-    fault = states.of_managed(unit, running(unit, ActiveState="inactive"), "", None).fault
+    units = running(unit, ActiveState="inactive")
+    (recorded,) = shown(folder.host("").nodes()["a"], units)
+    fault = state_with(recorded, units, VITALS, None).fault
     assert fault.fix == "run `pyinfra inventory.py deploys/monitoring.py`"
 
 
@@ -89,7 +99,7 @@ KILLED = "sparkform-chat.service: Main process exited, code=killed, status=9/KIL
 def test_a_dead_service_shows_its_real_cause_and_its_next_try(folder, log, start, cause, cure):
     (chat,) = folder.service().nodes()["a"].members
     units = replace(running(version(), SubState="auto-restart"), starts={UNIT: start})
-    fault = states.of_service(chat, units, replace(VITALS, logs={UNIT: log}), None).fault
+    fault = state_with(chat, units, replace(VITALS, logs={UNIT: log}), None).fault
     assert cause in fault.cause and fault.fix.startswith(cure)
 
 

@@ -95,11 +95,6 @@ def builds_of(node: Node, profile: Profile) -> list[Build]:
     return list({build.id: build for build in builds}.values())
 
 
-def sources_to_compile(node: Node) -> list[LlamaCpp]:
-    sources = (member.build_source for member in node.members)
-    return [source for source in sources if source and not source.prebuilt]
-
-
 def _needs_telling(profile: Profile) -> bool:
     """An older gcc lacks armv9.2-a, and gcc 15 knows the cores."""
     return profile.has_gb10_cores and profile.compiler.partition(".")[0] in ("13", "14")

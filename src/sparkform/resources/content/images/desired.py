@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from sparkform.agent.paths import IMAGES
-from sparkform.fleet.node import Member, Node
+from sparkform.fleet.node import Node
+from sparkform.fleet.workload import Workload
 from sparkform.lock.images import ARCHITECTURES
 from sparkform.lock.pins import ImageBuild, ImagePin
 from sparkform.spec import Fleet
@@ -32,19 +33,13 @@ class WantedImage:
         return self.pin.builds.get(ARCHITECTURES.get(machine, machine)) if self.pin else None
 
 
-def image_named(name: str, node: Node, at: KeyPath) -> WantedImage:
-    """`at` is the service or app that names it."""
-    return WantedImage(name, (*at, "image"), None if is_local(name) else node.lock.images[name])
-
-
-def image_of(member: Member) -> WantedImage:
-    return image_named(str(member.service.image), member.node, member.at)
+def image_of(workload: Workload) -> WantedImage:
+    name, pins = str(workload.image), workload.node.lock.images
+    return WantedImage(name, (*workload.at, "image"), None if is_local(name) else pins[name])
 
 
 def images_of(node: Node) -> list[WantedImage]:
-    wanted = [image_of(member) for member in node.members if member.service.image]
-    for name, app in node.spec.enabled_apps.items():
-        wanted.append(image_named(app.image, node, ("hosts", node.name, "apps", name)))
+    wanted = [image_of(workload) for workload in node.workloads if workload.image]
     for index, name in enumerate(node.spec.images):
         at = "hosts", node.name, "images", index
         wanted.append(WantedImage(name, at, node.lock.images[name], is_listed=True))
@@ -52,9 +47,7 @@ def images_of(node: Node) -> list[WantedImage]:
 
 
 def local_images(node: Node) -> list[str]:
-    names = [member.service.image for member in node.members]
-    names += [app.image for app in node.spec.enabled_apps.values()]
-    return sorted({name for name in names if name and is_local(name)})
+    return sorted({one.image for one in node.workloads if one.image and is_local(one.image)})
 
 
 def uses_docker(fleet: Fleet) -> bool:

@@ -6,6 +6,7 @@ from hashlib import sha256
 from pathlib import Path, PurePosixPath
 
 from sparkform.fleet.node import Member, Node
+from sparkform.fleet.workload import Workload
 from sparkform.lock.gguf_names import shards_of
 from sparkform.lock.local import local_files, pin_file
 from sparkform.lock.pins import FilePin, ModelPin, Part, plain_part
@@ -70,15 +71,14 @@ def local_set(label: str, files: dict[str, Path]) -> FileSet:
     return FileSet("files", label, pins, local=files)
 
 
-def files_of_apps(node: Node) -> dict[str, FileSet]:
-    having = ((name, app) for name, app in node.spec.enabled_apps.items() if app.local_files)
-    return {name: local_set(f"{name}'s files", app.local_files) for name, app in having}
+def files_of(workload: Workload) -> FileSet:
+    return local_set(f"{workload.name}'s files", dict(workload.local_files))
 
 
 def wanted_sets(node: Node) -> list[FileSet]:
-    """Give what its services and apps read, and what it prefetches."""
+    """Give what its workloads read, and what it prefetches."""
     sets = [s for member in node.members if member.holds_model for s in sets_of(member).values()]
-    sets += files_of_apps(node).values()
+    sets += [files_of(one) for one in node.workloads if one.local_files and not one.is_worker]
     for model in node.spec.prefetch:
         if pin := node.lock.model(model):
             sets.append(model_set(model, "gguf", pin))

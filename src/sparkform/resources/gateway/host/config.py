@@ -15,9 +15,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from hashlib import sha256
 
-from sparkform.agent.haproxy import CONTROL, ENGINE_KEYS, engine_of, route_of
 from sparkform.agent.paths import APP_BRIDGE, GATEWAY
 from sparkform.resources.gateway.host import affinity
+from sparkform.resources.gateway.host.haproxy import CONTROL, ENGINE_KEYS, engine_of, route_of
 from sparkform.resources.gateway.records import IDENTITY, Peer, Routing
 
 USER = "haproxy"

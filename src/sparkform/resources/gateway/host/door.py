@@ -13,12 +13,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
-from sparkform.agent import haproxy
 from sparkform.agent.protocol import Query, attempt
 from sparkform.agent.records import host_record
 from sparkform.agent.system import Failure, if_free
 from sparkform.agent.systemd import shows_up, unit_state
-from sparkform.resources.gateway.host import sleepers
+from sparkform.resources.gateway.host import haproxy, router, sleepers
 from sparkform.resources.gateway.host.config import (
     DOOR,
     GO_ON,
@@ -153,7 +152,7 @@ def main(arguments: list[str]) -> None:
 
 def _is_open(route: str) -> bool:
     """HAProxy has its own check of an engine, which must have passed too."""
-    is_fit = route in traffic.admit()
+    is_fit = route in router.admit()
     return is_fit and haproxy.servers().get(haproxy.engine_of(route), {}).get("status") == "UP"
 
 

@@ -13,10 +13,10 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from sparkform.agent import haproxy
 from sparkform.agent.paths import APP_BRIDGE, GATEWAY, GATEWAY_UNIT
 from sparkform.agent.system import Failure, exclusively, if_free, read_text, run, tail, write_file
 from sparkform.agent.systemd import unit_state
+from sparkform.resources.gateway.host import haproxy
 from sparkform.resources.gateway.host.config import config_text, files_beside, with_addresses
 from sparkform.resources.gateway.records import Routing, stored_routing, stored_text
 from sparkform.resources.units.host import traffic

@@ -9,16 +9,13 @@ from sparkform.agent.protocol import attempt
 from sparkform.agent.records import host_record
 from sparkform.agent.system import Failure, exclusively, if_free, run
 from sparkform.agent.systemd import is_up, process_states, shows_up
+from sparkform.resources.gateway.host import process
+from sparkform.resources.gateway.host.router import by_last_use, usage_of
 from sparkform.resources.gateway.records import stored_routing
 from sparkform.resources.units.host import lifecycle, memory, recovery, traffic
+from sparkform.resources.units.host.failed_loads import failed_loads, note_failed_load
 from sparkform.resources.units.host.room import must_stop
-from sparkform.resources.units.host.usage import (
-    by_last_use,
-    failed_loads,
-    note_failed_load,
-    usage_of,
-)
-from sparkform.resources.units.records import Version, read_records
+from sparkform.resources.units.records import Version, latest_versions, read_records
 
 
 @contextmanager
@@ -30,6 +27,14 @@ def awake(find: Callable[[], Version | None]) -> Iterator[None]:
         if (version := find()) and not traffic.is_fit(version.unit):
             _load(version)
         yield
+
+
+def keep_up() -> None:
+    """The watch's work for the gateway."""
+    if stored_routing():
+        traffic.admit()
+        unload_idle()
+        process.follow()
 
 
 def unload_idle() -> None:
@@ -73,7 +78,7 @@ def _make_room(version: Version) -> None:
 
 
 def _loaded() -> list[Version]:
-    kept = {u: r.latest for u, r in read_records().items() if r.latest and r.latest.is_on_demand}
+    kept = {one.unit: one for one in latest_versions(read_records()) if one.is_on_demand}
     return [kept[unit] for unit, state in process_states(*kept).items() if shows_up(state)]
 
 

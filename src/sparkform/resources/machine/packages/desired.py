@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 from sparkform.fleet.node import Node
-from sparkform.resources.content.builds.desired import sources_to_compile
 
 # What a host loses without each.
 OPTIONAL = {
@@ -21,14 +20,11 @@ class Packages(NamedTuple):
 def packages_of(node: Node) -> Packages:
     required, optional = list(node.spec.packages), []
     is_offline = node.spec.download == "controller"
-    if sources := sources_to_compile(node):
+    if sources := node.sources_to_compile:
         required += ["cmake", "g++", "make"]
         required += ["git"] if not is_offline and not all(s.archive for s in sources) else []
         optional.append("libibverbs-dev")
-    if node.spec.gateway:
-        required += ["haproxy", "openssl"]
-    if node.spec.enabled_apps or any(m.in_container or m.service.workers for m in node.members):
-        required.append("nftables")
-    if node.members or node.spec.enabled_apps:
+    required += [name for workload in node.workloads for name in workload.packages]
+    if not all(workload.is_essential for workload in node.workloads):
         (optional if is_offline else required).append("earlyoom")
     return Packages(sorted(set(required)), sorted(set(optional) - set(required)))

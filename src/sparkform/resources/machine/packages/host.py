@@ -7,9 +7,9 @@ from dataclasses import field
 from pathlib import Path
 
 from sparkform.agent.jobs import Job, Progress
-from sparkform.agent.records import change_host_record
+from sparkform.agent.records import Enablement, change_host_record
 from sparkform.agent.system import Failure, process_stat, run, tail
-from sparkform.resources.guards.host import borrow
+from sparkform.agent.systemd import is_up, unit_states
 from sparkform.resources.machine.packages.facts import state_of_lists
 
 JOB = "packages"
@@ -116,3 +116,12 @@ def _lock_holder() -> str | None:
             group = Path(f"/proc/{pid}/cgroup").read_text().strip().rpartition("/")[2]
             return f"{stat[0]} (pid {pid}{f', {group}' if group.endswith('.service') else ''})"
     return None
+
+
+def borrow(*units: str) -> None:
+    """Note how the distribution's units stand, before sparkform first changes them."""
+    for unit, state in unit_states(*units).items():
+        with change_host_record() as record:
+            if not any(f"/{unit}.d/" in path for path in record.files):
+                found = Enablement(state["UnitFileState"] == "enabled", is_up(unit))
+                record.borrowed.setdefault(unit, found)

@@ -129,7 +129,7 @@ class ReadPlatform(Query[PlatformFacts]):
                 for pid, (name, size) in on_gpu.items()
                 if pid not in own
             },
-            listeners=_without_apps(parse_listeners(sockets, own)),
+            listeners=_without_published(parse_listeners(sockets, own)),
             jobs=running_jobs() if has["systemd"] else [],
             gpu_hang=gpu_hang(),
         )
@@ -180,12 +180,14 @@ def parse_listeners(sockets: str, own_pids: set[int]) -> dict[int, str]:
     return listeners
 
 
-def _without_apps(listeners: dict[int, str]) -> dict[int, str]:
-    """Docker holds an app's port, outside the app's own control group."""
+def _without_published(listeners: dict[int, str]) -> dict[int, str]:
+    """Docker holds an isolated unit's port, outside that unit's own control group."""
     if not (dockers := {port for port, name in listeners.items() if name.startswith("docker")}):
         return listeners
     versions = (one for r in read_records().values() for one in (r.current, r.trial) if one)
-    own = {one.port for one in versions if one.is_app and one.port in dockers and is_up(one.unit)}
+    own = {
+        one.port for one in versions if one.is_isolated and one.port in dockers and is_up(one.unit)
+    }
     return {port: name for port, name in listeners.items() if port not in own}
 
 

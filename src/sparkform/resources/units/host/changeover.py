@@ -12,7 +12,6 @@ from sparkform.agent.systemd import is_up
 from sparkform.agent.unit_text import revision
 from sparkform.resources.units.host import data, lifecycle, memory, recovery, traffic
 from sparkform.resources.units.host.decisions import Orders, Pressure, Stage, SwitchState
-from sparkform.resources.units.host.usage import by_last_use
 from sparkform.resources.units.records import Version, read_records, record_of, write_record
 
 
@@ -129,7 +128,7 @@ class Changeover:
         unit, state = version.unit, self.state
         recovery.secure_way_back([unit], self.orders.capacity)
         self._make_room(version)
-        if version.is_app and data.needs_trial(version, state.handover(unit)):
+        if version.is_isolated and data.needs_trial(version, state.handover(unit)):
             self._try_apart(version)
         elif not self._is_running(version):
             self.stop(unit)
@@ -198,8 +197,8 @@ class Changeover:
         self._stop_for_sure(*in_the_way)
 
     def _pressure(self) -> Pressure:
-        loaded = by_last_use(one for one in self.state.running.values() if one.is_on_demand)
-        return Pressure(loaded, memory.available())
+        loaded = (one for one in self.state.running.values() if one.is_on_demand)
+        return Pressure(traffic.router().by_last_use(loaded), memory.available())
 
     def _stop_for_sure(self, *units: str) -> None:
         for unit in units:

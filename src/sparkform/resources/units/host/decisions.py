@@ -10,7 +10,7 @@ from sparkform.agent.records import Pause
 from sparkform.resources.units.host.data import Handover
 from sparkform.resources.units.host.exam import Exam
 from sparkform.resources.units.host.room import must_stop
-from sparkform.resources.units.records import Record, Version
+from sparkform.resources.units.records import Record, Version, kept_versions
 
 
 class Orders(Data):
@@ -72,8 +72,7 @@ class SwitchState:
     def of(
         cls, orders: Orders, records: dict[str, Record], up: Collection[str], pauses: list[Pause]
     ) -> "SwitchState":
-        kept = (record.kept for record in records.values())
-        healthy = {one.unit: one for one in kept if one and not one.is_paused(pauses)}
+        healthy = {one.unit: one for one in kept_versions(records) if not one.is_paused(pauses)}
         running = {u: r.latest for u, r in records.items() if r.latest and u in up}
         leaving = [*orders.remove, *orders.park, *orders.yielding]
         return cls(orders, records, healthy, running, leaving)
@@ -89,9 +88,9 @@ class SwitchState:
     def sequence(self) -> tuple[list[Version], list[Version], list[Version]]:
         """Give those that start first, the members of groups, and those that start last."""
         ranked = sorted(self.orders.start, key=lambda one: (one.is_on_demand, one.rank))
-        first = [one for one in ranked if not (one.group or one.is_app)]
+        first = [one for one in ranked if not (one.group or one.is_isolated)]
         # One that is kept at once cannot go back to make room, so those that need more go last.
-        last = sorted((one for one in ranked if one.is_app), key=self._grows)
+        last = sorted((one for one in ranked if one.is_isolated), key=self._grows)
         return first, [one for one in ranked if one.group], last
 
     def in_the_way(

@@ -13,11 +13,10 @@ from sparkform.agent.paths import SECRETS, STARTS, TRIAL_UNITS, UNITS
 from sparkform.agent.system import Failure, read_text, run, tail, write_file
 from sparkform.agent.systemd import STARTING, is_up, unit_state
 from sparkform.agent.unit_text import revision
-from sparkform.resources.guards.host import add_user
 from sparkform.resources.units.host import data
 from sparkform.resources.units.host.exam import Exam
 from sparkform.resources.units.host.ledger import pin_volumes
-from sparkform.resources.units.host.needs import lack_of_files, mend_files
+from sparkform.resources.units.host.needs import add_user, lack_of_files, mend_files
 from sparkform.resources.units.host.prestart import WAITS
 from sparkform.resources.units.host.probe import probe_of
 from sparkform.resources.units.host.starts import APART, RESTING, read_start, write_start

@@ -10,6 +10,9 @@ from pathlib import Path
 
 from sparkform.agent.manifests import mark_cache, read_manifest
 from sparkform.agent.mounts import unmounted_under
+from sparkform.agent.paths import USER
+from sparkform.agent.records import change_host_record
+from sparkform.agent.system import run
 from sparkform.agent.unit_text import words_of
 from sparkform.resources.units.records import Version
 
@@ -108,3 +111,18 @@ def _groups_of(name: str) -> Iterator[int]:
     finally:
         os.setegid(group)
         os.setgroups(groups)
+
+
+def has_user() -> bool:
+    try:
+        return bool(pwd.getpwnam(USER))
+    except KeyError:
+        return False
+
+
+def add_user() -> None:
+    if not has_user():
+        with change_host_record() as record:
+            record.users.add(USER)
+        account = "--system", "--user-group", "--home-dir=/nonexistent", "--shell=/usr/sbin/nologin"
+        run("useradd", *account, USER)

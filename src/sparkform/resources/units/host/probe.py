@@ -65,7 +65,7 @@ class Probe(Query[str | None]):
 
 
 def probe_of(version: Version) -> Probe:
-    container = version.cgroup if version.is_app else None
+    container = version.cgroup if version.is_isolated else None
     return Probe(version.unit, version.port, version.health, container)
 
 

@@ -11,7 +11,7 @@ from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
-from sparkform.agent.paths import GATEWAY_UNIT, SECRETS
+from sparkform.agent.paths import SECRETS
 from sparkform.agent.unit_text import words_of
 from sparkform.resources.units.records import Version
 
@@ -29,7 +29,7 @@ def owners_files(version: Version) -> list[str]:
     stored = [used for used in version.uses if used.startswith("/")]
     paths = list(version.reads)
     # A container's words are of its own file system.
-    if not version.cgroup and version.unit != GATEWAY_UNIT:
+    if not version.cgroup and not version.is_essential:
         words = words_of(version.text, "ExecStart") + words_of(version.text, "Environment")
         named = (word if word.startswith("/") else word.partition("=")[2] for word in words)
         paths += [path for path in named if _is_an_input(path, version, path == words[0])]

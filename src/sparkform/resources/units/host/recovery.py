@@ -13,7 +13,7 @@ from sparkform.agent.system import Failure, format_size, write_json
 from sparkform.agent.systemd import is_up
 from sparkform.resources.units.host import data, lifecycle
 from sparkform.resources.units.host.room import must_stop
-from sparkform.resources.units.records import read_records
+from sparkform.resources.units.records import latest_versions, read_records
 
 JOB = "switch"
 LOCK, UNFINISHED, BALLAST = (RUNTIME / f"switch.{kind}" for kind in ("lock", "json", "ballast"))
@@ -54,7 +54,7 @@ def recover() -> None:
     free_ballast()
     unfinished, records = read_note(Unfinished, UNFINISHED), read_records()
     down = {
-        unit: None if record.parked else record.current
+        unit: record.kept
         for unit, record in records.items()
         if unit in unfinished.units
         and not (record.current and lifecycle.is_running(record.current))
@@ -65,7 +65,7 @@ def recover() -> None:
         if (trial := records[unit].trial) and not is_up(unit):
             attempt(partial(data.put_back, trial, records[unit].current))
         attempt(partial(lifecycle.forget_trial, unit))
-    running = [record.latest for unit, record in records.items() if record.latest and is_up(unit)]
+    running = [one for one in latest_versions(records) if is_up(one.unit)]
     for healthy in filter(None, down.values()):
         if healthy.is_on_demand or healthy.is_paused(host_record().pauses):
             continue

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from sparkform.agent.paths import GATEWAY_UNIT, WATCH_NOTES
+from sparkform.agent.paths import WATCH_NOTES
 from sparkform.agent.protocol import encode
 from sparkform.agent.system import format_size, process_stat, processes_in, run, write_note
 from sparkform.agent.systemd import STARTING, UnitState, unit_state
@@ -17,7 +17,7 @@ from sparkform.resources.units.host.needs import absent_disks
 from sparkform.resources.units.host.probe import probe_of
 from sparkform.resources.units.host.seen import QUIET_SECONDS, Seen, is_frozen, read_seen
 from sparkform.resources.units.host.starts import read_start
-from sparkform.resources.units.records import Record, Version
+from sparkform.resources.units.records import Record, Version, latest_versions
 
 # One that fails its probe while it computes gets this long.
 BUSY_SECONDS = 300
@@ -61,8 +61,7 @@ def relieve_shortage(records: Mapping[str, Record]) -> None:
     """End the unit that is furthest beyond its claim, if the host is about to freeze."""
     if not (short := memory.shortage()):
         return
-    versions = (record.latest for unit, record in records.items() if unit != GATEWAY_UNIT)
-    pids = [(one, processes_of(one)) for one in versions if one]
+    pids = [(one, processes_of(one)) for one in latest_versions(records) if not one.is_essential]
     beyond = {one.unit: memory.held_by(own) - one.claim for one, own in pids if own}
     # The figure may have been of a moment, or earlyoom may have acted meanwhile.
     if beyond and memory.shortage():

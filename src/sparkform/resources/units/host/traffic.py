@@ -1,24 +1,25 @@
 """Have the gateway send requests only to units that are fit for them, and drain one that stops.
 
-Nothing here is remembered in HAProxy. Whoever looks next, a switch, a request or the watch, works
+The gateway remembers none of it. Whoever looks next, a switch, a request or the watch, works
 it out again from the records and from what runs.
 """
 
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from importlib import import_module
+from typing import Protocol, cast
 
-from sparkform.agent import haproxy
-from sparkform.agent.network import read_key, sockets
-from sparkform.agent.paths import API_KEY, GATEWAY
-from sparkform.agent.system import Failure, exclusively, process_stat
-from sparkform.agent.systemd import UnitState, process_states, unit_state
+from sparkform.agent.network import sockets
+from sparkform.agent.programs import ROUTER
+from sparkform.agent.system import Failure, process_stat
+from sparkform.agent.systemd import UnitState, unit_state
 from sparkform.agent.unit_text import revision
 from sparkform.resources.units.host.seen import is_frozen
 from sparkform.resources.units.host.starts import Start, read_start, write_start
-from sparkform.resources.units.records import Record, Version, read_records, record_of
+from sparkform.resources.units.records import Record, Version, record_of
 
 # Requests in flight get this long to finish.
 DRAIN_SECONDS = 300
@@ -48,32 +49,31 @@ def is_fit(unit: str) -> bool:
     return bool(fit_version(record, unit_state(unit), read_start(unit)))
 
 
-def admit() -> dict[str, Version]:
-    """Open each route that has a unit fit for it, and close the others. Give those, by route."""
-    if not haproxy.CONTROL.exists():
-        return {}
-    with exclusively(GATEWAY / "admit.lock"):
-        records, fit = read_records(), {}
-        for unit, state in process_states(*records).items():
-            version = fit_version(records[unit], state, read_start(unit))
-            if version and version.takes_requests:
-                fit[haproxy.route_of(version.called)] = version
-        commands = []
-        for server in (name for name in haproxy.servers() if name.endswith("/engine")):
-            route = server.removeprefix("serve_").removesuffix("/engine")
-            if version := fit.get(route):
-                key = read_key(version.secrets.get(API_KEY))
-                commands += haproxy.opening(route, version.port, key)
-            else:
-                commands.append(f"disable server {server}")
-        haproxy.command(*commands)
-    return fit
+class Router(Protocol):
+    """What a host's gateway does for its units. On a host with none, it does nothing."""
+
+    def admit(self) -> object:
+        """Send requests to each unit that is fit for them, and to no other."""
+
+    def by_last_use(self, versions: Iterable[Version]) -> list[str]:
+        """Give their units, the least recently used first."""
+
+    def follow_interfaces(self) -> None:
+        """Listen on a network that has just been made."""
+
+
+def router() -> Router:
+    """The gateway is built on units, so they know it only by this."""
+    return cast(Router, import_module(ROUTER))
+
+
+def admit() -> None:
+    router().admit()
 
 
 def note_passed(unit: str) -> None:
-    if haproxy.CONTROL.exists():
-        write_start(unit, replace(read_start(unit), has_passed=True))
-        admit()
+    write_start(unit, replace(read_start(unit), has_passed=True))
+    admit()
 
 
 @contextmanager
@@ -93,7 +93,7 @@ def drained(versions: Sequence[Version], progress: Callable[[str], None]) -> Ite
 
 
 def _outwait(versions: Sequence[Version], progress: Callable[[str], None]) -> None:
-    """Only for the clients that are there now: with no gateway, others keep coming."""
+    """Wait for the clients that are connected now. With no gateway, new ones would never end."""
     waiting, deadline = _clients(versions), time.monotonic() + DRAIN_SECONDS
     names = ", ".join(version.service for version in versions)
     while waiting and time.monotonic() < deadline:

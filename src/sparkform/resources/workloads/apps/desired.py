@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from hashlib import sha256
 from pathlib import PurePosixPath
 
@@ -17,42 +17,34 @@ from sparkform.agent.paths import (
     INSIDE,
     VOLUMES,
 )
-from sparkform.agent.protocol import VERSION
 from sparkform.agent.system import format_size
 from sparkform.agent.unit_text import Parts, Settings, command
 from sparkform.engines.docker_options import mount, unit_options
-from sparkform.fleet.node import Node, service_unit
-from sparkform.resources.content.images.desired import image_named
-from sparkform.resources.content.models.desired import files_of_apps, store_of
+from sparkform.fleet.node import Node
+from sparkform.fleet.workload import Workload
+from sparkform.resources.content.images.desired import image_of
+from sparkform.resources.content.models.desired import files_of, store_of
 from sparkform.resources.machine.platform.facts import Profile
-from sparkform.resources.units.desired import unit_text
 from sparkform.resources.units.records import Version
 from sparkform.resources.units.secret_files import FILE, secret_path, secret_variables
 from sparkform.resources.workloads.apps.host.container import WORKING_FOLDER
+from sparkform.resources.workloads.kind import new_version
 from sparkform.spec import App, Secret
 from sparkform.spec.app import GATEWAY_MARK, plain_name
-from sparkform.spec.problems import KeyPath
 
 # A first start may download or migrate for minutes.
 _START_SECONDS, _STOP_SECONDS = 600, 30
 
 
 @dataclass(frozen=True)
-class HostedApp:
+class HostedApp(Workload):
+    kind = "app"
     node: Node
     name: str
 
     @property
     def spec(self) -> App:
         return self.node.spec.apps[self.name]
-
-    @property
-    def at(self) -> KeyPath:
-        return "hosts", self.node.name, "apps", self.name
-
-    @property
-    def unit(self) -> str:
-        return service_unit(self.name)
 
     @property
     def cgroup(self) -> str:
@@ -82,9 +74,8 @@ def version_of(
     """The last two are the host's own, where it was read."""
     spec, unit, store = app.spec, app.unit, store_of(app.node, profile)
     secrets = secrets or {slot: secret_path(unit, slot) for slot in app.secrets}
-    image = image_named(spec.image, app.node, app.at).tag(fingerprints.get(spec.image, ""))
-    stored = files_of_apps(app.node).get(app.name)
-    folders = [stored.folder(store)] if stored else []
+    image = image_of(app).tag(fingerprints.get(spec.image, ""))
+    folders = [files_of(app).folder(store)] if spec.local_files else []
     data = {path: str(store / VOLUMES / app.name / name) for name, path in spec.volumes.items()}
     options = _options(app) + [word for inside in data for word in mount(data[inside], inside)]
     options += _file_mounts(app, folders[0] if folders else PurePosixPath())
@@ -97,22 +88,13 @@ def version_of(
     parts.folders, parts.mounts = folders, [store / VOLUMES] if data else []
     parts.settings += [("EnvironmentFile", secrets[slot]) for slot in secret_variables(spec.env)]
     # After every service, so that none waits for it at boot.
-    rank = f"3-{app.name}"
-    return Version(
-        unit=unit,
-        text=unit_text(unit, app.name, spec.memory, rank, parts),
-        service=app.name,
-        claim=spec.memory,
-        port=spec.port or 0,
-        rank=rank,
+    return replace(
+        new_version(app, spec.memory, f"3-{app.name}", parts),
         uses=[image, *map(str, (*folders, *parts.mounts))],
         secrets=dict(secrets),
-        health=spec.health,
         reads=[str(folder / name) for folder in folders for name in spec.local_files],
-        cgroup=app.cgroup,
         settings=_settings(app, image, folders),
-        worded_by=VERSION,
-        is_app=True,
+        is_isolated=True,
         data=data,
     )
 

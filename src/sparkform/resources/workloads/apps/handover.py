@@ -29,7 +29,9 @@ def handovers(
     found: VolumeFacts,
     accepted: Collection[str],
 ) -> Handovers:
-    kept = {r.current.service for r in units.records.values() if r.current and r.current.is_app}
+    kept = {
+        r.current.service for r in units.records.values() if r.current and r.current.is_isolated
+    }
     programs = {one.service: program_of(one.image) for one in wanted}
     # An app that has gone, or that now runs another program, may have left its data to another.
     loose = [

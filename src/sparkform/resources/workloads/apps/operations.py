@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from sparkform.fleet.node import Node, service_unit
+from sparkform.fleet.node import Node
+from sparkform.fleet.workload import service_unit
 from sparkform.resources.machine.ownership.facts import ReadOwnership
 from sparkform.resources.machine.ownership.plan import departed
 from sparkform.resources.machine.platform.facts import Profile
@@ -13,24 +14,15 @@ from sparkform.resources.workloads.apps import moves
 from sparkform.resources.workloads.apps.desired import HostedApp, apps_of, version_of
 from sparkform.resources.workloads.apps.facts import ReadLastWrite, ReadVolumes, VolumeFacts
 from sparkform.resources.workloads.apps.handover import handovers
-from sparkform.resources.workloads.apps.plan import parked_apps
+from sparkform.resources.workloads.apps.plan import parked_apps, read_volumes
 from sparkform.runtime.fleet_facts import read_hosts
 from sparkform.runtime.remote import Remote, remote_of
 from sparkform.spec import Problem
 from sparkform.spec.problems import Invalid
 
 
-def volume_queries(node: Node) -> list[ReadVolumes]:
-    has_volumes = any(app.spec.volumes for app in apps_of(node))
-    return [ReadVolumes(node.spec.storage)] if has_volumes else []
-
-
-def read_volumes(node: Node, remote: Remote) -> VolumeFacts:
-    return next(map(remote.read, volume_queries(node)), VolumeFacts())
-
-
 def data_problems(node: Node, remote: Remote, profile: Profile, units: UnitFacts) -> list[Problem]:
-    found, accepted = read_volumes(node, remote), remote.run.accepted_data
+    found, accepted = read_volumes(node, remote.read), remote.run.accepted_data
     wanted = [version_of(app, profile) for app in apps_of(node)]
     made = handovers(wanted, parked_apps(node), units, found, accepted)
     for app in wanted:

@@ -1,42 +1,35 @@
-"""Work out which of a host's apps start or change, and whose data each takes over."""
+"""Work out whose data each of a host's apps takes over."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from pathlib import PurePosixPath
 
-from sparkform.fleet.node import Node, service_unit
-from sparkform.resources.machine.platform.facts import Profile
+from sparkform.fleet.node import Node
+from sparkform.fleet.workload import service_unit
 from sparkform.resources.units.host.data import FindLackOfRoom, Handover
 from sparkform.resources.units.host.ledger import sources
 from sparkform.resources.units.plan import UnitPlan
 from sparkform.resources.units.records import Version
-from sparkform.resources.units.secret_files import choose_files
-from sparkform.resources.workloads.apps.desired import HostedApp, apps_of, version_of
-from sparkform.resources.workloads.apps.facts import VolumeFacts
+from sparkform.resources.workloads.apps.desired import HostedApp, apps_of
+from sparkform.resources.workloads.apps.facts import ReadVolumes, VolumeFacts
 from sparkform.resources.workloads.apps.handover import handovers
-from sparkform.resources.workloads.apps.host.network import ReachGateway
+from sparkform.resources.workloads.states import Read
 from sparkform.spec import Problem
-from sparkform.spec.problems import Invalid
 
 
-def want_apps(
-    node: Node, made: UnitPlan, profile: Profile, fingerprints: Mapping[str, str]
-) -> Iterator[Problem]:
-    """Add them to a plan, and give what keeps any from running."""
-    for app in apps_of(node):
-        try:
-            secrets = choose_files(app.unit, app.secrets, made.found)
-            made.want(version_of(app, profile, fingerprints, secrets.paths), app.name, secrets)
-        except Invalid as error:
-            yield node.fleet.problem(error, *app.at)
-        if app.spec.uses_gateway and node.spec.gateway:
-            made.exams[app.unit] = ReachGateway(node.spec.gateway.port)
+def volume_queries(node: Node) -> list[ReadVolumes]:
+    has_volumes = any(app.spec.volumes for app in apps_of(node))
+    return [ReadVolumes(node.spec.storage)] if has_volumes else []
+
+
+def read_volumes(node: Node, read: Read) -> VolumeFacts:
+    return next(map(read, volume_queries(node)), VolumeFacts())
 
 
 def hand_data_on(
     node: Node, made: UnitPlan, found: VolumeFacts, accepted: Collection[str]
 ) -> Iterator[Problem]:
     """Complete a plan that has let go of what is not wanted, and give what is in doubt."""
-    wanted = [one for one in made.wanted.values() if one.is_app]
+    wanted = [one for one in made.wanted.values() if one.kind == HostedApp.kind]
     decided = handovers(wanted, parked_apps(node), made.found, found, accepted)
     for app in wanted:
         handover = decided.chosen.get(app.service, Handover())

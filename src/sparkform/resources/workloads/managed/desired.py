@@ -9,7 +9,7 @@ from sparkform.agent.paths import COMMAND, USER
 from sparkform.agent.protocol import VERSION
 from sparkform.agent.system import format_size
 from sparkform.agent.unit_text import Parts, Settings, environment
-from sparkform.fleet.node import service_unit
+from sparkform.fleet.workload import service_unit
 from sparkform.resources.units.desired import unit_text
 from sparkform.resources.units.records import Version
 from sparkform.spec.host import User
@@ -73,6 +73,7 @@ class ManagedUnit(Section):
             port=self.port or 0,
             rank=rank,
             secrets=secrets,
+            kind="managed",
             declared_in=deploy,
             health=self.health,
             reads=list(self.reads),

@@ -7,12 +7,12 @@ from pathlib import Path
 from sparkform.agent.memory_usage import HANDOVER, held_back
 from sparkform.agent.records import Pause
 from sparkform.fleet.budget import Budget, budget_of
-from sparkform.fleet.node import Node, service_unit
+from sparkform.fleet.node import Node
 from sparkform.fleet.sizes import give_way
 from sparkform.resources.machine.platform.facts import PlatformFacts
 from sparkform.resources.units.facts import UnitFacts
 from sparkform.resources.units.plan import UnitPlan
-from sparkform.resources.units.records import Version
+from sparkform.resources.units.records import Version, latest_versions
 from sparkform.resources.units.secret_files import choose_files, secret_variables
 from sparkform.resources.workloads.managed.desired import ManagedUnit
 from sparkform.spec.problems import Invalid
@@ -31,8 +31,7 @@ class OwnersUnits:
         cls, found: UnitFacts, declared: Mapping[str, Version], deploys: Collection[str]
     ) -> "OwnersUnits":
         """What this run's `deploys` once declared stays only if it is `declared` again."""
-        latest = {unit: record.latest for unit, record in found.records.items()}
-        recorded = {unit: one for unit, one in latest.items() if one and one.declared_in}
+        recorded = {one.unit: one for one in latest_versions(found.records) if one.declared_in}
         others = {unit: one for unit, one in recorded.items() if one.declared_in not in deploys}
         return cls({**others, **declared}, recorded, found.pauses)
 
@@ -55,8 +54,8 @@ class OwnersUnits:
         budget = budget_of(
             node, platform.profile.memory, {} if None in paused else strangers, claims
         )
-        labels = {m.label: m.name for m in node.members}
-        labels |= {name: name for name in (*claims, *node.spec.enabled_apps)}
+        labels = {one.label: one.name for one in node.workloads if not one.is_essential}
+        labels |= {name: name for name in claims}
         return budget.without(*(label for label, name in labels.items() if name in paused))
 
     def fitted(self, node: Node, platform: PlatformFacts) -> Node:
@@ -68,12 +67,13 @@ class OwnersUnits:
 
 def clashes(node: Node, units: OwnersUnits, platform: PlatformFacts) -> Iterator[Invalid]:
     """Find the names and ports that something else on the host has."""
-    holders = {port: m.label for m in node.members for port in (m.port, m.second_port)}
+    holders = {member.second_port: member.label for member in node.members}
+    holders |= {port: one.label for one in node.workloads for port in one.ports}.items()
     holders |= node.spec.fixed_ports.items()
     holders |= platform.listeners.items()
     for one in units.staying.values():
         whose = f"{one.service}, which {one.declared_in} declares,"
-        if one.unit in map(service_unit, (*node.spec.services, *node.spec.apps)):
+        if one.unit in {other.unit for other in node.declared}:
             yield Invalid(f"{whose} has the name of a service", "rename one of them")
         elif one.port and (holder := holders.setdefault(one.port, one.service)) != one.service:
             yield Invalid(f"{whose} needs port {one.port}, as {holder} does", "change one's port")

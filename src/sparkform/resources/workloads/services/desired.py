@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from sparkform.agent.paths import API_KEY
-from sparkform.agent.protocol import VERSION, encode
+from sparkform.agent.protocol import encode
 from sparkform.engines.placement import GroupHost, Placement, StoredFiles
 from sparkform.fleet.node import Member
 from sparkform.resources.content.builds.desired import build_of
@@ -12,9 +12,9 @@ from sparkform.resources.content.builds.facts import InstalledBuild
 from sparkform.resources.content.images.desired import image_of
 from sparkform.resources.content.models.desired import host_files, sets_of, store_of, worker_cache
 from sparkform.resources.machine.platform.facts import Profile
-from sparkform.resources.units.desired import unit_text
 from sparkform.resources.units.records import Version
 from sparkform.resources.units.secret_files import secret_path, secret_variables
+from sparkform.resources.workloads.kind import new_version
 from sparkform.resources.workloads.services.host.cache_use import ReadCacheUse
 from sparkform.resources.workloads.services.host.drafting import ReadDrafted
 from sparkform.resources.workloads.services.host.exam import ServiceExam
@@ -81,27 +81,17 @@ def version_of(member: Member, placed: Placement) -> Version:
     foreign = (file for files in placed.foreign.values() for file in files)
     settings, watched = settings_of(member, placed), _watched(member, placed)
     prepared = member.engine.preparation(placed)
-    return Version(
-        unit=member.unit,
-        text=unit_text(member.unit, member.label, placed.claim, rank, parts),
-        service=member.name,
-        claim=placed.claim,
-        port=member.port,
-        rank=rank,
+    return replace(
+        new_version(member, placed.claim, rank, parts),
         uses=[placed.program, *map(str, parts.folders), *([prepared.tag] if prepared else [])],
         secrets=dict(placed.secrets),
         cache=str(placed.worker_cache) if placed.worker_cache else None,
         group=[host.name for host in placed.group],
-        is_worker=member.is_worker,
         reads=list(map(str, (*stored, *foreign))) if member.holds_model else [],
-        cgroup=None if member.cgroup == member.unit else member.cgroup,
         settings=settings,
-        worded_by=VERSION,
         questions=settings.get("expect", ""),
         watch=encode(watched),
-        allowance=member.engine.start_up_allowance,
         alias=member.service.alias or "",
-        is_on_demand=member.service.is_on_demand,
         idle_seconds=member.service.idle if member.service.is_on_demand else 0,
     )
 

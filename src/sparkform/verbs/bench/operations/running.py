@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 from sparkform.fleet.node import Member
 from sparkform.resources.content.models.desired import sets_of, store_of
 from sparkform.resources.units.records import Version
-from sparkform.resources.workloads.services.plan import ServiceFacts
+from sparkform.resources.workloads.kind import WorkloadFacts
 from sparkform.runtime.remote import here
 from sparkform.runtime.run import Refusal
 from sparkform.verbs.bench.host.weights import ReadDenseBytes
@@ -29,7 +29,7 @@ class Running:
         return ceiling(self.head, size)
 
 
-def running(head: Member, serving: ServiceFacts) -> Running:
+def running(head: Member, serving: WorkloadFacts) -> Running:
     record = serving.records.get(head.unit)
     if not record or not record.current or record.trial or not serving.running_revision(head.unit):
         raise Refusal("it is not running; see `sparkform status`")

@@ -4,10 +4,10 @@ from functools import partial
 
 from sparkform.agent.paths import API_KEY
 from sparkform.fleet.node import Member, Node
+from sparkform.resources.workloads.kind import WorkloadFacts
+from sparkform.resources.workloads.operations import read_workloads
 from sparkform.resources.workloads.services.desired import drafted_query
 from sparkform.resources.workloads.services.host.drafting import Drafted, ReadDrafted
-from sparkform.resources.workloads.services.operations import read_services
-from sparkform.resources.workloads.services.plan import ServiceFacts
 from sparkform.runtime.jobs import perform
 from sparkform.runtime.operation import Change, Changes, operation
 from sparkform.runtime.remote import here
@@ -26,7 +26,7 @@ _UNITS = {"first": "ms", "cached": "%"}
 @operation
 def time_services(node: Node, users: int | None, turns: int) -> Changes[None]:
     if heads := [member for member in node.members if not member.is_worker]:
-        serving = read_services(node, here())
+        serving = read_workloads(node, here())
         for head in heads:
             if serving.is_paused(head.name) or serving.is_asleep(head.unit):
                 session.report(head.head, "notes", f"{head.name} is paused or asleep")
@@ -34,7 +34,7 @@ def time_services(node: Node, users: int | None, turns: int) -> Changes[None]:
             yield Change(partial(_time, head, serving, users, turns), f"time {head.name}")
 
 
-def _time(head: Member, serving: ServiceFacts, users: int | None, turns: int) -> None:
+def _time(head: Member, serving: WorkloadFacts, users: int | None, turns: int) -> None:
     try:
         _measure(head, serving, users, turns)
     except (Refusal, Invalid) as refusal:
@@ -42,7 +42,7 @@ def _time(head: Member, serving: ServiceFacts, users: int | None, turns: int) ->
         session.report(head.head, "warnings", f"{head.name} was not measured: {refusal}")
 
 
-def _measure(head: Member, serving: ServiceFacts, users: int | None, turns: int) -> None:
+def _measure(head: Member, serving: WorkloadFacts, users: int | None, turns: int) -> None:
     remote, found, service = here(), running(head, serving), head.service
     longest = head.engine.longest_request(service, head.head_spec, head.node.lock)
     room = longest // 2 if longest else max(_PROMPT_TOKENS.values())

@@ -8,7 +8,7 @@ from sparkform.fleet.node import Member, Node
 from sparkform.resources.content.models.desired import host_files, sets_of
 from sparkform.resources.machine.platform.facts import Profile
 from sparkform.resources.units.host.recovery import JOB
-from sparkform.resources.workloads.services.operations import read_services
+from sparkform.resources.workloads.operations import read_workloads
 from sparkform.runtime.jobs import perform
 from sparkform.runtime.operation import Change, Changes, operation
 from sparkform.runtime.remote import here
@@ -25,7 +25,7 @@ from sparkform.verbs.preflight.operations import read_host
 def sweep_service(node: Node, service: str, depths: Sequence[int]) -> Changes[None]:
     """`service` is HOST/SERVICE. Its workers take this step too, and so stay in the run."""
     for head in (m for m in node.members if m.group_key == service and not m.is_worker):
-        serving, remotes = read_services(node, here()), session.remotes(head.devices)
+        serving, remotes = read_workloads(node, here()), session.remotes(head.devices)
         if absent := [host for host in head.devices if host not in remotes]:
             raise Refusal(f"{head.name} is left running, since {absent[0]} is not in this run")
         try:

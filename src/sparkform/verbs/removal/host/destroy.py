@@ -15,13 +15,13 @@ from sparkform.resources.content.models.facts import STORE_SECTIONS
 from sparkform.resources.firewall.host.heads import guard_workers
 from sparkform.resources.gateway.host.routes import remove_gateway
 from sparkform.resources.gateway.records import IDENTITY
-from sparkform.resources.guards.facts import has_user
 from sparkform.resources.guards.host import remove_files, units_changed_by
 from sparkform.resources.machine.links.host import netplan
 from sparkform.resources.machine.packages import host as packages
 from sparkform.resources.machine.system.host.changes import undo_all
 from sparkform.resources.units.host import lifecycle
 from sparkform.resources.units.host.ledger import LEDGER
+from sparkform.resources.units.host.needs import has_user
 from sparkform.resources.units.records import read_records
 from sparkform.resources.workloads.apps.host import network
 from sparkform.verbs.bench.host.results import RESULTS

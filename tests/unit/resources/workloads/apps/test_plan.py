@@ -7,8 +7,14 @@ from sparkform.fleet.budget import budget_of
 from sparkform.resources.machine.platform.desired import STOCK_SPARK
 from sparkform.resources.units.host import probe
 from sparkform.resources.workloads.apps.desired import apps_of, version_of
-from sparkform.resources.workloads.apps.host.container import Overrun, completed, kept_apart
-from sparkform.verbs.status.states import of_app
+from sparkform.resources.workloads.apps.host.container import (
+    Overrun,
+    ReadOverrun,
+    completed,
+    kept_apart,
+)
+from sparkform.resources.workloads.apps.kind import KIND
+from sparkform.resources.workloads.states import Look
 from support.facts import GIB, running
 from support.fleets import TINY
 
@@ -111,7 +117,9 @@ def test_on_trial_it_has_neither_its_port_nor_its_name(folder, keys):
 @pytest.mark.parametrize(("limit", "is_told"), [(2 * GIB, True), (GIB, False), (0, False)])
 def test_status_tells_of_an_overrun_until_the_limit_changes(folder, limit, is_told):
     app = app_with(folder)
-    state = of_app(app, running(version_of(app, STOCK_SPARK)), "", None, Overrun(limit, 10**9))
+    replies = {ReadOverrun: Overrun(limit, 10**9)}
+    look = Look(running(version_of(app, STOCK_SPARK)), lambda query: replies.get(type(query)))
+    state = KIND.state(app, look)
     assert state.word == "running"
     assert ("took more than its `memory` of 2.0 GiB" in str(state.fault)) == is_told
 

@@ -4,7 +4,8 @@ import pytest
 
 from sparkform.resources.workloads.services.desired import cache_query
 from sparkform.resources.workloads.services.host import cache_use
-from sparkform.verbs.status.states import State, with_cache_use
+from sparkform.resources.workloads.services.states import with_cache_use
+from sparkform.resources.workloads.states import State
 
 VLLM = "engine: vllm, image: local, memory: 0.5"
 LLAMA = "llamacpp:prompt_tokens_total {}\nllamacpp:prompt_tokens_cached_total {}\n"

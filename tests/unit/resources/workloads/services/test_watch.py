@@ -7,6 +7,7 @@ from sparkform.resources.units.host.probe import Probe
 from sparkform.resources.units.host.seen import Seen
 from sparkform.resources.units.host.starts import Start, write_start
 from sparkform.resources.units.records import Record
+from sparkform.resources.watch.host import judge
 from sparkform.resources.workloads.services.host import watch
 from support.facts import version
 from support.fleets import PAIR, stock_version
@@ -39,7 +40,7 @@ def ended_at(judged, is_computing=lambda: False, clock=None):
     for now in range(15, 1800, 15):
         (clock or [0])[0] = now
         seen.look(now, now if is_computing() else 0)
-        if watch.judge(judged, {7}, seen):
+        if judge(judged, {7}, seen):
             return now
     return None
 
@@ -129,5 +130,5 @@ def test_a_unit_that_the_boot_left_behind_is_started(
     monkeypatch.setattr(supervision, "_boots", lambda state: is_enabled)
     monkeypatch.setattr(supervision.lifecycle, "resume", started.append)
     write_start(unit, Start("1" if has_started else ""))
-    supervision.supervise(unit, record, watch.judge)
+    supervision.supervise(unit, record, judge)
     assert started == ([unit] if is_started else [])

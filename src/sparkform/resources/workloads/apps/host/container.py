@@ -8,17 +8,19 @@ from contextlib import suppress
 from pathlib import Path
 
 from sparkform.agent.docker import ask_docker
-from sparkform.agent.paths import APP_NOTES, GATEWAY_NAME, IMAGES
+from sparkform.agent.paths import ALL_GPUS, APP_NOTES, GATEWAY_NAME, IMAGES
 from sparkform.agent.protocol import Data, Query, attempt, encode
 from sparkform.agent.records import read_note
 from sparkform.agent.system import Failure, format_size, write_file, write_note
-from sparkform.resources.gateway.host import process as gateway
-from sparkform.resources.machine.docker.host import RefreshCdi, with_gpu
+from sparkform.resources.content.docker.host import RefreshCdi, with_gpu
+from sparkform.resources.units.host import traffic
+from sparkform.resources.units.host.seen import Seen
 from sparkform.resources.units.host.starts import read_start
+from sparkform.resources.units.host.supervision import beyond_its_limit, judge_health
 from sparkform.resources.units.records import Version, record_of
 from sparkform.resources.workloads.apps.host import network
 from sparkform.resources.workloads.apps.host.volumes import make_volumes, user_of
-from sparkform.resources.workloads.services.host.container import clear
+from sparkform.resources.workloads.host.container import clear
 
 # In the target of a mount, it stands for the image's working directory.
 WORKING_FOLDER = "WORKDIR"
@@ -61,6 +63,14 @@ def main(arguments: list[str]) -> None:
     return _prepare(options.unit, options.image)
 
 
+def judge(version: Version, pids: set[int], seen: Seen) -> str | None:
+    if ALL_GPUS[0] in version.text and (fault := beyond_its_limit(version, pids)):
+        # So that `status` tells of it, as when the kernel has ended an app.
+        write_note(APP_NOTES / f"{version.unit}.json", encode(Overrun(version.claim, time.time())))
+        return fault
+    return judge_health(version, pids, seen)
+
+
 def completed(argv: list[str], working_folder: str, host: str) -> list[str]:
     """Put into a `docker run` what only the host's Docker knows."""
     folder = working_folder.rstrip("/")
@@ -92,7 +102,7 @@ def _prepare(unit: str, image: str) -> None:
         raise Failure("its record is lost; `sparkform apply` writes it again")
     network.set_up()
     # So that it listens on the apps' network by the time that this one asks.
-    attempt(lambda: gateway.follow(waits=True))
+    attempt(traffic.router().follow_interfaces)
     # At any other start, a volume that is missing is one to wait for.
     if read_start(unit).is_apart:
         make_volumes(version, image)

@@ -14,7 +14,7 @@ from sparkform.agent.paths import CONTAINER_LABEL, DOCKER
 from sparkform.agent.system import Failure, run
 from sparkform.resources.units.host.copies import FILLING
 from sparkform.resources.units.records import Version
-from sparkform.resources.workloads.services.host.container import clear
+from sparkform.resources.workloads.host.container import clear
 
 
 def make_volumes(version: Version, image: str) -> None:

@@ -19,7 +19,7 @@ from sparkform.agent.system import Failure
 from sparkform.resources.units.host import prestart
 from sparkform.resources.units.host.lifecycle import log_of
 from sparkform.resources.units.host.starts import note_stage, read_start
-from sparkform.resources.workloads.services.host import container
+from sparkform.resources.workloads.host import container
 
 _HERE = "here"
 # The worker's greeting, the head's request for a turn and its grant, the start, and the answer.

@@ -1,32 +1,18 @@
-"""Runs from a timer: ends a hung unit, so that systemd restarts it. A busy one is left alone."""
+"""Tell a hung server or worker from a busy one."""
 
 import math
 import re
-import time
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from sparkform.agent.jobs import is_running
 from sparkform.agent.network import metric_values, read_key, request, sockets
-from sparkform.agent.paths import ALL_GPUS, API_KEY, APP_NOTES, GATEWAY_UNIT
-from sparkform.agent.protocol import Data, attempt, decode, encode
-from sparkform.agent.system import exclusively, write_note
-from sparkform.resources.firewall.host import heads, nftables
-from sparkform.resources.gateway.host.upkeep import keep_up
-from sparkform.resources.units.host import recovery
+from sparkform.agent.paths import API_KEY
+from sparkform.agent.protocol import Data, decode
 from sparkform.resources.units.host.seen import Seen, is_frozen
 from sparkform.resources.units.host.supervision import (
-    beyond_its_limit,
-    judge_health,
     judge_life,
-    relieve_shortage,
-    supervise,
 )
-from sparkform.resources.units.records import Version, read_records
-from sparkform.resources.workloads.apps.host.container import Overrun
-from sparkform.resources.workloads.apps.host.network import shield
+from sparkform.resources.units.records import Version
 from sparkform.resources.workloads.services.host import tensors
 from sparkform.resources.workloads.services.host.health_request import question
 from sparkform.resources.workloads.services.host.probe import WORKER
@@ -49,40 +35,7 @@ class Watched(Data):
     busy_metric: str | None
 
 
-def main(arguments: list[str]) -> None:
-    if recovery.UNFINISHED.exists() and not is_running(recovery.JOB):
-        with exclusively(recovery.LOCK):
-            if recovery.UNFINISHED.exists() and (error := attempt(recovery.recover).error):
-                print(f"<4>sparkform: a broken switch cannot be undone yet: {error}", flush=True)
-    records = read_records()
-    looks: dict[str, Callable[[], None]]
-    looks = {unit: partial(supervise, unit, record, judge) for unit, record in records.items()}
-    looks["its memory"] = partial(relieve_shortage, records)
-    if GATEWAY_UNIT in records:
-        looks["the gateway's routes"] = keep_up
-    if nftables.laid() or heads.workers_of(records.values()):
-        looks["its packet filters"] = _keep_filters
-    if any(record.latest and record.latest.is_app for record in records.values()):
-        looks["the apps' firewall"] = shield
-    with ThreadPoolExecutor(max(len(looks), 1)) as threads:
-        for unit, outcome in zip(looks, threads.map(attempt, looks.values()), strict=True):
-            if outcome.error:
-                print(f"<4>sparkform: {unit} could not be watched: {outcome.error}", flush=True)
-
-
-def _keep_filters() -> None:
-    nftables.restore()
-    heads.guard_workers()
-
-
 def judge(version: Version, pids: set[int], seen: Seen) -> str | None:
-    if version.declared_in or version.is_app:
-        may_use_gpu = version.declared_in or ALL_GPUS[0] in version.text
-        if may_use_gpu and (fault := beyond_its_limit(version, pids)):
-            if version.is_app:
-                _note_overrun(version)
-            return fault
-        return judge_health(version, pids, seen)
     if not version.watch:
         return judge_life(version, pids, seen)
     if (watched := decode(Watched, version.watch, strict=False)).task != WORKER:
@@ -90,11 +43,6 @@ def judge(version: Version, pids: set[int], seen: Seen) -> str | None:
     if version.cache and (fault := tensors.seal(Path(version.cache))):
         return fault
     return worker_fault(watched, version, pids, seen)
-
-
-def _note_overrun(version: Version) -> None:
-    """So that `status` tells of it for a day, as when the kernel has ended an app."""
-    write_note(APP_NOTES / f"{version.unit}.json", encode(Overrun(version.claim, time.time())))
 
 
 def server_fault(watched: Watched, version: Version, pids: set[int], seen: Seen) -> str | None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from sparkform.agent.manifests import make_container_cache
 from sparkform.agent.paths import CONTAINER_LABEL, DOCKER, LINK_SETTINGS
 from sparkform.agent.system import Failure, run, write_file
-from sparkform.resources.machine.docker.host import RefreshCdi
+from sparkform.resources.content.docker.host import RefreshCdi
 
 _REMOVAL_SECONDS = 120
 

@@ -7,9 +7,9 @@ import subprocess
 import pytest
 
 from sparkform.resources.content.images.facts import ImageFacts
-from sparkform.resources.content.mods.host import FORGET_DRIVER
-from sparkform.resources.content.mods.plan import plan
 from sparkform.resources.machine.platform.desired import STOCK_SPARK
+from sparkform.resources.workloads.services.mods.host import FORGET_DRIVER
+from sparkform.resources.workloads.services.mods.plan import plan
 from support.facts import lines_of
 from support.fleets import stock_version
 

@@ -2,9 +2,9 @@ from dataclasses import replace
 
 import pytest
 
+from sparkform.resources.content.docker.facts import CdiFacts
+from sparkform.resources.content.docker.plan import plan
 from sparkform.resources.content.images.facts import ImageFacts
-from sparkform.resources.machine.docker.facts import CdiFacts
-from sparkform.resources.machine.docker.plan import plan
 from support.facts import lines_of
 from support.registry import layer
 

@@ -10,7 +10,7 @@ from sparkform.agent.manifests import make_container_cache
 from sparkform.agent.paths import ALL_GPUS, DOCKER, NO_GPU, PREPARING, RUNTIME
 from sparkform.agent.records import change_host_record
 from sparkform.agent.system import Failure, run, tail, write_file
-from sparkform.resources.machine.docker.host import with_gpu
+from sparkform.resources.content.docker.host import with_gpu
 
 _VARIABLES = "/sparkform/variables"
 _REMOVE = DOCKER, "rm", "--force", "--volumes", PREPARING

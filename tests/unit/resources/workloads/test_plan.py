@@ -6,8 +6,9 @@ import pytest
 from sparkform.resources.content.builds.desired import build_of
 from sparkform.resources.content.builds.facts import InstalledBuild
 from sparkform.resources.machine.platform.desired import STOCK_SPARK
+from sparkform.resources.workloads.kind import WorkloadFacts
 from sparkform.resources.workloads.managed.plan import OwnersUnits
-from sparkform.resources.workloads.services.plan import ServiceFacts, plan, starts_in_step
+from sparkform.resources.workloads.plan import plan, starts_in_step
 from sparkform.spec import BadInput
 from support.facts import running, version
 from support.fleets import PAIR, TINY, stock_version
@@ -16,8 +17,8 @@ CHAT = "sparkform-chat.service"
 
 
 def plan_on(node, units):
-    found = ServiceFacts(**vars(units), profile=STOCK_SPARK, builds={}, fingerprints={})
-    return plan(node, found, OwnersUnits.of(found, {}, ()))
+    found = WorkloadFacts(**vars(units), profile=STOCK_SPARK, builds={}, fingerprints={})
+    return plan(node, found, OwnersUnits.of(found, {}, ()), read=None)
 
 
 def converged(node, *others, **state):
@@ -127,15 +128,15 @@ def test_a_head_switches_only_with_its_workers(folder, down, present, reasons, p
 
 def test_an_owners_unit_that_shrinks_may_be_stopped_to_make_room(folder):
     node, old = folder.service().nodes()["a"], version("exporter", declared_in="deploy.py")
-    found = ServiceFacts(**vars(running(old)), profile=STOCK_SPARK, builds={}, fingerprints={})
+    found = WorkloadFacts(**vars(running(old)), profile=STOCK_SPARK, builds={}, fingerprints={})
     owners = OwnersUnits.of(found, {old.unit: replace(old, claim=1)}, ["deploy.py"])
-    assert plan(node, found, owners).step("run").request.orders.yielding == [old.unit]
+    assert plan(node, found, owners, read=None).step("run").request.orders.yielding == [old.unit]
 
 
 def test_a_flag_that_the_hosts_build_lacks_is_refused_before_any_stop(folder):
     node = folder.service("args: --no-mmap").nodes()["a"]
     installed = InstalledBuild({"--load-mode": "MODE"}, None, "1")
     builds = {build_of(node.members[0], STOCK_SPARK).id: installed}
-    found = ServiceFacts(**vars(running()), profile=STOCK_SPARK, builds=builds, fingerprints={})
+    found = WorkloadFacts(**vars(running()), profile=STOCK_SPARK, builds=builds, fingerprints={})
     with pytest.raises(BadInput, match="has no `--no-mmap`"):
-        plan(node, found, OwnersUnits({}, {}))
+        plan(node, found, OwnersUnits({}, {}), read=None)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from sparkform.resources.machine.docker import host
+from sparkform.resources.content.docker import host
 
 SPEC, NODES = Path("/var/run/cdi/nvidia.yaml"), [Path("/dev/nvidia0"), Path("/dev/nvidiactl")]
 BY_CDI = "--device nvidia.com/gpu=all"

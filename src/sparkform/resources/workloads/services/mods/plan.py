@@ -7,9 +7,9 @@ from sparkform.engines.placement import Preparation
 from sparkform.fleet.node import Member, Node
 from sparkform.fleet.plan import Plan, Step
 from sparkform.resources.content.images.facts import ImageFacts
-from sparkform.resources.content.mods.host import PrepareImage
 from sparkform.resources.machine.platform.facts import Profile
 from sparkform.resources.workloads.services.desired import place
+from sparkform.resources.workloads.services.mods.host import PrepareImage
 from sparkform.spec import Secret
 
 _PROXY_VARIABLES = "http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"

@@ -1,9 +1,9 @@
 from sparkform.fleet.node import Node
+from sparkform.resources.content.docker.facts import ReadCdi
+from sparkform.resources.content.docker.plan import needs_gpu, plan
 from sparkform.resources.content.images.desired import image_of, images_of
 from sparkform.resources.content.images.facts import ImageFacts
 from sparkform.resources.content.images.plan import query
-from sparkform.resources.machine.docker.facts import ReadCdi
-from sparkform.resources.machine.docker.plan import needs_gpu, plan
 from sparkform.resources.machine.platform.facts import ReadProfile
 from sparkform.runtime.fleet_facts import read_hosts
 from sparkform.runtime.operation import Changes, carry_out, converging

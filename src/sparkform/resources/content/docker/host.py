@@ -8,7 +8,7 @@ from sparkform.agent.docker import ask_docker
 from sparkform.agent.paths import ALL_GPUS, RUNTIME
 from sparkform.agent.protocol import Request
 from sparkform.agent.system import Json, exclusively, run
-from sparkform.resources.machine.docker.facts import SPECS, ReadCdi
+from sparkform.resources.content.docker.facts import SPECS, ReadCdi
 
 
 class StartDocker(Request[None]):

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from sparkform.agent.system import format_size
 from sparkform.fleet.node import Node
 from sparkform.fleet.plan import Plan, Step
+from sparkform.resources.content.docker.facts import CdiFacts
+from sparkform.resources.content.docker.host import RefreshCdi, StartDocker
 from sparkform.resources.content.images.desired import image_of, images_of
 from sparkform.resources.content.images.facts import ImageFacts
-from sparkform.resources.machine.docker.facts import CdiFacts
-from sparkform.resources.machine.docker.host import RefreshCdi, StartDocker
 from sparkform.spec import Problem
 from sparkform.spec.problems import Invalid
 
@@ -53,8 +53,7 @@ def _problems(
 
 
 def needs_gpu(node: Node) -> bool:
-    has_engine = node.spec.uses_gpu and any(member.service.image for member in node.members)
-    return has_engine or any(app.gpu for app in node.spec.enabled_apps.values())
+    return any(one.image and one.uses_gpu for one in node.workloads)
 
 
 def _lacks(node: Node, found: ImageFacts, cdi: CdiFacts | None) -> Iterator[Invalid]:

@@ -9,8 +9,6 @@ from sparkform.agent.paths import GATEWAY
 CONTROL = GATEWAY / "control"
 # Gives each route its engine's key. The file has none: they are set while HAProxy runs.
 ENGINE_KEYS = GATEWAY / "keys.map"
-# Every buffer that it may allocate, with room for the program itself.
-CLAIM = 2 * 2**30
 # One command line must stay short of HAProxy's limit on its words.
 _BATCH = 30
 

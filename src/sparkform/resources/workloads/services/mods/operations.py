@@ -1,8 +1,8 @@
 from sparkform.fleet.node import Node
 from sparkform.resources.content.images.plan import query
-from sparkform.resources.content.mods.plan import plan, preparations
 from sparkform.resources.machine.platform.desired import STOCK_SPARK
 from sparkform.resources.machine.platform.facts import ReadProfile
+from sparkform.resources.workloads.services.mods.plan import plan, preparations
 from sparkform.runtime.operation import Changes, carry_out, converging
 from sparkform.runtime.remote import here
 

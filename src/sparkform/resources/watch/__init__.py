@@ -1,0 +1,1 @@
+"""The program that looks at every unit, from a timer."""

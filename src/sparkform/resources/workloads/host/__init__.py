@@ -1,0 +1,1 @@
+"""What the kinds of workload share on a host."""

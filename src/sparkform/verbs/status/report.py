@@ -1,0 +1,40 @@
+"""What `status` finds on a host, as its --json prints it."""
+
+from sparkform.agent.protocol import Data
+
+
+class MemoryUse(Data):
+    total: int
+    used: int
+    claimed: int
+
+
+class LinkStatus(Data):
+    peers: list[str]
+    up: bool
+
+
+class WorkloadStatus(Data):
+    name: str
+    state: str
+    url: str | None
+    # As in `workloads.states.State`.
+    next_try: int | None
+    acceptance: float | None
+    cached: float | None
+    advice: str | None
+
+
+class Finding(Data):
+    problem: str
+    cure: str
+
+
+class HostStatus(Data):
+    platform: dict[str, str]
+    reboot_pending: bool
+    memory: MemoryUse
+    disk_free: int
+    links: list[LinkStatus]
+    services: list[WorkloadStatus]
+    problems: list[Finding]

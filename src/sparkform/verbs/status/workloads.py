@@ -1,0 +1,37 @@
+"""The state of each workload of a host."""
+
+from collections.abc import Mapping
+
+from sparkform.fleet.node import Node
+from sparkform.fleet.workload import Workload
+from sparkform.resources.units.facts import UnitFacts
+from sparkform.resources.workloads.kind import kind_of, kinds
+from sparkform.resources.workloads.states import Look, Read, State
+from sparkform.verbs.status.facts import Vitals
+from sparkform.verbs.status.report import WorkloadStatus
+
+
+def shown(node: Node, units: UnitFacts) -> list[Workload]:
+    """The gateway comes first, since it has the URL that most clients want."""
+    declared = sorted(node.declared, key=lambda one: (not one.is_essential, not one.is_enabled))
+    return [*declared, *(one for kind in kinds() for one in kind.recorded(node, units))]
+
+
+def state_of(workload: Workload, units: UnitFacts, vitals: Vitals, read: Read) -> State:
+    unit, on_gpu = workload.unit, vitals.gpu_processes
+    if not workload.is_enabled:
+        return State("running" if units.state(unit)["ActiveState"] == "active" else "parked")
+    is_on_the_gpu = None if on_gpu is None else not vitals.pids[unit].isdisjoint(on_gpu)
+    return kind_of(workload).state(workload, Look(units, read, vitals.logs[unit], is_on_the_gpu))
+
+
+def row_of(
+    workload: Workload, state: State, hostname: str, interfaces: Mapping[str, str]
+) -> WorkloadStatus:
+    url = None
+    # Where an owner's unit listens is the owner's to know.
+    if workload in workload.node.workloads and workload.port and not workload.is_worker:
+        url = workload.front.url(interfaces.get(workload.front.listen) or hostname)
+    name = workload.label if workload.is_worker else workload.name
+    figures = state.next_try, state.acceptance, state.cached
+    return WorkloadStatus(name, state.word, url, *figures, state.advice)
