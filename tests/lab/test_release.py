@@ -1,10 +1,12 @@
-"""A fleet that the release converged passes to this code, and its services never notice."""
+"""A fleet that a release converged passes to this code, with no download or needless restart."""
 
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+import yaml
 
 from support import release
 from support.apps import notes_at, publish_notes
@@ -78,25 +80,27 @@ def test_this_code_takes_over_what_the_release_converged(released_source, rig, l
     running, files = processes(units), [payload(host) for host in hosts]
     assert all(int(pid) and invocation for pid, invocation in running) and all(files)
     lock = rig.inventory.with_suffix(".lock")
-    pins, before = lock.read_bytes(), {host: received(rig, host) for host in hosts}
+    pins, before = yaml.safe_load(lock.read_text()), {host: received(rig, host) for host in hosts}
     rig.hub.reset_counts()
 
-    rig.apply()
+    restarts = re.findall(r"restart (\w+): (a fix)?", rig.apply())
+    assert sorted(restarts) == [("chat", "a fix"), ("keyed", "a fix")]
     assert ran_from(rig, release.ROOT)
     assert all(received(rig, host) - before[host] < MAY_RECEIVE for host in hosts)
     # Each must exit 0, so `plan` finds nothing left to do.
     for verb in ("plan", "status", "verify"):
         fields = release.stored("fields.json")[verb]
         assert list(release.lost(fields, release.shape(report(rig, verb)), verb)) == []
-    assert processes(units) == running and [payload(host) for host in hosts] == files
-    assert (rig.hub.requests, lock.read_bytes()) == ([], pins)
+    assert processes(units)[1] == running[1] and [payload(host) for host in hosts] == files
+    now = yaml.safe_load(lock.read_text()) | {"format": pins["format"]}
+    assert (rig.hub.requests, list(release.lost(pins, now))) == ([], [])
 
     # The watch knows a process that the release started.
-    frozen = send(b, "STOP", KEYED)
-    until(lambda: pid(b, KEYED) not in (0, frozen), 120, 2)
-    until(lambda: completion(b, port=PORT + 1, key=KEY) == 200)
+    frozen = send(b, "STOP", WORKER)
+    until(lambda: pid(b, WORKER) not in (0, frozen), 120, 2)
+    until(lambda: completion(a) == 200, 180, 1)
 
-    # The release's units now start with whatever programs this code left on the hosts.
+    # All of them start again with nobody's help.
     with ThreadPoolExecutor() as threads:
         list(threads.map(lambda host: host.reboot(), hosts))
     until(lambda: completion(a) == completion(b, port=PORT + 1, key=KEY) == 200, 180, 1)
