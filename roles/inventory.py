@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 import pyinfra
 
-from sparkform.agent.deploy_lock import Claim
+from sparkform.agent.deploy_lock import Requester
 from sparkform.fleet.identity import read_identity
 from sparkform.fleet.node import Node
 from sparkform.fleet.prepare import checked, is_locked, is_set, load, nodes_of, prepare
@@ -58,7 +58,7 @@ def load_inventory(
     if internals.current_state():
         run = current_run()
         run.lock_is_due = pinned and not is_locked()
-        run.claim = Claim(identity, takes_over=is_set("SPARKFORM_TAKE_OVER"))
+        run.requester = Requester(identity, takes_over=is_set("SPARKFORM_TAKE_OVER"))
         run.accepted_data = os.environ.get("SPARKFORM_ACCEPT_DATA", "").split(",")
         flags = (flag for flag in ("serial", "no_wait") if internals.cli_option(flag))
         run.unordered_flag = next((f"--{flag.replace('_', '-')}" for flag in flags), "")

@@ -22,7 +22,7 @@ from sparkform.roles.converge import converge
 from sparkform.runtime.remote import here
 from sparkform.runtime.role import Arguments, role
 from sparkform.spec import BadInput, Problem, Secret
-from sparkform.spec.document import Node as Document
+from sparkform.spec.document import Element
 from sparkform.spec.explain import explain
 from sparkform.spec.problems import Place
 
@@ -55,8 +55,8 @@ def managed_unit(
     try:
         unit = ManagedUnit.model_validate(keys)
     except ValidationError as error:
-        arguments = {k: Document(None, replace(place, key=f"{place.key}: {k}")) for k in keys}
-        problems = explain(error, ManagedUnit, Document(arguments, place))
+        arguments = {k: Element(None, replace(place, key=f"{place.key}: {k}")) for k in keys}
+        problems = explain(error, ManagedUnit, Element(arguments, place))
         raise DeployError(str(BadInput(problems))) from None
     if unit.unit in declared_on(remote):
         raise DeployError(str(Problem(place, "is declared twice", "give each its own name")))

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from sparkform.agent.network import request
-from sparkform.resources.units.host.exam import Marks
-from sparkform.resources.workloads.services.host.exam import ServiceExam
+from sparkform.resources.units.host.smoke import SmokeResult
+from sparkform.resources.workloads.services.host.smoke import ServiceSmokeTest
 from support import broken_models
 from support.clients import GATEWAY, KEY, chat
 from support.crowd import tiny_model
@@ -19,7 +19,7 @@ from support.smollm import smollm
 IS_WHOLE = os.environ.get("SPARKFORM_GATE") == "all"
 SIZES, ROUNDS = (("135M", "360M", "1.7B"), 50) if IS_WHOLE else (("135M",), 2)
 BROKEN = broken_models.zeros_past_4_mib, broken_models.shuffled_weights
-EXAM = ServiceExam("chat", "chat", [], 64)
+EXAM = ServiceSmokeTest("chat", "chat", [], 64)
 
 
 @pytest.mark.parametrize("is_loaded", [False, True], ids=["idle", "under load"])
@@ -38,7 +38,7 @@ def test_a_sound_model_always_passes(llama_cpp_build, size, is_loaded):
             assert not any(other.done() for other in others)
         finally:
             ended.set()
-    assert found == [Marks()] * ROUNDS
+    assert found == [SmokeResult()] * ROUNDS
 
 
 @pytest.mark.parametrize("harm", BROKEN)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from sparkform.resources.gateway.host import config, door, haproxy, process
+from sparkform.resources.gateway.host import config, haproxy, process, queues
 from sparkform.resources.gateway.host.config import BODY_LIMIT, MOST_REQUESTS
 from sparkform.spec.gateway import GATEWAY_MEMORY
 from support.gateway import KEY, Served, short_root
@@ -51,16 +51,16 @@ def test_slow_and_oversized_requests_stay_within_the_claim(served):
 
 def test_more_requests_than_it_takes_at_once_can_all_wait_for_a_model(monkeypatch):
     opens = threading.Event()
-    monkeypatch.setattr(door, "_is_open", lambda route: opens.is_set() and not served.open())
-    monkeypatch.setattr(door, "_must_load", lambda route: False)
-    monkeypatch.setattr(door, "_LINGER_SECONDS", 2)
+    monkeypatch.setattr(queues, "_is_open", lambda route: opens.is_set() and not served.open())
+    monkeypatch.setattr(queues, "_must_load", lambda route: False)
+    monkeypatch.setattr(queues, "_LINGER_SECONDS", 2)
     with ExitStack() as stack:
         served = stack.enter_context(Served(stack.enter_context(short_root(monkeypatch))))
         listener = stack.enter_context(
-            socket.create_server(str(config.DOOR), family=socket.AF_UNIX)
+            socket.create_server(str(config.QUEUE), family=socket.AF_UNIX)
         )
         threads = stack.enter_context(ThreadPoolExecutor(3 * MOST_REQUESTS + 1))
-        threads.submit(door.Door().serve, listener)
+        threads.submit(queues.Queues().serve, listener)
         asked = [threads.submit(served.chat) for _ in range(3 * MOST_REQUESTS)]
         until(lambda: haproxy.servers()["wait/door"]["scur"] == str(MOST_REQUESTS), 20, 0.05)
         opens.set()

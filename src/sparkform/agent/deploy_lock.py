@@ -25,7 +25,7 @@ _LAST_COMMAND_SECONDS = 4
 _PARENT, _START_TIME = 2, 20
 
 
-class Claim(Data):
+class Requester(Data):
     """For whom a run changes a host."""
 
     fleet: Owner | None = None
@@ -48,7 +48,7 @@ class Holder(Data):
     owner: str
     # Only of a controller that is this very machine.
     pid: int | None = None
-    claim: Claim = field(default_factory=Claim)
+    requester: Requester = field(default_factory=Requester)
 
 
 class RenewLock(Request[None]):
@@ -78,7 +78,7 @@ def take(holder: Holder) -> None:
         if _caller_is_gone():
             # Its connection is no longer among its ancestors, so nothing would free the lock.
             raise Failure("the run that sent this has ended")
-        _settle_owner(holder.claim)
+        _settle_owner(holder.requester)
         since = held.get("since", time.strftime("%Y-%m-%d %H:%M:%S %Z"))
         started = process_stat(anchor)[_START_TIME]
         taken = {"pid": anchor, "started": started, "since": since, "renewed": time.monotonic()}
@@ -99,11 +99,11 @@ def objection(owner: Owner | None, fleet: Owner | None) -> str | None:
     )
 
 
-def _settle_owner(claim: Claim) -> None:
+def _settle_owner(requester: Requester) -> None:
     found = host_record()
-    if (cause := objection(found.owner, claim.fleet)) and not claim.takes_over:
+    if (cause := objection(found.owner, requester.fleet)) and not requester.takes_over:
         raise Failure(cause)
-    if (settled := claim.settled(found)) != found:
+    if (settled := requester.settled(found)) != found:
         with change_host_record() as record:
             record.owner, record.rosters = settled.owner, settled.rosters
 

@@ -8,17 +8,17 @@ from itertools import pairwise
 
 
 @dataclass
-class Entry:
+class MenuEntry:
     """An entry of the menu, or a submenu."""
 
     # Its title, and its id.
     names: list[str]
     kernel: str = ""
     arguments: list[str] = field(default_factory=list)
-    children: list["Entry"] = field(default_factory=list)
+    children: list["MenuEntry"] = field(default_factory=list)
 
 
-def coming_boots(config: str, environment: str) -> list[Entry]:
+def coming_boots(config: str, environment: str) -> list[MenuEntry]:
     """Give the entry that `grub-reboot` chose for one boot, if any, and then the default.
 
     `config` is grub.cfg as update-grub writes it, and `environment` is grubenv.
@@ -32,14 +32,14 @@ def coming_boots(config: str, environment: str) -> list[Entry]:
     return [entry for entry in chosen if entry and entry.kernel]
 
 
-def _menu(lines: Iterator[str]) -> list[Entry]:
+def _menu(lines: Iterator[str]) -> list[MenuEntry]:
     """Read entries up to the brace that ends their submenu."""
     entries = []
     for line in map(str.strip, lines):
         if line == "}":
             break
         if line.endswith("{"):
-            entry = Entry(_names(line))
+            entry = MenuEntry(_names(line))
             if line.startswith("submenu"):
                 entry.children = _menu(lines)
             else:
@@ -56,7 +56,7 @@ def _names(heading: str) -> list[str]:
     return words[1:2] + [b for a, b in pairwise(words) if a in ("--id", "$menuentry_id_option")]
 
 
-def _read_body(entry: Entry, lines: Iterator[str]) -> None:
+def _read_body(entry: MenuEntry, lines: Iterator[str]) -> None:
     for line in map(str.strip, lines):
         if line == "}":
             return
@@ -64,7 +64,7 @@ def _read_body(entry: Entry, lines: Iterator[str]) -> None:
             entry.kernel, entry.arguments = found[1], found[2].split()
 
 
-def _choose(menu: list[Entry], path: str) -> Entry | None:
+def _choose(menu: list[MenuEntry], path: str) -> MenuEntry | None:
     """GRUB takes the first entry in place of one that is not there."""
     name, _, rest = path.partition(">")
     named = (entry for i, entry in enumerate(menu) if name in (str(i), *entry.names))

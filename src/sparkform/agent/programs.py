@@ -12,7 +12,7 @@ PROGRAMS = {
     "ready": "resources.units.host.probe",
     "app": "resources.workloads.apps.host.container",
     "container": "resources.workloads.host.container",
-    "door": "resources.gateway.host.door",
+    "door": "resources.gateway.host.queues",
     "fence": "resources.firewall.host.fence",
     "gateway": "resources.gateway.host.process",
     "gpu": "resources.content.docker.host",

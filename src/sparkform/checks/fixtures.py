@@ -19,7 +19,7 @@ from sparkform.fleet.workload import Workload
 from sparkform.resources.content.builds.facts import ReadBuilds
 from sparkform.resources.content.images.plan import query as images_query
 from sparkform.resources.content.models.facts import ModelFacts, ReadStore
-from sparkform.resources.gateway.host.door import Wake
+from sparkform.resources.gateway.host.queues import Wake
 from sparkform.resources.machine.links.facts import ReadWiring, Wiring
 from sparkform.resources.machine.platform.facts import Profile, ReadProfile
 from sparkform.resources.machine.system.desired import settings_of
@@ -104,8 +104,8 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     ]
     if is_set(WAKE_VARIABLE):
         # So each is loaded once.
-        sleepers = ((item, _workload_of(item)) for item in items)
-        order = {id(i): f"{m.node.name}/{m.name}" for i, m in sleepers if m and m.is_on_demand}
+        owned = ((item, _workload_of(item)) for item in items)
+        order = {id(i): f"{m.node.name}/{m.name}" for i, m in owned if m and m.is_on_demand}
         items.sort(key=lambda item: order.get(id(item), ""))
 
 
@@ -170,7 +170,7 @@ def agent() -> Iterator[Reader]:
 
 @pytest.fixture(autouse=True)
 def _only_if_awake(request: pytest.FixtureRequest) -> None:
-    """Skip each check of a service that is paused or asleep, unless sleepers are to be woken."""
+    """Skip each check of a service that is paused or asleep, unless it is to be woken."""
     if not (member := _workload_of(request.node)):
         return
     # Under an owner's own pytest, a test of the files alone needs no host.

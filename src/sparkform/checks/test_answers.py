@@ -10,9 +10,9 @@ from sparkform.checks.fixtures import Reader
 from sparkform.fleet.node import Member, Node
 from sparkform.resources.units.host.probe import Probe
 from sparkform.resources.workloads.kind import WorkloadFacts
-from sparkform.resources.workloads.services.desired import drafted_query, exam_of
-from sparkform.resources.workloads.services.host.exam import Examine
+from sparkform.resources.workloads.services.desired import drafted_query, smoke_test_of
 from sparkform.resources.workloads.services.host.health_request import Ask
+from sparkform.resources.workloads.services.host.smoke import RunSmokeTest
 from sparkform.ssh.shell import NoPassword
 
 
@@ -20,12 +20,12 @@ def test_service_answers(agent: Reader, serving: WorkloadFacts, server: Member) 
     key, key_file = _key_of(server, serving)
     # A frozen server would keep the questions waiting for minutes.
     assert server.unit not in serving.hung, f"{server.name} is hung"
-    asked = Examine(exam_of(server), server.port, key, key_file)
+    asked = RunSmokeTest(smoke_test_of(server), server.port, key, key_file)
     try:
-        marks = agent(server.node, asked, as_root=bool(key_file))
+        result = agent(server.node, asked, as_root=bool(key_file))
     except NoPassword as error:
         pytest.skip(f"{server.name} was not asked: {server.service.key} is unset here, and {error}")
-    fault = marks.failure or marks.doubt or marks.unheard
+    fault = result.failure or result.doubt or result.unheard
     assert not fault, f"{server.name}: {fault}"
 
 

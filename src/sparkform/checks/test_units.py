@@ -13,7 +13,7 @@ from sparkform.fleet.node import Member, Node
 from sparkform.fleet.workload import Workload
 from sparkform.resources.guards.desired import EARLYOOM, WATCH
 from sparkform.resources.guards.facts import ReadGuards
-from sparkform.resources.workloads.kind import Site, WorkloadFacts, kind_of
+from sparkform.resources.workloads.kind import Locality, WorkloadFacts, kind_of
 from sparkform.resources.workloads.managed.plan import OwnersUnits, plan_as_recorded
 
 
@@ -23,7 +23,7 @@ def test_unit_runs_as_declared(serving: WorkloadFacts, workload: Workload) -> No
     secrets = {slot: record.current.secrets.get(slot, "") for slot in kind.secrets(workload)}
     # Only a user who may ask Docker can tell whether a local tag has moved since.
     images = {str(workload.image): record.current.image.rpartition(":")[2]} | serving.fingerprints
-    wanted = kind.version(workload, Site(serving.profile, serving.builds, images, secrets)).text
+    wanted = kind.version(workload, Locality(serving.profile, serving.builds, images, secrets)).text
     assert serving.files.get(unit) == wanted, f"{unit} is not what is declared"
     running = serving.running_revision(unit)
     assert running == revision(wanted), f"{unit} is not running in its declared version"

@@ -16,14 +16,14 @@ from pydantic import ValidationError
 from sparkform.fleet.identity import ID_FILE, ensure_identity
 from sparkform.runtime.width import show
 from sparkform.spec import BadInput, Host, Problem
-from sparkform.spec.document import Node
+from sparkform.spec.document import Element
 from sparkform.spec.explain import explain
 from sparkform.spec.gateway import parse_listen
 from sparkform.spec.host import LOCAL
 from sparkform.spec.problems import Invalid, Place
 from sparkform.ssh.shell import CommandFailed, Shell
 from sparkform.starter import cables, folder
-from sparkform.starter.folder import Entry
+from sparkform.starter.folder import HostEntry
 from sparkform.starter.hosts import Found, read_host
 
 _NAME = re.compile(r"\w[\w.-]*", re.ASCII)
@@ -44,14 +44,14 @@ def init(options: Namespace) -> int:
     specs = {word: _validated(word, keys, options.model) for word, keys in wanted.items()}
     listen = _listen(options.listen)
     with ExitStack() as stack:
-        shells, entries = {}, list[Entry]()
+        shells, entries = {}, list[HostEntry]()
         for word, keys in wanted.items():
             shell, found = _read(word, specs[word], stack)
             name = _name(keys["address"], found, [entry.name for entry in entries])
             model = options.model or folder.default_model(found)
             source = folder.MODELS.get(model, model) if has_own_names else model
             own = {key: value for key, value in keys.items() if (key, value) != ("address", name)}
-            entries.append(Entry(name, own, found, source))
+            entries.append(HostEntry(name, own, found, source))
             shells[name] = shell
             show(f"{name}: {found.description}")
         links = _links(shells, entries)
@@ -124,7 +124,7 @@ def _validated(word: str, keys: dict[str, Any], model: str | None) -> Host:
     try:
         return Host.model_validate(keys | {"models": folder.MODELS, "services": services})
     except ValidationError as error:
-        raise BadInput(explain(error, Host, Node(None, Place(key=word)))) from None
+        raise BadInput(explain(error, Host, Element(None, Place(key=word)))) from None
 
 
 def _read(word: str, spec: Host, stack: ExitStack) -> tuple[Shell, Found]:
@@ -152,7 +152,7 @@ def _name(address: str, found: Found, taken: list[str]) -> str:
     return next(name for name in choices if name not in taken)
 
 
-def _links(shells: dict[str, Shell], entries: list[Entry]) -> list[dict[str, int]]:
+def _links(shells: dict[str, Shell], entries: list[HostEntry]) -> list[dict[str, int]]:
     cabled = {entry.name: entry.found.cabled for entry in entries if entry.found.cabled}
     links = []
     try:

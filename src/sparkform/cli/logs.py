@@ -30,7 +30,7 @@ _AROUND = 200
 _CONTROL = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
-class Entry(NamedTuple):
+class LogEntry(NamedTuple):
     microseconds: int
     host: str
     message: str
@@ -44,7 +44,7 @@ class Journal:
         self.shell, self.units = shell, units
         self.as_root = not _READERS.intersection(shell.run(["id", "-nG"]).split())
 
-    def read(self, *options: str) -> Iterable[Entry]:
+    def read(self, *options: str) -> Iterable[LogEntry]:
         argv = ["journalctl", "--quiet", "--all", "--output=json", "--output-fields=MESSAGE,_PID"]
         argv += [*(f"--unit={unit}" for unit in self.units), *options]
         lines = self.shell.lines(argv, as_root=self.as_root)
@@ -63,7 +63,7 @@ def logs(options: Namespace) -> int:
             raise
     width, status = max(map(len, units)), 0
     with ExitStack() as stack:
-        pasts: dict[Journal, list[Entry]] = {}
+        pasts: dict[Journal, list[LogEntry]] = {}
         for name, names in units.items():
             try:
                 shell = stack.enter_context(Shell(name, fleet.hosts[name]))
@@ -81,7 +81,7 @@ def logs(options: Namespace) -> int:
     return status
 
 
-def latest(entries: list[Entry], count: int) -> list[Entry]:
+def latest(entries: list[LogEntry], count: int) -> list[LogEntry]:
     """Give the last `count`. If none of them is the program's own, half give way to its last."""
     shown, own = entries[max(len(entries) - count, 0) :], [e for e in entries if e.is_own]
     if any(entry.is_own for entry in shown):
@@ -104,11 +104,11 @@ def _of_managed_unit(word: str, nodes: list[Node]) -> dict[str, list[str]]:
     return units
 
 
-def _follow(pasts: dict[Journal, list[Entry]], width: int) -> int:
+def _follow(pasts: dict[Journal, list[LogEntry]], width: int) -> int:
     """Returns only once every host is lost."""
-    arrivals: SimpleQueue[Entry] = SimpleQueue()
+    arrivals: SimpleQueue[LogEntry] = SimpleQueue()
 
-    def relay(journal: Journal, past: list[Entry]) -> None:
+    def relay(journal: Journal, past: list[LogEntry]) -> None:
         start = [f"--after-cursor={past[-1].cursor}", "--no-tail"] if past else ["--lines=0"]
         try:
             for entry in journal.read("--follow", *start):
@@ -130,16 +130,16 @@ def _follow(pasts: dict[Journal, list[Entry]], width: int) -> int:
     return FAILED
 
 
-def _entry(host: str, fields: Json) -> Entry:
+def _entry(host: str, fields: Json) -> LogEntry:
     message = fields.get("MESSAGE") or ""
     # The journal gives a list of bytes for whatever is not printable text.
     text = message if isinstance(message, str) else bytes(message).decode(errors="replace")
     when = int(fields["__REALTIME_TIMESTAMP"])
     is_own = fields.get("_PID") != "1" and not text.startswith("sparkform: ")
-    return Entry(when, host, _CONTROL.sub("", text), fields["__CURSOR"], is_own)
+    return LogEntry(when, host, _CONTROL.sub("", text), fields["__CURSOR"], is_own)
 
 
-def _show(entries: list[Entry], width: int) -> None:
+def _show(entries: list[LogEntry], width: int) -> None:
     for entry in sorted(entries, key=lambda entry: entry.microseconds):
         when = datetime.fromtimestamp(entry.microseconds / 10**6).isoformat(" ", "milliseconds")
         print(f"{when} {entry.host:{width}} | {entry.message}", flush=True)

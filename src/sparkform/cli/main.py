@@ -47,7 +47,10 @@ _FLAGS: dict[str, tuple[tuple[str, ...], dict[str, Any]]] = {
         ("--accept-hazards",),
         {"action": "store_true", "help": "install and keep what is known to harm a Spark"},
     ),
-    "deep": (("--deep",), {"action": "store_true", "help": "hash every file, and wake sleepers"}),
+    "deep": (
+        ("--deep",),
+        {"action": "store_true", "help": "hash every file, and load on-demand models"},
+    ),
     "report": (
         ("--report",),
         {"type": Path, "metavar": "FILE", "help": "also write it for a maintainer, anonymised"},

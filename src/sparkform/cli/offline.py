@@ -21,7 +21,7 @@ from sparkform.resources.guards.desired import guard_files
 from sparkform.resources.machine.platform.desired import STOCK_SPARK
 from sparkform.resources.machine.system.desired import settings_of
 from sparkform.resources.machine.system.host.settings import files_of
-from sparkform.resources.workloads.kind import Site, kind_of
+from sparkform.resources.workloads.kind import Locality, kind_of
 from sparkform.runtime.width import show
 from sparkform.spec import BadInput, find_inventory
 from sparkform.spec.load import fleet_folder
@@ -72,7 +72,7 @@ def render(options: Namespace) -> int:
     for node in selected(nodes, options.limit):
         units = {}
         for one in node.workloads:
-            units[one.unit] = kind_of(one).version(one, Site(STOCK_SPARK)).text
+            units[one.unit] = kind_of(one).version(one, Locality(STOCK_SPARK)).text
             units |= kind_of(one).other_units(one)
         rendered[node.name] = {str(UNITS / name): text for name, text in units.items()}
         rendered[node.name] |= guard_files(node) | files_of(settings_of(node.spec.system))

@@ -81,9 +81,9 @@ def _meanwhile(head: Member) -> str:
         if name != head.head and (service.alias or called) == head.alias
     ]
     own = head.node.spec.enabled_services
-    sleepers = [name for name in own if own[name].is_on_demand and name != head.name]
+    on_demand = [name for name in own if own[name].is_on_demand and name != head.name]
     words = f"Its replicas on {', '.join(replicas)} go on" if replicas else "It has no replica"
-    return words + (f"; {', '.join(sleepers)} cannot be loaded meanwhile" if sleepers else "")
+    return words + (f"; {', '.join(on_demand)} cannot be loaded meanwhile" if on_demand else "")
 
 
 def _table(found: Json) -> str:

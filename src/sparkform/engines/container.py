@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from sparkform.engines.containers import launch
 from sparkform.engines.containers.engine import KEYED, ONE_POOL, UNCOUNTED, ContainerEngine
 from sparkform.engines.containers.flags import amounts, flags_in, not_numbers, refused, spread
-from sparkform.engines.containers.launch import CACHE, KEY_FILE, Command, Launch
+from sparkform.engines.containers.launch import CACHE, KEY_FILE, Launch, ServerCommand
 from sparkform.spec import Service
 from sparkform.spec.problems import Invalid
 from sparkform.spec.scalars import GIB
@@ -64,12 +64,12 @@ class AnyServer(ContainerEngine):
         given = amounts(flags_in((*service.command, *service.args)))
         return {flag: int(given[flag] * GIB) for flag in _COUNTED if given.get(flag)}
 
-    def command(self, service: Service, given: Launch) -> Command:
+    def command(self, service: Service, given: Launch) -> ServerCommand:
         values = {"host": service.bind_address, "port": service.port, "api_key_file": KEY_FILE}
         argv = launch.filled((*service.command, *service.args), {**values, **given.paths})
         variables = {"HF_HUB_OFFLINE": "1", "XDG_CACHE_HOME": CACHE}
         uses_harmony = any("vllm" in word or "sglang" in word for word in service.command[:3])
-        return Command(
+        return ServerCommand(
             argv,
             variables,
             needs_vocabulary=uses_harmony and launch.is_gpt_oss(service),

@@ -11,7 +11,7 @@ from sparkform.engines.containers.engine import (
     ContainerEngine,
 )
 from sparkform.engines.containers.flags import amounts, flags_in, not_numbers, refused, spread
-from sparkform.engines.containers.launch import CACHE, Command, Launch
+from sparkform.engines.containers.launch import CACHE, Launch, ServerCommand
 from sparkform.lock.pins import Lock
 from sparkform.spec import Service
 from sparkform.spec.problems import Invalid
@@ -78,7 +78,7 @@ class Max(ContainerEngine):
         """For its metrics, which every instance with telemetry on would serve on 8001."""
         return True
 
-    def command(self, service: Service, given: Launch) -> Command:
+    def command(self, service: Service, given: Launch) -> ServerCommand:
         argv: list[object] = ["max", "serve", "--model", given.paths["model"]]
         argv += ["--served-model-name", given.alias, "--port", service.port]
         argv += ["--devices", "gpu" if given.gpu else "cpu"]
@@ -92,7 +92,7 @@ class Max(ContainerEngine):
             "HF_HUB_OFFLINE": "1",
             "MODULAR_CACHE_DIR": f"{CACHE}/max",
         }
-        return Command([*map(str, argv), *service.args], variables)
+        return ServerCommand([*map(str, argv), *service.args], variables)
 
 
 ENGINE = Max()

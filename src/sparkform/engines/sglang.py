@@ -13,7 +13,7 @@ from sparkform.engines.containers.engine import (
 )
 from sparkform.engines.containers.failures import FAILURES
 from sparkform.engines.containers.flags import amounts, flags_in, not_numbers, refused, spread
-from sparkform.engines.containers.launch import CACHE, KEY_FILE, Command, Launch
+from sparkform.engines.containers.launch import CACHE, KEY_FILE, Launch, ServerCommand
 from sparkform.lock.drafters import Offered
 from sparkform.lock.pins import Lock
 from sparkform.spec import Service
@@ -163,7 +163,7 @@ class Sglang(ContainerEngine):
     def hosts_reading_at_once(self, service: Service) -> int:
         return 1 if service.parallel == "pipeline" else len(service.workers) + 1
 
-    def command(self, service: Service, given: Launch) -> Command:
+    def command(self, service: Service, given: Launch) -> ServerCommand:
         argv: list[object] = ["python3", "-m", "sglang.launch_server"]
         argv += ["--model-path", given.paths["model"], "--served-model-name", given.alias]
         argv += ["--host", "127.0.0.1" if given.rank else service.bind_address]
@@ -196,7 +196,7 @@ class Sglang(ContainerEngine):
         argv += launch.filled(own, {"draft": given.paths.get("draft")})
         if given.gpu and not {_AUTOTUNE, _NO_AUTOTUNE} & set(service.args):
             steps.insert(0, _WITHOUT_AUTOTUNING)
-        return Command(
+        return ServerCommand(
             list(map(str, argv)),
             variables,
             needs_vocabulary=launch.is_gpt_oss(service),

@@ -14,7 +14,7 @@ from sparkform.engines.containers.engine import (
     ContainerEngine,
 )
 from sparkform.engines.containers.flags import Flag, amounts, flags_in, not_numbers, refused, spread
-from sparkform.engines.containers.launch import CACHE, Command, Launch
+from sparkform.engines.containers.launch import CACHE, Launch, ServerCommand
 from sparkform.lock.drafters import Offered
 from sparkform.lock.pins import Lock
 from sparkform.spec import Service
@@ -142,7 +142,7 @@ class Vllm(ContainerEngine):
         """Where ranks meet."""
         return bool(service.workers)
 
-    def command(self, service: Service, given: Launch) -> Command:
+    def command(self, service: Service, given: Launch) -> ServerCommand:
         argv: list[object] = ["vllm", "serve", given.paths["model"]]
         argv += ["--served-model-name", given.alias, "--gpu-memory-utilization", given.share]
         argv += ["--max-num-seqs", service.slots]
@@ -166,7 +166,9 @@ class Vllm(ContainerEngine):
         # The last middleware is the first to see a request.
         argv += ["--middleware", KEY_GUARD] if is_guarded else []
         words, vocabulary = list(map(str, argv)), launch.is_gpt_oss(service)
-        return Command(words, variables, "VLLM_API_KEY", is_guarded, vocabulary, has_ranks=True)
+        return ServerCommand(
+            words, variables, "VLLM_API_KEY", is_guarded, vocabulary, has_ranks=True
+        )
 
     def hosts_reading_at_once(self, service: Service) -> int:
         """A pipeline's hosts read their layers in turn."""

@@ -90,10 +90,10 @@ def _drafter(head: Member) -> str:
 
 
 def _loaded_together(budget: Budget) -> Iterator[str]:
-    sizes = {label: c.total for label, c in budget.claims.items() if label in budget.sleepers}
+    sizes = {label: c.total for label, c in budget.claims.items() if label in budget.on_demand}
     if not sizes or not budget.fits:
         return
-    room = budget.room_for_sleepers
+    room = budget.room_on_demand
     least = sum(total <= room for total in accumulate(sorted(sizes.values(), reverse=True)))
     most = sum(total <= room for total in accumulate(sorted(sizes.values())))
     heading = f"on demand, in {format_size(room)}: {', '.join(sizes)}"

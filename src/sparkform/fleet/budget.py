@@ -27,7 +27,7 @@ class Budget:
     strangers: dict[str, int] = field(default_factory=dict)
 
     # Of the claims: those that are loaded on demand, and those that are paused.
-    sleepers: frozenset[str] = frozenset()
+    on_demand: frozenset[str] = frozenset()
     paused: frozenset[str] = frozenset()
     # Those for which the allowance must be kept free.
     guarded: frozenset[str] = frozenset()
@@ -35,9 +35,9 @@ class Budget:
     @cached_property
     def counted(self) -> dict[str, int]:
         sizes = {label: c.total for label, c in self.claims.items() if label not in self.paused}
-        asleep = [label for label in sizes if label in self.sleepers]
+        asleep = [label for label in sizes if label in self.on_demand]
         largest = max(asleep, key=sizes.__getitem__, default=None)
-        return {k: size for k, size in sizes.items() if k not in self.sleepers or k == largest}
+        return {k: size for k, size in sizes.items() if k not in self.on_demand or k == largest}
 
     @property
     def capacity(self) -> int:
@@ -54,24 +54,24 @@ class Budget:
         guarded = self.guarded & sizes.keys()
         if not guarded:
             return self.spare
-        if guarded - self.sleepers:
-            # It may restart at any time, whichever sleeper is loaded.
+        if guarded - self.on_demand:
+            # It may restart at any time, whichever one on demand is loaded.
             return self.spare - self.allowance
-        # The other sleepers make way for one that loads.
-        largest = max(sizes[label] for label in self.sleepers & sizes.keys())
+        # The others on demand make way for one that loads.
+        largest = max(sizes[label] for label in self.on_demand & sizes.keys())
         peak = max(sizes[label] for label in guarded) + self.allowance
         return self.spare - max(peak - largest, 0)
 
     @property
-    def room_for_sleepers(self) -> int:
-        return self.without(*self.sleepers).free
+    def room_on_demand(self) -> int:
+        return self.without(*self.on_demand).free
 
     def without(self, *labels: str) -> "Budget":
         return replace(self, paused=self.paused.union(labels))
 
     def room_for(self, label: str) -> int:
         """Give the largest claim that it could have in a budget that fits."""
-        alone = self.without(*self.sleepers - {label}) if label in self.sleepers else self
+        alone = self.without(*self.on_demand - {label}) if label in self.on_demand else self
         if (free := self.without(label).free) < 0:
             return free
         return replace(alone, claims=self.claims | {label: Claim()}).free
@@ -134,9 +134,9 @@ def budget_of(
     claims = {one.label: one.claim(total) for one in workloads}
     claims |= {name: Claim(declared=size) for name, size in (managed or {}).items()}
     allowance = max((one.allowance for one in workloads), default=0)
-    sleepers = frozenset(one.label for one in workloads if one.is_on_demand)
+    on_demand = frozenset(one.label for one in workloads if one.is_on_demand)
     reserve, sysctls = node.spec.memory.reserve, node.spec.system.memory_taken(total)
     loading = frozenset(one.label for one in workloads if one.allowance)
     guarded = loading if node.spec.keeps_allowance else frozenset()
     strangers = (strangers or {}) | sysctls
-    return Budget(total, reserve, claims, allowance, strangers, sleepers, guarded=guarded)
+    return Budget(total, reserve, claims, allowance, strangers, on_demand, guarded=guarded)

@@ -31,11 +31,11 @@ class Pool:
     def of(cls, node: Node, budget: Budget) -> "Pool":
         """`budget` holds the least claims."""
         least = {label: claim.total for label, claim in budget.claims.items()}
-        sleepers = {k: least[k] for k in least if k in budget.sleepers - budget.paused}
-        awake = frozenset(least.keys() - sleepers.keys() - budget.paused)
+        on_demand = {k: least[k] for k in least if k in budget.on_demand - budget.paused}
+        awake = frozenset(least.keys() - on_demand.keys() - budget.paused)
         room = budget.capacity - sum(least[label] for label in awake)
         kept_free = budget.allowance if budget.guarded else 0
-        loads = {awake | k: left - kept_free for k, left in _together(sleepers, room).items()}
+        loads = {awake | k: left - kept_free for k, left in _together(on_demand, room).items()}
         above = budget.total - int(node.spec.memory.max_fraction * budget.total) - budget.reserve
         # Where an owner accepts the risk of a freeze, spare memory must not add to it.
         margin = max(above, budget.allowance if node.spec.uses_gpu else 0) - kept_free
@@ -51,15 +51,15 @@ class Pool:
         )
 
 
-def _together(sleepers: dict[str, int], room: int) -> dict[frozenset[str], int]:
-    """Find the largest sets of sleepers that fit together, and the room that each leaves."""
-    if sum(sleepers.values()) <= room or len(sleepers) > _MOST_COMPARED:
-        return {frozenset(sleepers): room - sum(sleepers.values())}
-    found = {frozenset([label]): room - size for label, size in sleepers.items() if size > room}
-    for count in range(len(sleepers)):
-        for labels in combinations(sleepers, count):
-            left = room - sum(sleepers[label] for label in labels)
-            if left >= 0 and all(s > left for k, s in sleepers.items() if k not in labels):
+def _together(on_demand: dict[str, int], room: int) -> dict[frozenset[str], int]:
+    """Find the largest sets on demand that fit together, and the room that each leaves."""
+    if sum(on_demand.values()) <= room or len(on_demand) > _MOST_COMPARED:
+        return {frozenset(on_demand): room - sum(on_demand.values())}
+    found = {frozenset([label]): room - size for label, size in on_demand.items() if size > room}
+    for count in range(len(on_demand)):
+        for labels in combinations(on_demand, count):
+            left = room - sum(on_demand[label] for label in labels)
+            if left >= 0 and all(s > left for k, s in on_demand.items() if k not in labels):
                 found[frozenset(labels)] = left
     return found
 

@@ -21,7 +21,7 @@ from sparkform.lock.pins import (
     SizesPin,
     SourcePin,
 )
-from sparkform.spec.document import Node, parse_document
+from sparkform.spec.document import Element, parse_document
 from sparkform.spec.problems import BadInput, Place, Problem
 
 MAX_VALUES = 500_000
@@ -83,13 +83,13 @@ def lock_of(entries: Iterable[Entry]) -> Lock:
     return Lock.model_validate({**sections, "links": links})
 
 
-def _items(node: Node) -> list[tuple[str, Node]]:
+def _items(node: Element) -> list[tuple[str, Element]]:
     if isinstance(node.value, list):
         return [(str(index), item) for index, item in enumerate(node.value)]
     return [(key, one) for key, first in node.entries.items() for one in (first, *first.repeats)]
 
 
-def _check_format(root: Node) -> None:
+def _check_format(root: Element) -> None:
     for node in [node for key, node in _items(root) if key == "format"] or [root]:
         number = node.typed(_TYPED) if node is not root else None
         if isinstance(number, int) and number > FORMAT:
@@ -99,7 +99,7 @@ def _check_format(root: Node) -> None:
             raise BadInput.at(node.place, "is not a lock file: it has no `format`", RESTORE)
 
 
-def _section(name: str, section: Node) -> Iterator[Entry]:
+def _section(name: str, section: Element) -> Iterator[Entry]:
     if name not in _KINDS:
         raise BadInput.at(section.place, "unknown key", "remove it")
     if not isinstance(section.value, (list if name == "links" else dict) | None):

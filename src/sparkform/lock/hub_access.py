@@ -12,7 +12,7 @@ from urllib.parse import quote, urlsplit
 
 from sparkform.agent.patience import GaveUp, Headers, Patience
 from sparkform.agent.web import FAULTS, Source, explain, is_final, is_from_storage
-from sparkform.lock.unreachable import Unreachable
+from sparkform.lock.unreachable import SourceUnreachable
 from sparkform.spec import Hub, Model
 from sparkform.spec.problems import Invalid
 
@@ -21,7 +21,7 @@ _ATTEMPTS = 4
 _NETWORK_ADVICE = "check the controller's network and `hub.endpoint`, then rerun"
 
 
-class HubUnavailable(Unreachable):
+class HubUnavailable(SourceUnreachable):
     """The Hub gave no answer, or asked for patience too often."""
 
 

@@ -9,7 +9,7 @@ from sparkform.agent.registry import Repository
 from sparkform.agent.system import Failure, Json
 from sparkform.agent.web import Source, explain, is_transient
 from sparkform.lock.pins import FilePin, ImageBuild, ImagePin
-from sparkform.lock.unreachable import Unreachable
+from sparkform.lock.unreachable import SourceUnreachable
 from sparkform.spec import Host
 from sparkform.spec.image import Image
 from sparkform.spec.problems import Invalid
@@ -61,12 +61,16 @@ def asking(name: str, host: Host) -> Iterator[None]:
         if error.code == 429 and registry not in host.registries:
             retry = f"rerun later, or to raise its limit, {_login_advice(registry, host)}"
         if is_transient(error.code):
-            raise Unreachable(f"{registry} answered HTTP {error.code} for {name}", retry) from None
+            raise SourceUnreachable(
+                f"{registry} answered HTTP {error.code} for {name}", retry
+            ) from None
         cause = f"{name} does not exist, or is private (HTTP {error.code})"
         raise Invalid(cause, f"check the name, or {_login_advice(registry, host)}") from None
     except (OSError, http.client.HTTPException, Failure) as error:
         cause, cure = explain(Source(repository_of(name, host).url), error)
-        raise Unreachable(f"{registry} did not answer for {name}: {cause}", cure or retry) from None
+        raise SourceUnreachable(
+            f"{registry} did not answer for {name}: {cause}", cure or retry
+        ) from None
     except (ValueError, LookupError, TypeError, AttributeError):
         cause = f"what {registry} sent for {name} is not an image's manifest"
         raise Invalid(cause, "check the name") from None

@@ -11,7 +11,7 @@ from pathlib import Path
 from sparkform.agent.web import STALL_SECONDS, Source, explain, is_transient, open_url
 from sparkform.lock.local import cache_folder, pack_prebuilt, pin_file
 from sparkform.lock.pins import FilePin, SourcePin
-from sparkform.lock.unreachable import Unreachable
+from sparkform.lock.unreachable import SourceUnreachable
 from sparkform.spec import LlamaCpp
 from sparkform.spec.problems import Invalid
 from sparkform.spec.scalars import LocalPath
@@ -105,7 +105,7 @@ def _git(repo: str, *arguments: str) -> str:
     if done.returncode:
         cause = f"git cannot read {repo}: {' '.join(done.stderr.split())[:300]}"
         if _NETWORK_FAULT.search(done.stderr):
-            raise Unreachable(cause, _NETWORK_ADVICE)
+            raise SourceUnreachable(cause, _NETWORK_ADVICE)
         raise Invalid(cause, "check `repo` and `ref`")
     return done.stdout
 
@@ -123,5 +123,5 @@ def _pin_url(url: str) -> FilePin:
         cause = f"{url} cannot be downloaded: {error}"
         if isinstance(error, urllib.error.HTTPError) and not is_transient(error.code):
             raise Invalid(cause, "check the address", at=("archive",)) from None
-        raise Unreachable(cause, explain(Source(url), error)[1] or _NETWORK_ADVICE) from None
+        raise SourceUnreachable(cause, explain(Source(url), error)[1] or _NETWORK_ADVICE) from None
     return FilePin(name=_NAME, size=size, digest=digest.hexdigest())

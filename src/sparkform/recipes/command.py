@@ -26,7 +26,7 @@ def values_of(group: list[str]) -> list[str]:
     return [*group[0].split("=", 1)[1:], *group[1:]]
 
 
-class Command:
+class RecipeCommand:
     def __init__(self, words: Iterable[str]) -> None:
         self.groups = grouped(words)
 

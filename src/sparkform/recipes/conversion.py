@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from sparkform.recipes.command import Command
+from sparkform.recipes.command import RecipeCommand
 from sparkform.recipes.recipe import Recipe
 from sparkform.recipes.template import Template
 from sparkform.spec.problems import Problem
@@ -16,7 +16,7 @@ REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 class Conversion:
     recipe: Recipe
     template: Template
-    command: Command
+    command: RecipeCommand
     workers: Sequence[str]
     # The owner's choice. No recipe opens a service to the LAN.
     listen: str

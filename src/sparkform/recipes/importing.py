@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from sparkform.engines import check_service
 from sparkform.recipes.block import block_of
-from sparkform.recipes.command import Command
+from sparkform.recipes.command import RecipeCommand
 from sparkform.recipes.conversion import Conversion
 from sparkform.recipes.environment import carry_environment
 from sparkform.recipes.image import carry_image
@@ -19,7 +19,7 @@ from sparkform.recipes.runtimes import invocation_of
 from sparkform.recipes.secrets import holds_secret, masked
 from sparkform.recipes.template import Template
 from sparkform.spec import BadInput, Problem, Service
-from sparkform.spec.document import Node
+from sparkform.spec.document import Element
 from sparkform.spec.explain import explain
 from sparkform.spec.problems import Invalid
 
@@ -52,7 +52,7 @@ def _converted(
     template = Template(recipe.values)
     invocation = invocation_of(recipe, template)
     env = recipe.fields.env | invocation.env
-    job = Conversion(recipe, template, Command(invocation.words), workers, listen, env=env)
+    job = Conversion(recipe, template, RecipeCommand(invocation.words), workers, listen, env=env)
     if not recipe.fields.command.strip():
         job.note("The recipe has no `command`, so each of its `defaults` became a flag.")
     drop_hub_token(job)
@@ -71,7 +71,9 @@ def _objections(job: Conversion, keys: dict[str, object]) -> Iterator[Problem]:
         if holds_secret(str(keys.get(key))):
             yield recipe.problem(f"the service's `{key}` would hold a secret", "remove it")
     places = {
-        key: Node(None, replace(recipe.document.locate(("command",)), key=f"the service's `{key}`"))
+        key: Element(
+            None, replace(recipe.document.locate(("command",)), key=f"the service's `{key}`")
+        )
         for key in keys
     }
     places["env"] = recipe.document.entries.get("env", recipe.document)

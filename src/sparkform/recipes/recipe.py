@@ -9,7 +9,7 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict, Field, PlainValidator, ValidationError
 
 from sparkform.recipes.secrets import WITHHELD
-from sparkform.spec.document import MAX_DEPTH, Node, read_document
+from sparkform.spec.document import MAX_DEPTH, Element, read_document
 from sparkform.spec.explain import explain
 from sparkform.spec.problems import BadInput, Problem
 from sparkform.spec.scalars import Count, Text, choice
@@ -69,7 +69,7 @@ class Fields(BaseModel):
 class Recipe:
     name: str
     fields: Fields
-    document: Node
+    document: Element
 
     @property
     def values(self) -> dict[str, str]:
@@ -100,7 +100,7 @@ def read_recipe(path: Path) -> Recipe:
         raise BadInput(explain(error, Fields, document)) from None
 
 
-def _read_with_bases(path: Path, includers: tuple[Path, ...]) -> Node:
+def _read_with_bases(path: Path, includers: tuple[Path, ...]) -> Element:
     problems: list[Problem] = []
     document = read_document(path, str(path), problems)
     if problems:
@@ -122,14 +122,14 @@ def _read_with_bases(path: Path, includers: tuple[Path, ...]) -> Node:
     return _merged(_read_with_bases(base, (path, *includers)), replace(document, value=own), 2)
 
 
-def _merged(base: Node | None, over: Node, levels: int) -> Node:
+def _merged(base: Element | None, over: Element, levels: int) -> Element:
     if not (levels and base and isinstance(base.value, dict) and isinstance(over.value, dict)):
         return over
     own = {key: _merged(base.value.get(key), node, levels - 1) for key, node in over.value.items()}
     return replace(over, value=base.value | own)
 
 
-def _without_nulls(node: Node, levels: int = 2) -> Node:
+def _without_nulls(node: Element, levels: int = 2) -> Element:
     if not levels or not isinstance(node.value, dict):
         return node
     kept = {key: child for key, child in node.value.items() if child.value is not None}

@@ -156,7 +156,9 @@ class Remote:
 
     def _holder(self) -> Holder:
         owner = f"{getpass.getuser()}@{socket.gethostname()}"
-        return Holder(self.run.id, owner, os.getpid() if self.is_local else None, self.run.claim)
+        return Holder(
+            self.run.id, owner, os.getpid() if self.is_local else None, self.run.requester
+        )
 
     def _exchange(
         self,

@@ -16,7 +16,7 @@ from paramiko import Transport
 from pyinfra.api import Host, State
 from pyinfra.api.exceptions import DeployError
 
-from sparkform.agent.deploy_lock import Claim
+from sparkform.agent.deploy_lock import Requester
 from sparkform.fleet.node import Node
 from sparkform.lock.pins import Lock
 from sparkform.runtime import pyinfra_internals as internals
@@ -63,7 +63,7 @@ class Run:
     key: str = field(default_factory=lambda: secrets.token_hex(32))
     # Set until the lock file has been written, which only a converge that executes does.
     lock_is_due: bool = False
-    claim: Claim = field(default_factory=Claim)
+    requester: Requester = field(default_factory=Requester)
     # The apps that their owner has said to start on whatever their folders hold.
     accepted_data: list[str] = field(default_factory=list)
     # By host, the name or address that its SSH alias stands for.

@@ -29,14 +29,14 @@ _RETYPE = "the file has no-break spaces, as pasted from a web page; retype them"
 
 
 @dataclass(frozen=True)
-class Node:
-    value: str | list[Node] | dict[str, Node] | None
+class Element:
+    value: str | list[Element] | dict[str, Element] | None
     place: Place
     is_quoted: bool = False
     # Nothing at all was written, not even `null`.
     is_bare: bool = False
     # What its key was given again, further down in the same map.
-    repeats: tuple[Node, ...] = ()
+    repeats: tuple[Element, ...] = ()
 
     def plain(self) -> object:
         if isinstance(self.value, dict):
@@ -56,7 +56,7 @@ class Node:
         return yaml.load(self.value, yaml.CSafeLoader)
 
     @property
-    def entries(self) -> dict[str, Node]:
+    def entries(self) -> dict[str, Element]:
         return self.value if isinstance(self.value, dict) else {}
 
     def locate(self, path: KeyPath) -> Place:
@@ -68,7 +68,7 @@ class Node:
         return self.place
 
 
-def read_document(path: Path, label: str, problems: list[Problem]) -> Node:
+def read_document(path: Path, label: str, problems: list[Problem]) -> Element:
     """Raises BadInput if the file cannot be parsed; lesser faults are added to `problems`."""
     try:
         with path.open("rb") as file:
@@ -89,7 +89,9 @@ def first_conflict(content: bytes, label: str) -> Place | None:
     return Place(label, content.count(b"\n", 0, marker.start()) + 1) if marker else None
 
 
-def parse_document(content: bytes, label: str, problems: list[Problem], most_values: int) -> Node:
+def parse_document(
+    content: bytes, label: str, problems: list[Problem], most_values: int
+) -> Element:
     try:
         return _Reader(content, label, problems, most_values).document()
     except yaml.reader.ReaderError as error:
@@ -105,11 +107,11 @@ class _Reader:
     def __init__(self, content: bytes, label: str, problems: list[Problem], most: int) -> None:
         self.events: Iterator[yaml.Event] = yaml.parse(content, yaml.CBaseLoader)
         self.label, self.problems, self.most_values = label, problems, most
-        self.anchors: dict[str | None, tuple[Node, int, int]] = {}
+        self.anchors: dict[str | None, tuple[Element, int, int]] = {}
         self.values = self.deepest = 0
 
-    def document(self) -> Node:
-        root = Node(None, Place(self.label, 1))
+    def document(self) -> Element:
+        root = Element(None, Place(self.label, 1))
         for event in self.events:
             if isinstance(event, yaml.NodeEvent):
                 node = self.node(event, "", 0)
@@ -118,7 +120,7 @@ class _Reader:
                 root = root if node.value is None else node
         return root
 
-    def node(self, event: yaml.Event, key: str, depth: int) -> Node:
+    def node(self, event: yaml.Event, key: str, depth: int) -> Element:
         place = Place(self.label, event.start_mark.line + 1 if event.start_mark else 0, key)
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self.anchors:
@@ -135,20 +137,20 @@ class _Reader:
                 raise BadInput.at(Place(self.label, place.line), "has a no-break space", _RETYPE)
             is_null = not event.style and event.value in _NULLS
             value = None if is_null else event.value
-            node = Node(value, place, bool(event.style), is_bare=is_null and not event.value)
+            node = Element(value, place, bool(event.style), is_bare=is_null and not event.value)
         elif isinstance(event, yaml.SequenceStartEvent):
             items = enumerate(self.children())
-            node = Node([self.node(e, f"{key}[{i}]", depth + 1) for i, e in items], place)
+            node = Element([self.node(e, f"{key}[{i}]", depth + 1) for i, e in items], place)
         else:
-            node = Node(self.mapping(key, depth), place)
+            node = Element(self.mapping(key, depth), place)
         if anchor := getattr(event, "anchor", None):
             self.anchors[anchor] = node, self.values - values_before, self.deepest - depth
         self.deepest = max(self.deepest, deepest_before)
         return node
 
-    def mapping(self, key: str, depth: int) -> dict[str, Node]:
-        own: dict[str, Node] = {}
-        inherited: dict[str, Node] = {}
+    def mapping(self, key: str, depth: int) -> dict[str, Element]:
+        own: dict[str, Element] = {}
+        inherited: dict[str, Element] = {}
         for event in self.children():
             heading = self.node(event, key, depth + 1)
             if not isinstance(name := heading.value, str):

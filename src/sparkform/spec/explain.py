@@ -6,7 +6,7 @@ from typing import get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from sparkform.spec.document import Node
+from sparkform.spec.document import Element
 from sparkform.spec.host import Host
 from sparkform.spec.problems import Invalid, KeyPath, Problem, suggest
 from sparkform.spec.service import Service
@@ -49,7 +49,7 @@ _FOREIGN_KEYS = {
 }
 
 
-def explain(error: ValidationError, schema: type[BaseModel], node: Node) -> Iterator[Problem]:
+def explain(error: ValidationError, schema: type[BaseModel], node: Element) -> Iterator[Problem]:
     for details in error.errors(include_url=False):
         invalid = _reword(details, schema)
         cause = invalid.cause

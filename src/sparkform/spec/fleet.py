@@ -8,7 +8,7 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field, field_validator
 
-from sparkform.spec.document import Node
+from sparkform.spec.document import Element
 from sparkform.spec.gateway import Gateway
 from sparkform.spec.host import Host
 from sparkform.spec.problems import Invalid, Place, Problem
@@ -48,7 +48,7 @@ class Fleet:
     # The lock file stands beside this one.
     inventory: Path = Path("inventories/default.yaml")
     # The merged YAML, kept to say where a key was written.
-    document: Node = field(default=Node(None, Place()), compare=False)
+    document: Element = field(default=Element(None, Place()), compare=False)
 
     def problem(self, error: Invalid, *path: str | int) -> Problem:
         """Place an error at a key, such as "hosts", "spark-a", "storage"."""

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from sparkform.spec.document import Node, read_document
+from sparkform.spec.document import Element, read_document
 from sparkform.spec.explain import explain
 from sparkform.spec.fleet import Fleet, Link
 from sparkform.spec.host import LOCAL, STAND_IN, Host
@@ -67,7 +67,7 @@ class _Loader:
         self.folder = fleet_folder(inventory)
         self.findings = Findings()
         self.group_files = _yaml_files(self.folder / "group_data")
-        self.groups: dict[str, Node] = {}
+        self.groups: dict[str, Element] = {}
 
     def fleet(self) -> Fleet:
         root = self.read(self.inventory)
@@ -85,14 +85,14 @@ class _Loader:
             node, slips = merge_layers(layers[name])
             self.findings.extend(slips)
             merged[name] = replace(
-                node, value={"address": Node(address, entry.place)} | node.entries
+                node, value={"address": Element(address, entry.place)} | node.entries
             )
             hosts[name] = self.host(merged[name])
-        document = replace(root, value=root.entries | {"hosts": Node(merged, root.place)})
+        document = replace(root, value=root.entries | {"hosts": Element(merged, root.place)})
         links = self.links(root.entries.get("links"))
         return Fleet(hosts, links, self.inventory, document)
 
-    def read(self, path: Path) -> Node:
+    def read(self, path: Path) -> Element:
         label = os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)
         lesser: list[Problem] = []
         try:
@@ -104,13 +104,13 @@ class _Loader:
         references.refuse()
         return node
 
-    def as_map(self, node: Node) -> Node:
+    def as_map(self, node: Element) -> Element:
         if node.value is not None and not isinstance(node.value, dict):
             self.findings.add(Problem(node.place, "expected a map", "write `key: value` pairs"))
         return replace(node, value=node.entries)
 
-    def host_entries(self, root: Node) -> dict[str, Node]:
-        hosts = root.entries.get("hosts", Node(None, root.place))
+    def host_entries(self, root: Element) -> dict[str, Element]:
+        hosts = root.entries.get("hosts", Element(None, root.place))
         if not hosts.entries:
             fix = "under `hosts:`, write each host's name and a colon on a line of its own"
             self.findings.add(Problem(hosts.place, "no hosts are listed", fix))
@@ -120,16 +120,16 @@ class _Loader:
                 self.findings.add(Problem(entry.place, f"{name!a} is not a host's name", fix))
         return {name: self.as_map(entry) for name, entry in hosts.entries.items()}
 
-    def group(self, name: str) -> Node:
+    def group(self, name: str) -> Element:
         if name not in self.groups:
             path = self.group_files.get(name)
-            self.groups[name] = node = self.read(path) if path else Node({}, Place())
+            self.groups[name] = node = self.read(path) if path else Element({}, Place())
             if "groups" in node.entries:
                 cause, fix = "groups do not nest", "list them in the host's own entry"
                 self.findings.add(Problem(node.entries["groups"].place, cause, fix))
         return self.groups[name]
 
-    def layers(self, entry: Node) -> list[Node]:
+    def layers(self, entry: Element) -> list[Element]:
         """Give a host's group files and then its own entry."""
         groups = listed(entry.entries["groups"].plain()) if "groups" in entry.entries else []
         named = [g for g in groups if isinstance(g, str)] if isinstance(groups, list) else []
@@ -143,7 +143,7 @@ class _Loader:
             files.append(self.group(group))
         return [*files, entry]
 
-    def host(self, node: Node) -> Host:
+    def host(self, node: Element) -> Host:
         entry: Any = node.plain()
         entry |= {"vars": node.entries["vars"].typed()} if "vars" in entry else {}
         try:
@@ -164,7 +164,7 @@ class _Loader:
             except ValidationError as error:
                 faults = [details["loc"] for details in error.errors()]
 
-    def links(self, node: Node | None) -> tuple[Link, ...]:
+    def links(self, node: Element | None) -> tuple[Link, ...]:
         if node is None or node.value is None:
             return ()
         if not isinstance(node.value, list):
@@ -172,7 +172,7 @@ class _Loader:
             raise BadInput.at(node.place, "expected a list", fix)
         return tuple(self.link(merge_layers([item])[0]) for item in node.value)
 
-    def link(self, node: Node) -> Link:
+    def link(self, node: Element) -> Link:
         try:
             return Link.model_validate(node.plain())
         except ValidationError as error:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from sparkform.spec.document import Node
+from sparkform.spec.document import Element
 from sparkform.spec.problems import Place, Problem, some_of
 from sparkform.spec.sources import SOURCE_KEYS
 
@@ -24,18 +24,20 @@ _REPLACED_WHOLE = (
 )
 _BUILDS = (("llama_cpp",), ("services", "*", "llama_cpp"))
 # A key with no value: its path, where it stands, and what it removed.
-_Removal = tuple[tuple[str, ...], Place, Node]
+_Removal = tuple[tuple[str, ...], Place, Element]
 
 
-def merge_layers(layers: Iterable[Node]) -> tuple[Node, list[Problem]]:
+def merge_layers(layers: Iterable[Element]) -> tuple[Element, list[Problem]]:
     """Merge in order, and refuse each key that removes something just by having no value."""
-    merged, removals = Node(None, Place()), list[_Removal]()
+    merged, removals = Element(None, Place()), list[_Removal]()
     for layer in layers:
         merged = _merge(merged, layer, (), removals)
     return merged, [slip for removal in removals if (slip := _slip(merged, *removal))]
 
 
-def _merge(base: Node | None, over: Node, path: tuple[str, ...], removals: list[_Removal]) -> Node:
+def _merge(
+    base: Element | None, over: Element, path: tuple[str, ...], removals: list[_Removal]
+) -> Element:
     if not isinstance(over.value, dict):
         return over
     merged = {} if base is None or _matches(path, _REPLACED_WHOLE) else dict(base.entries)
@@ -49,13 +51,13 @@ def _merge(base: Node | None, over: Node, path: tuple[str, ...], removals: list[
             merged[key] = _merge(merged.get(key), child, (*path, key), removals)
         elif (removed := merged.pop(key, None)) and removed.value and child.is_bare:
             removals.append(((*path, key), child.place, removed))
-    return Node(merged, over.place)
+    return Element(merged, over.place)
 
 
-def _slip(merged: Node, path: tuple[str, ...], place: Place, removed: Node) -> Problem | None:
+def _slip(merged: Element, path: tuple[str, ...], place: Place, removed: Element) -> Problem | None:
     """Word a removal, unless a later file gave it all back."""
     for key in path:
-        merged = merged.entries.get(key, Node(None, place))
+        merged = merged.entries.get(key, Element(None, place))
     lost = [name for name in removed.entries if name not in merged.entries]
     if merged.value is not None and (not lost or _matches(path, _REPLACED_WHOLE)):
         return None

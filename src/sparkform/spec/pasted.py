@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from sparkform.spec.document import Node
+from sparkform.spec.document import Element
 from sparkform.spec.problems import Problem
 from sparkform.spec.typography import is_pasted_value, pasted
 
 
-def pasted_values(node: Node) -> Iterator[Problem]:
+def pasted_values(node: Element) -> Iterator[Problem]:
     if isinstance(node.value, str) and is_pasted_value(node.value, node.is_quoted):
         yield Problem(node.place, *pasted(node.value))
     for item in node.value if isinstance(node.value, list) else ():

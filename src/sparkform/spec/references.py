@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from difflib import get_close_matches
 
-from sparkform.spec.document import Node
+from sparkform.spec.document import Element
 from sparkform.spec.problems import Invalid, Problem
 from sparkform.spec.secret_signs import names_secret
 
@@ -34,7 +34,9 @@ _PLACEHOLDERS = {
 _AS_TEXT = "If the text itself is meant, write {literal: 'TEXT'}"
 
 
-def as_written(node: Node, refuse: Callable[[Problem], None], path: tuple[str, ...] = ()) -> Node:
+def as_written(
+    node: Element, refuse: Callable[[Problem], None], path: tuple[str, ...] = ()
+) -> Element:
     """Give the document with each `{literal: TEXT}` as its text."""
     if isinstance(node.value, str):
         if fault := objection(node.value, path):

@@ -29,7 +29,7 @@ _MODELINE = f"# yaml-language-server: $schema=../{SCHEMA_FILE}"
 
 
 @dataclass(frozen=True)
-class Entry:
+class HostEntry:
     name: str
     # Its address, its `ssh`, and what else the command line gave.
     keys: dict[str, Any]
@@ -52,7 +52,7 @@ def default_model(found: Found) -> str:
 
 
 def inventory_text(
-    entries: list[Entry], links: list[dict[str, int]], listen: str = "localhost"
+    entries: list[HostEntry], links: list[dict[str, int]], listen: str = "localhost"
 ) -> str:
     lines = [_MODELINE, "hosts:"]
     for entry in entries:

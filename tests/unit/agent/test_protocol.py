@@ -22,11 +22,11 @@ from sparkform.resources.machine.links.facts import ReadWiring
 from sparkform.resources.machine.platform.facts import ReadProfile
 from sparkform.resources.units.host.decisions import Orders
 from sparkform.resources.units.host.switch import Switch
-from sparkform.resources.workloads.services.host.exam import ServiceExam
+from sparkform.resources.workloads.services.host.smoke import ServiceSmokeTest
 from support.facts import EMPTY_STORE, SPARK, running, version
 from support.host_paths import agent_modules
 
-EXAM = ServiceExam("chat", "chat", [("2+2?", "4")], 64)
+EXAM = ServiceSmokeTest("chat", "chat", [("2+2?", "4")], 64)
 
 HOLDER = Holder("run", "me", os.getpid())
 WAIT = encode(WaitForJobs(["a"], 1))
@@ -51,7 +51,7 @@ def answer(root, monkeypatch, capsys):
         SPARK,
         EMPTY_STORE,
         running(version()),
-        Switch("s", "s", "run", Orders(1, [version()], exams={"u": EXAM})),
+        Switch("s", "s", "run", Orders(1, [version()], smoke_tests={"u": EXAM})),
     ],
 )
 def test_a_value_arrives_as_it_was_sent(value):

@@ -16,7 +16,7 @@ from sparkform.resources.workloads.plan import endpoint_lines, plan, resting
 from sparkform.runtime.report_format import HostReport
 from sparkform.verbs.pauses.plan import still_paused
 from sparkform.verbs.tuning.desired import candidates_of, with_drafters
-from sparkform.verbs.tuning.host.job import Laps
+from sparkform.verbs.tuning.host.job import Timings
 from sparkform.verbs.tuning.plan import findings_of
 from support.facts import running
 from support.fleets import GEMMA, TINY, stock_version
@@ -101,9 +101,9 @@ def test_tune_advises_no_change_only_after_comparing_all(folder, others, rounds,
     candidates = candidates_of(head, offered, 100)
     labels = [one.label for one in candidates]
     entrants = [SimpleNamespace(base=labels.index(one.base)) for one in candidates]
-    laps = [Laps(dict.fromkeys(range(rounds), 10))]
+    laps = [Timings(dict.fromkeys(range(rounds), 10))]
     laps += [
-        Laps(dict.fromkeys(range(rounds * (n < others)), speed)) for n in range(len(labels) - 1)
+        Timings(dict.fromkeys(range(rounds * (n < others)), speed)) for n in range(len(labels) - 1)
     ]
     job = SimpleNamespace(entrants=entrants, is_full=False)
     found = findings_of(head.service, candidates, job, laps)

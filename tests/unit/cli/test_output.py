@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from sparkform.cli import status
-from sparkform.cli.logs import Entry, latest
+from sparkform.cli.logs import LogEntry, latest
 from sparkform.cli.select_service import selected
 from sparkform.cli.summary import agreed, summary
 from sparkform.resources.workloads.plan import endpoint_lines
@@ -82,7 +82,7 @@ def test_the_prompt_takes_yes_and_otherwise_stops(monkeypatch, capsys, typed, go
     [("EEEs", 2, [2, 3]), ("EEssss", 4, [0, 1, 4, 5]), ("ssss", 2, [2, 3]), ("Es", 0, [])],
 )
 def test_the_last_lines_of_a_log_include_the_engines(writers, count, shown):
-    entries = [Entry(n, "a", "", "", writer == "E") for n, writer in enumerate(writers)]
+    entries = [LogEntry(n, "a", "", "", writer == "E") for n, writer in enumerate(writers)]
     assert [entry.microseconds for entry in latest(entries, count)] == shown
 
 

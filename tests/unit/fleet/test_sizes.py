@@ -44,8 +44,8 @@ def sizes(node):
 
 
 def loadable_together(budget):
-    sets = (some for n in range(5) for some in combinations(sorted(budget.sleepers), n))
-    room = budget.room_for_sleepers
+    sets = (some for n in range(5) for some in combinations(sorted(budget.on_demand), n))
+    room = budget.room_on_demand
     return {some for some in sets if sum(budget.claims[label].total for label in some) <= room}
 
 
@@ -71,7 +71,7 @@ def test_spare_memory_refuses_parts_and_restarts_nothing(folder, some, total, st
     strangers = {"a program": stranger * GIB}
     smaller = give_way(node, crowded := budget_of(node, strangers=strangers))
     assert budget_of(smaller, strangers=strangers).fits == replace(least, strangers=strangers).fits
-    assert smaller is node or not crowded.fits or budget.sleepers
+    assert smaller is node or not crowded.fits or budget.on_demand
 
     larger = locked(folder, services | {"new": {"model": SMALL}}, memory=memory)
     assert budget_of(larger).fits == budget_of(larger.unsized).fits

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import gevent
 import pytest
 
-from sparkform.agent.deploy_lock import Claim, RenewLock
+from sparkform.agent.deploy_lock import RenewLock, Requester
 from sparkform.agent.protocol import Outcome, encode
 from sparkform.agent.serve import REPLY_MARK
 from sparkform.runtime import remote as module
@@ -32,7 +32,7 @@ def remote(folder, monkeypatch, outputs):
 
     run = SimpleNamespace(
         id="run",
-        claim=Claim(),
+        requester=Requester(),
         report=lambda name: HostReport(),
     )
     monkeypatch.setattr(module, "current_run", lambda: run)

@@ -11,7 +11,7 @@ from sparkform.agent.unit_text import Parts
 from sparkform.engines.base import Engine
 from sparkform.engines.claim import Claim, declared_bytes
 from sparkform.engines.containers.failures import FAILURES
-from sparkform.engines.containers.launch import Command, Launch
+from sparkform.engines.containers.launch import Launch, ServerCommand
 from sparkform.engines.containers.unit import (
     container_parts,
     is_fenced,
@@ -44,7 +44,7 @@ class ContainerEngine(Engine):
     worker_kind, workers_hold_model = "rank", True
 
     @abstractmethod
-    def command(self, service: Service, given: Launch) -> Command:
+    def command(self, service: Service, given: Launch) -> ServerCommand:
         """Give what runs in its container."""
 
     def beside_share(self, service: Service) -> dict[str, int]:

@@ -31,7 +31,7 @@ class Launch:
 
 
 @dataclass(frozen=True)
-class Command:
+class ServerCommand:
     # The whole of it, since the image's entry point is not used.
     argv: list[str]
     # Defaults, which the service's `env` overrides.

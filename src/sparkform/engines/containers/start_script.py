@@ -4,7 +4,7 @@ from collections.abc import Collection
 from shlex import quote
 
 from sparkform.agent.paths import API_KEY, INSIDE
-from sparkform.engines.containers.launch import KEY_FILE, Command
+from sparkform.engines.containers.launch import KEY_FILE, ServerCommand
 from sparkform.spec import Service
 
 AGENT_INSIDE = f"{INSIDE}/onhost.pyz"
@@ -18,7 +18,7 @@ _VOCABULARY = (
 )
 
 
-def preparing_steps(service: Service, command: Command) -> list[str]:
+def preparing_steps(service: Service, command: ServerCommand) -> list[str]:
     """Give what may need a network. It is done at deploy time, and kept in an image."""
     steps = []
     if service.mods:
@@ -32,7 +32,7 @@ def preparing_steps(service: Service, command: Command) -> list[str]:
     return [*_copies(service), *steps] if steps else []
 
 
-def with_setup(service: Service, command: Command, slots: Collection[str]) -> list[str]:
+def with_setup(service: Service, command: ServerCommand, slots: Collection[str]) -> list[str]:
     """Secrets are read from files here, so `docker inspect` and argv never hold them."""
     steps = [f". {INSIDE}/secrets/{slot}" for slot in slots if slot != API_KEY]
     if API_KEY in slots and command.key_variable:

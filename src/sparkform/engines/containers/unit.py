@@ -19,7 +19,7 @@ from sparkform.agent.paths import (
 )
 from sparkform.agent.unit_text import Parts
 from sparkform.engines.claim import declared_bytes
-from sparkform.engines.containers.launch import CACHE, Command, Launch
+from sparkform.engines.containers.launch import CACHE, Launch, ServerCommand
 from sparkform.engines.containers.start_script import (
     AGENT_INSIDE,
     preparing_steps,
@@ -64,7 +64,7 @@ def launch_of(placed: Placement) -> Launch:
     )
 
 
-def preparation_of(placed: Placement, command: Command) -> Preparation | None:
+def preparation_of(placed: Placement, command: ServerCommand) -> Preparation | None:
     service = placed.service
     if not (steps := preparing_steps(service, command)):
         return None
@@ -89,7 +89,7 @@ def preparation_of(placed: Placement, command: Command) -> Preparation | None:
     )
 
 
-def container_parts(placed: Placement, command: Command) -> Parts:
+def container_parts(placed: Placement, command: ServerCommand) -> Parts:
     service, cache, prepared = placed.service, _cache(placed), preparation_of(placed, command)
     gid = _FIRST_GID + placed.port if is_fenced(placed, command) else 0
     argv = [DOCKER, "run", *_options(placed, gid), *_mounts(placed)]
@@ -127,7 +127,7 @@ def container_parts(placed: Placement, command: Command) -> Parts:
     )
 
 
-def is_fenced(placed: Placement, command: Command) -> bool:
+def is_fenced(placed: Placement, command: ServerCommand) -> bool:
     return bool(placed.group) or command.has_ranks
 
 
@@ -166,7 +166,7 @@ def _plain_env(service: Service) -> dict[str, str]:
     return {name: value for name, value in service.env.items() if isinstance(value, str)}
 
 
-def _variables(service: Service, command: Command) -> dict[str, str]:
+def _variables(service: Service, command: ServerCommand) -> dict[str, str]:
     defaults = {name: value for name, value in command.env.items() if name not in service.env}
     return defaults | _plain_env(service)
 

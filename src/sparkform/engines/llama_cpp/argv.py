@@ -1,4 +1,4 @@
-"""Command lines, in the dialect that a build's own --help gives, and their variables."""
+"""ServerCommand lines, in the dialect that a build's own --help gives, and their variables."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace

@@ -1,1 +1,1 @@
-"""One URL for the fleet: HAProxy on each host, and the door where requests wait for a model."""
+"""One URL for the fleet: HAProxy on each host, and the queues where requests wait for a model."""

@@ -17,8 +17,8 @@ from sparkform.fleet.certificates import (
 )
 from sparkform.fleet.node import Node
 from sparkform.fleet.workload import Workload
-from sparkform.resources.gateway.facts import DOOR_SERVICE, DOOR_SOCKET, GatewayFacts
-from sparkform.resources.gateway.host.config import DOOR, USER, wording_of
+from sparkform.resources.gateway.facts import QUEUE_SERVICE, QUEUE_SOCKET, GatewayFacts
+from sparkform.resources.gateway.host.config import QUEUE, USER, wording_of
 from sparkform.resources.gateway.host.process import CONFIG, PROGRAM
 from sparkform.resources.gateway.records import SECRET_FOLDER, Peer, Routing
 from sparkform.resources.units.facts import UnitFacts
@@ -51,7 +51,7 @@ _SETTINGS: Settings = [
 ]
 
 
-class Seen(NamedTuple):
+class GatewayHost(NamedTuple):
     """What a run has read of a host with a gateway."""
 
     gateway: GatewayFacts
@@ -93,26 +93,26 @@ class HostedGateway(Workload):
         return Claim(declared=GATEWAY_MEMORY)
 
     def journals(self) -> list[tuple[str, str]]:
-        return [(self.node.name, unit) for unit in (self.unit, DOOR_SERVICE)]
+        return [(self.node.name, unit) for unit in (self.unit, QUEUE_SERVICE)]
 
 
 def version_of(gateway: HostedGateway) -> Version:
     """Its routes are not in it, since a change of those is a reload."""
     parts = Parts([PROGRAM, "-W", "-f", str(CONFIG)], [*COMMAND, NAME, "started"], _SETTINGS)
     parts.gate, parts.after_gate = ["--out-of-turn"], [[*COMMAND, NAME, "starting"]]
-    parts.needs, parts.stop_seconds = [DOOR_SOCKET], DRAIN_SECONDS
+    parts.needs, parts.stop_seconds = [QUEUE_SOCKET], DRAIN_SECONDS
     version = new_version(gateway, GATEWAY_MEMORY, "0", parts)
     return replace(version, settings={"port": str(gateway.port)})
 
 
-def door_units() -> dict[str, str]:
+def queue_units() -> dict[str, str]:
     heading = [("Description", "sparkform: requests that wait for a model")]
-    listening: Settings = [("ListenStream", DOOR), ("SocketGroup", USER), ("SocketMode", "0660")]
+    listening: Settings = [("ListenStream", QUEUE), ("SocketGroup", USER), ("SocketMode", "0660")]
     return {
-        DOOR_SOCKET: unit_file(
+        QUEUE_SOCKET: unit_file(
             {"Unit": heading, "Socket": [*listening, ("TriggerLimitIntervalSec", 0)]}
         ),
-        DOOR_SERVICE: unit_file(
+        QUEUE_SERVICE: unit_file(
             {
                 "Unit": [*heading, ("StartLimitIntervalSec", 0)],
                 "Service": [("ExecStart", command([*COMMAND, "door"]))],
@@ -122,7 +122,7 @@ def door_units() -> dict[str, str]:
 
 
 def routing_of(
-    node: Node, gateway: Gateway, seen: Mapping[str, Seen]
+    node: Node, gateway: Gateway, seen: Mapping[str, GatewayHost]
 ) -> tuple[Routing, SecretFiles]:
     """Routes to a host that was not `seen` stay as they are. Raises Invalid for an unset secret."""
     own, files = seen[node.name], SecretFiles()

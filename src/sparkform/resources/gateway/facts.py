@@ -17,7 +17,8 @@ from sparkform.agent.systemd import is_up
 from sparkform.resources.gateway.host import haproxy
 from sparkform.resources.gateway.records import IDENTITY, RECORD, Routing, stored_routing
 
-DOOR_SOCKET, DOOR_SERVICE = DOOR_UNITS = "sparkform.door.socket", "sparkform.door.service"
+# Hosts have them installed by these names.
+QUEUE_SOCKET, QUEUE_SERVICE = QUEUE_UNITS = "sparkform.door.socket", "sparkform.door.service"
 OWN_SECRETS = "key-*.[0-9]*", "tls.[0-9]*"
 # Every host has these, with addresses that lead nowhere else.
 _INWARD = "lo", "docker", "br-", "veth", "virbr", "cni", APP_BRIDGE
@@ -30,8 +31,8 @@ class GatewayFacts(Data):
     # The digest of the routes that HAProxy has, if it answers.
     running: str | None = None
     certificate: str = ""
-    door_units: dict[str, str] = field(default_factory=dict)
-    has_door: bool = False
+    queue_units: dict[str, str] = field(default_factory=dict)
+    has_queue: bool = False
     # That of its default route comes first.
     addresses: list[IPv4Interface] = field(default_factory=list)
     # The first address of each, if it has one.
@@ -59,8 +60,8 @@ class ReadGateway(Query[GatewayFacts]):
             is_whole=has_equal_copies(RECORD),
             running=running and running[1],
             certificate=certificate[0] if certificate else "",
-            door_units={name: read_text(UNITS / name) for name in DOOR_UNITS},
-            has_door=is_up(DOOR_SOCKET),
+            queue_units={name: read_text(UNITS / name) for name in QUEUE_UNITS},
+            has_queue=is_up(QUEUE_SOCKET),
             addresses=outward_addresses(listing, run("ip", "-json", "-4", "route").stdout),
             interfaces={
                 entry["ifname"]: next((a["local"] for a in entry.get("addr_info", ())), "")

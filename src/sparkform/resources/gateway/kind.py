@@ -3,12 +3,12 @@
 from sparkform.agent.paths import GATEWAY_UNIT
 from sparkform.fleet.node import Node
 from sparkform.fleet.plan import Step
-from sparkform.resources.gateway.desired import NAME, HostedGateway, door_units, version_of
+from sparkform.resources.gateway.desired import NAME, HostedGateway, queue_units, version_of
 from sparkform.resources.gateway.facts import ReadGateway
 from sparkform.resources.gateway.host.routes import JOB, RemoveGateway
 from sparkform.resources.units.facts import UnitFacts
 from sparkform.resources.units.records import Version
-from sparkform.resources.workloads.kind import Kind, Site
+from sparkform.resources.workloads.kind import Kind, Locality
 from sparkform.resources.workloads.states import APPLY, Look, State, hung, if_down
 
 
@@ -19,11 +19,11 @@ class Gateways(Kind[HostedGateway]):
     def declared(self, node: Node) -> list[HostedGateway]:
         return [HostedGateway(node)] if node.spec.gateway else []
 
-    def version(self, workload: HostedGateway, site: Site) -> Version:
+    def version(self, workload: HostedGateway, locality: Locality) -> Version:
         return version_of(workload)
 
     def other_units(self, workload: HostedGateway) -> dict[str, str]:
-        return door_units()
+        return queue_units()
 
     def queries(self, node: Node) -> list[ReadGateway]:
         return [ReadGateway()] if node.spec.gateway else []

@@ -3,7 +3,7 @@ import sys
 from sparkform.fleet.budget import budget_of
 from sparkform.fleet.node import Member, Node
 from sparkform.fleet.plan import Plan, Step
-from sparkform.resources.gateway.desired import Seen
+from sparkform.resources.gateway.desired import GatewayHost
 from sparkform.resources.gateway.endpoints import endpoint_lines
 from sparkform.resources.gateway.facts import ReadGateway
 from sparkform.resources.gateway.host.routes import MakeIdentity
@@ -44,10 +44,10 @@ def trim_gateway(node: Node) -> Changes[None]:
         yield from carry_out(plan_routes(node, gateway, read_hosts(node, node.fleet.gateways, see)))
 
 
-def see(node: Node, remote: Remote) -> Seen:
+def see(node: Node, remote: Remote) -> GatewayHost:
     remote.read_ahead(ReadGateway(), units_query(node), profile := ReadProfile(node.spec.uses_gpu))
     capacity = budget_of(node, remote.read(profile).memory).capacity
-    return Seen(remote.read(ReadGateway()), read_units(node, remote), capacity)
+    return GatewayHost(remote.read(ReadGateway()), read_units(node, remote), capacity)
 
 
 def one_url(run: Run) -> list[str]:

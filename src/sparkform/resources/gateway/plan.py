@@ -6,9 +6,9 @@ from sparkform.fleet.certificates import Expiry, declared_expiry, expiry
 from sparkform.fleet.node import Node
 from sparkform.fleet.plan import Plan, Step
 from sparkform.resources.gateway.desired import (
+    GatewayHost,
     HostedGateway,
-    Seen,
-    door_units,
+    queue_units,
     routing_of,
     version_of,
 )
@@ -24,7 +24,7 @@ from sparkform.spec.gateway import GATEWAY_MEMORY
 from sparkform.spec.problems import Invalid
 
 
-def plan_routes(node: Node, gateway: Gateway, seen: Mapping[str, Seen]) -> Plan:
+def plan_routes(node: Node, gateway: Gateway, seen: Mapping[str, GatewayHost]) -> Plan:
     found = seen[node.name].gateway
     try:
         routing, files = routing_of(node, gateway, seen)
@@ -41,12 +41,12 @@ def plan_routes(node: Node, gateway: Gateway, seen: Mapping[str, Seen]) -> Plan:
         cause = f"it has no interface {gateway.listen}"
         made.warnings.append(f"{cause}, so the gateway listens on loopback alone until it has")
     if changes := list(_differences(found, routing)):
-        job = SetRoutes(JOB, "the gateway", routing, door_units(), files.contents)
+        job = SetRoutes(JOB, "the gateway", routing, queue_units(), files.contents)
         made.steps.append(Step(job, [f"set the gateway's routes: {', '.join(changes)}"]))
     return made
 
 
-def plan_unit(node: Node, seen: Seen) -> UnitPlan:
+def plan_unit(node: Node, seen: GatewayHost) -> UnitPlan:
     """It starts before the services change, while they may still hold the memory that it claims."""
     held = sum(one.claim for one in latest_versions(seen.units.records))
     made = UnitPlan(seen.units, max(seen.capacity, held + GATEWAY_MEMORY))
@@ -55,7 +55,7 @@ def plan_unit(node: Node, seen: Seen) -> UnitPlan:
 
 
 def faults_of(
-    node: Node, gateway: Gateway, seen: Mapping[str, Seen]
+    node: Node, gateway: Gateway, seen: Mapping[str, GatewayHost]
 ) -> Iterator[Invalid | Problem]:
     """Give what `status` should say, beyond whether it runs."""
     made, found = plan_routes(node, gateway, seen), seen[node.name].gateway
@@ -89,7 +89,7 @@ def _differences(found: GatewayFacts, new: Routing) -> Iterator[str]:
         yield from named or ["its record is out of date"]
     elif found.running not in (None, new.digest):
         yield "it runs with others"
-    elif not (found.is_whole and found.has_door and found.door_units == door_units()):
+    elif not (found.is_whole and found.has_queue and found.queue_units == queue_units()):
         yield "its files need mending"
 
 

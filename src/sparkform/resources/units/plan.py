@@ -11,8 +11,8 @@ from sparkform.resources.units.differences import comparable_settings, differenc
 from sparkform.resources.units.facts import ReadUnits, UnitFacts
 from sparkform.resources.units.host.data import Handover
 from sparkform.resources.units.host.decisions import Orders
-from sparkform.resources.units.host.exam import Exam
 from sparkform.resources.units.host.recovery import JOB
+from sparkform.resources.units.host.smoke import SmokeTest
 from sparkform.resources.units.host.starts import OUTDATED
 from sparkform.resources.units.host.switch import Switch
 from sparkform.resources.units.records import Record, Version
@@ -59,7 +59,7 @@ class UnitPlan:
     # These go, or are parked, once other hosts do without them.
     retiring: dict[str, Retiring] = field(default_factory=dict)
     handovers: dict[str, Handover] = field(default_factory=dict)
-    exams: dict[str, Exam] = field(default_factory=dict)
+    smoke_tests: dict[str, SmokeTest] = field(default_factory=dict)
     # Others that may be stopped to make room, since a later operation changes them.
     yielding: list[str] = field(default_factory=list)
     secrets: dict[str, str] = field(default_factory=dict, repr=False)
@@ -132,7 +132,11 @@ class UnitPlan:
             hung=[unit for unit, why in self.start.items() if why == HUNG],
             switch_off=self.switch_off,
             handovers=self.handovers,
-            exams={u: exam for u, exam in self.exams.items() if u in self.start | self.repair},
+            smoke_tests={
+                u: smoke_test
+                for u, smoke_test in self.smoke_tests.items()
+                if u in self.start | self.repair
+            },
             secrets=self.secrets,
         )
         down = [version.service for version in incoming if self._is_up(version.unit)]

@@ -8,7 +8,7 @@ from sparkform.agent.jobs import is_running
 from sparkform.agent.protocol import attempt
 from sparkform.agent.system import exclusively
 from sparkform.resources.firewall.host import heads, nftables
-from sparkform.resources.gateway.host.sleepers import keep_up
+from sparkform.resources.gateway.host.on_demand import keep_up
 from sparkform.resources.units.host import recovery, supervision
 from sparkform.resources.units.host.seen import Seen
 from sparkform.resources.units.records import Version, latest_versions, read_records

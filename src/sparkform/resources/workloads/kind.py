@@ -12,8 +12,8 @@ from sparkform.resources.content.builds.facts import InstalledBuild
 from sparkform.resources.machine.platform.facts import Profile
 from sparkform.resources.units.desired import unit_text
 from sparkform.resources.units.facts import UnitFacts
-from sparkform.resources.units.host.exam import Exam
 from sparkform.resources.units.host.probe import Probe
+from sparkform.resources.units.host.smoke import SmokeTest
 from sparkform.resources.units.plan import UnitPlan
 from sparkform.resources.units.records import Version
 from sparkform.resources.workloads import states
@@ -24,7 +24,7 @@ from sparkform.spec.problems import Invalid
 W = TypeVar("W", bound=Workload)
 
 
-class Site(NamedTuple):
+class Locality(NamedTuple):
     """What a unit names of its host. With only a profile, it is a host that was not read."""
 
     profile: Profile
@@ -59,14 +59,14 @@ class Kind(Generic[W]):
         """Give those that its unit reads, by their slots."""
         return {}
 
-    def version(self, workload: W, site: Site) -> Version:
+    def version(self, workload: W, locality: Locality) -> Version:
         """Raises Invalid if it cannot run there."""
         raise NotImplementedError
 
     def other_units(self, workload: W) -> dict[str, str]:
         return {}
 
-    def exam(self, workload: W) -> Exam | None:
+    def smoke_test(self, workload: W) -> SmokeTest | None:
         """Give what a new version must pass, beyond its probe."""
         return None
 

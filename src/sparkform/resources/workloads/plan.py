@@ -10,7 +10,7 @@ from sparkform.resources.content.images.desired import local_images
 from sparkform.resources.units.plan import UnitPlan
 from sparkform.resources.units.records import Version, latest_versions
 from sparkform.resources.units.secret_files import choose_files
-from sparkform.resources.workloads.kind import Site, WorkloadFacts, kind_of, kinds
+from sparkform.resources.workloads.kind import Locality, WorkloadFacts, kind_of, kinds
 from sparkform.resources.workloads.managed.plan import OwnersUnits
 from sparkform.resources.workloads.states import ASLEEP, PAUSED, Read
 from sparkform.spec import BadInput
@@ -50,10 +50,10 @@ def _want(workload: Workload, made: UnitPlan, found: WorkloadFacts) -> None:
         cause = f"the Docker of {node.name} does not show this image"
         raise Invalid(cause, "start Docker, or build the image there", at=("image",))
     secrets = choose_files(workload.unit, kind.secrets(workload), found)
-    site = Site(found.profile, found.builds, found.fingerprints, secrets.paths)
-    made.want(kind.version(workload, site), workload.label, secrets)
-    if exam := kind.exam(workload):
-        made.exams[workload.unit] = exam
+    locality = Locality(found.profile, found.builds, found.fingerprints, secrets.paths)
+    made.want(kind.version(workload, locality), workload.label, secrets)
+    if smoke_test := kind.smoke_test(workload):
+        made.smoke_tests[workload.unit] = smoke_test
 
 
 def resting(made: UnitPlan) -> dict[str, str]:

@@ -9,7 +9,7 @@ from sparkform.resources.units.host.recovery import JOB
 from sparkform.resources.units.records import Version
 from sparkform.resources.workloads.kind import WorkloadFacts
 from sparkform.resources.workloads.operations import read_workloads
-from sparkform.resources.workloads.services.desired import exam_of, place, version_of
+from sparkform.resources.workloads.services.desired import place, smoke_test_of, version_of
 from sparkform.runtime.jobs import perform
 from sparkform.runtime.operation import Change, Changes, operation
 from sparkform.runtime.remote import here
@@ -17,7 +17,7 @@ from sparkform.runtime.run import Refusal
 from sparkform.spec.problems import Invalid
 from sparkform.verbs.preflight.operations import read_host
 from sparkform.verbs.tuning.desired import Candidate, candidates_of, objections, within
-from sparkform.verbs.tuning.host.job import Entrant, Tune, Workload
+from sparkform.verbs.tuning.host.job import Contender, PromptSet, Tune
 from sparkform.verbs.tuning.plan import findings_of
 
 _NEW_TOKENS, _LETTERS_A_TOKEN = 96, 4
@@ -62,9 +62,9 @@ def race_settings(node: Node, head: Member, offered: Offered, terms: Terms) -> C
         label=head.name,
         run_id=remote.run.id,
         unit=head.unit,
-        entrants=[Entrant(one.label, v, labels.index(one.base)) for one, v in entered.values()],
-        exam=exam_of(head),
-        workload=Workload(terms.prompts, terms.users, _NEW_TOKENS, terms.temperature),
+        contenders=[Contender(one.label, v, labels.index(one.base)) for one, v in entered.values()],
+        smoke_test=smoke_test_of(head),
+        prompt_set=PromptSet(terms.prompts, terms.users, _NEW_TOKENS, terms.temperature),
         seconds=terms.seconds,
         is_full=terms.is_full,
         capacity=budget.capacity,
@@ -86,9 +86,9 @@ def _declared(head: Member, found: WorkloadFacts) -> Version:
 
 
 def _race(head: Member, job: Tune, candidates: list[Candidate], left_out: dict[str, str]) -> None:
-    laps = perform(here(), job)
-    findings = findings_of(head.service, candidates, job, laps) | {"left_out": left_out}
+    timings = perform(here(), job)
+    findings = findings_of(head.service, candidates, job, timings) | {"left_out": left_out}
     here().run.report(head.head).findings = findings
-    if not laps[0].speeds or laps[0].error:
-        cause = laps[0].error or "the time was up first; raise --time"
+    if not timings[0].speeds or timings[0].error:
+        cause = timings[0].error or "the time was up first; raise --time"
         raise Refusal(f"{head.name} could not be measured as declared: {cause}")

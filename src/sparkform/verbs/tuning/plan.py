@@ -9,16 +9,16 @@ from sparkform.agent.system import Json
 from sparkform.spec import Model, Service
 from sparkform.verbs.bench.host.streams import generation_speed
 from sparkform.verbs.tuning.desired import Candidate
-from sparkform.verbs.tuning.host.job import Laps, Tune
+from sparkform.verbs.tuning.host.job import Timings, Tune
 from sparkform.verbs.tuning.host.race import first_final, gain, is_decided, winner
 
 
 def findings_of(
-    service: Service, candidates: Sequence[Candidate], job: Tune, laps: Sequence[Laps]
+    service: Service, candidates: Sequence[Candidate], job: Tune, timings: Sequence[Timings]
 ) -> Json:
     """As `tune --json` prints them."""
-    rows, speeds = [], [own.speeds for own in laps]
-    for candidate, own in zip(candidates, laps, strict=True):
+    rows, speeds = [], [own.speeds for own in timings]
+    for candidate, own in zip(candidates, timings, strict=True):
         found = gain(own.speeds, speeds[0], first_final(job.is_full)) or gain(own.speeds, speeds[0])
         drafted = sum(answer.drafted for answer in own.answers)
         row = {
@@ -33,14 +33,16 @@ def findings_of(
             "error": own.error,
         }
         rows += [row] if own.speeds or own.error else []
-    others = list(zip(candidates, laps, strict=True))[1:]
-    best = winner(speeds, [one.base for one in job.entrants], job.is_full)
+    others = list(zip(candidates, timings, strict=True))[1:]
+    best = winner(speeds, [one.base for one in job.contenders], job.is_full)
     pick = None if best is None else candidates[best]
     return {
         "candidates": rows,
         "compared": [one.label for one, own in others if gain(own.speeds, speeds[0])],
         # A further setting is tried only on top of the leader.
-        "not_tried": [one.label for one, own in others if one.base == one.label and own == Laps()],
+        "not_tried": [
+            one.label for one, own in others if one.base == one.label and own == Timings()
+        ],
         "is_decided": is_decided(speeds, job.is_full),
         "pick": pick and pick.label,
         "yaml": pick and as_yaml(service, pick.changes),

@@ -1,4 +1,4 @@
-"""Command lines follow each build's own dialect."""
+"""ServerCommand lines follow each build's own dialect."""
 
 import pytest
 

@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives import serialization as pem
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from sparkform.fleet.certificates import certificate_and_key
-from sparkform.resources.gateway.desired import Seen, routing_of
+from sparkform.resources.gateway.desired import GatewayHost, routing_of
 from sparkform.resources.gateway.facts import GatewayFacts
 from sparkform.resources.gateway.host.routes import _key_for
 from sparkform.resources.gateway.plan import faults_of, plan_routes
@@ -31,7 +31,7 @@ def declare(folder, chain, served=""):
     certificate_and_key.cache_clear()
     (folder.path / "a.pem").write_text(chain)
     node = folder.host("gateway: {tls: {certificate: a.pem, key: {env: TLS_KEY}}}").nodes()["a"]
-    return node, node.spec.gateway, {"a": Seen(GatewayFacts(chain=served), running(), 9)}
+    return node, node.spec.gateway, {"a": GatewayHost(GatewayFacts(chain=served), running(), 9)}
 
 
 @pytest.mark.parametrize(

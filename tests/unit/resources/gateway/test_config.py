@@ -10,7 +10,7 @@ import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from sparkform.resources.gateway.host import config, door, haproxy, routes
+from sparkform.resources.gateway.host import config, haproxy, queues, routes
 from sparkform.resources.gateway.host.config import BODY_LIMIT
 from sparkform.resources.gateway.records import Peer
 from sparkform.spec import Gateway
@@ -102,17 +102,17 @@ def test_a_request_waits_at_the_door_and_only_one_with_a_key(root, monkeypatch):
     def is_open(route):
         looks.append(route)
         if refusal:
-            raise door.Failure(refusal[0])
+            raise queues.Failure(refusal[0])
         return len(looks) > 2 and not served.open(key="new")
 
-    monkeypatch.setattr(door, "_is_open", is_open)
-    monkeypatch.setattr(door, "_must_load", lambda route: False)
-    monkeypatch.setattr(door, "_LINGER_SECONDS", 1)
+    monkeypatch.setattr(queues, "_is_open", is_open)
+    monkeypatch.setattr(queues, "_must_load", lambda route: False)
+    monkeypatch.setattr(queues, "_LINGER_SECONDS", 1)
     with Served(root, ("chat", "other")) as served, socket.socket(socket.AF_UNIX) as listener:
         assert served.chat()[0] == 503 and served.headers["retry-after"]
-        listener.bind(str(config.DOOR))
+        listener.bind(str(config.QUEUE))
         listener.listen()
-        (waiting := threading.Thread(target=door.Door().serve, args=[listener])).start()
+        (waiting := threading.Thread(target=queues.Queues().serve, args=[listener])).start()
         assert served.chat(headers={})[0] == 401 and served.ask("/metrics/a/s0")[0] == 503
         assert served.ask("/health", headers={})[0] == served.ask("/v1/models")[0] == 200
         assert not looks
@@ -125,8 +125,8 @@ def test_a_request_waits_at_the_door_and_only_one_with_a_key(root, monkeypatch):
         assert (status, reply["error"]["message"]) == (503, "it is paused")
         assert served.headers["retry-after"]
 
-        monkeypatch.setattr(door, "_is_open", lambda route: False)
-        monkeypatch.setattr(door, "WAIT_SECONDS", 1)
+        monkeypatch.setattr(queues, "_is_open", lambda route: False)
+        monkeypatch.setattr(queues, "WAIT_SECONDS", 1)
         status, reply = served.chat("other")
         assert (status, reply["error"]["message"]) == (503, "the model was not ready within 1 s")
         waiting.join()

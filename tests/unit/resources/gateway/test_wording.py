@@ -18,7 +18,7 @@ def reloads(monkeypatch):
     """The text at each reload."""
     texts = []
     monkeypatch.setattr(config, "USER", "daemon")
-    monkeypatch.setattr(SetRoutes, "_set_up_door", lambda job: None)
+    monkeypatch.setattr(SetRoutes, "_set_up_queue", lambda job: None)
     monkeypatch.setattr(process, "_reload", lambda: texts.append(process.CONFIG.read_text()))
     with short_root(monkeypatch):
         yield texts

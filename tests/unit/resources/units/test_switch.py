@@ -15,7 +15,7 @@ from sparkform.agent.records import copies_of, has_equal_copies
 from sparkform.resources.guards.host import MendRecords
 from sparkform.resources.units.host import recovery, switch
 from sparkform.resources.units.host.decisions import Orders
-from sparkform.resources.units.host.exam import Exam, Marks
+from sparkform.resources.units.host.smoke import SmokeResult, SmokeTest
 from sparkform.resources.units.host.switch import Switch
 from sparkform.resources.units.host.traffic import is_fit
 from sparkform.resources.units.plan import UnitPlan
@@ -55,9 +55,9 @@ def held(monkeypatch):
     monkeypatch.setattr(switch, "is_held_by", lambda run_id: True)
 
 
-def job_for(systemd, *versions, parked=(), exam=None):
-    exams = {one.unit: exam for one in versions if exam}
-    plan = UnitPlan(found := systemd.facts(), CAPACITY, exams=exams)
+def job_for(systemd, *versions, parked=(), smoke_test=None):
+    smoke_tests = {one.unit: smoke_test for one in versions if smoke_test}
+    plan = UnitPlan(found := systemd.facts(), CAPACITY, smoke_tests=smoke_tests)
     for one in versions:
         path = secret_path(one.unit, "api-key", len(one.text))
         secrets = SecretFiles(contents={path: "hunter2"})
@@ -263,29 +263,35 @@ def test_the_watch_finishes_a_switch_that_was_killed_at_any_step(systemd, kind):
     assert number > 15 and systemd.peak <= CAPACITY
 
 
-class ByProgram(Exam):
-    marks: dict[str, Marks]
+class ByProgram(SmokeTest):
+    result: dict[str, SmokeResult]
 
     def take(self, version):
-        return next((m for program, m in self.marks.items() if program in version.text), Marks())
+        return next(
+            (m for program, m in self.result.items() if program in version.text), SmokeResult()
+        )
 
 
-NOISE, WRONG, BUSY = Marks(doubt="noise"), Marks(failure="not 42"), Marks(unheard="busy")
+NOISE, WRONG, BUSY = (
+    SmokeResult(doubt="noise"),
+    SmokeResult(failure="not 42"),
+    SmokeResult(unheard="busy"),
+)
 
 
 @pytest.mark.parametrize("name", ["chat", "renamed"])
-@pytest.mark.parametrize("marks", [NOISE, BUSY, WRONG])
-def test_only_a_version_that_was_seen_to_make_sense_is_kept(systemd, name, marks):
+@pytest.mark.parametrize("result", [NOISE, BUSY, WRONG])
+def test_only_a_version_that_was_seen_to_make_sense_is_kept(systemd, name, result):
     converge(systemd, version())
     wanted = version(name, "/new")
-    assert converge(systemd, wanted, exam=ByProgram({"/new": marks}))[wanted.unit].error
+    assert converge(systemd, wanted, smoke_test=ByProgram({"/new": result}))[wanted.unit].error
     assert list(serving(systemd).values()) == ["/old"]
 
 
-@pytest.mark.parametrize("marks", [NOISE, BUSY, WRONG])
-def test_so_is_a_first_version(systemd, marks):
-    outcome = converge(systemd, version(), exam=ByProgram({"/old": marks}))[CHAT]
-    assert outcome.error == marks.objection and not serving(systemd)
+@pytest.mark.parametrize("result", [NOISE, BUSY, WRONG])
+def test_so_is_a_first_version(systemd, result):
+    outcome = converge(systemd, version(), smoke_test=ByProgram({"/old": result}))[CHAT]
+    assert outcome.error == result.objection and not serving(systemd)
     systemd.reboot()
     assert not serving(systemd)
 
@@ -293,9 +299,9 @@ def test_so_is_a_first_version(systemd, marks):
 def test_noise_that_a_release_kept_gets_no_requests_until_it_passes(systemd):
     converge(systemd, version())
     write_record(CHAT, replace(record_of(CHAT), doubt="noise"))
-    for marks in (NOISE, Marks()):
+    for result in (NOISE, SmokeResult()):
         assert not is_fit(CHAT)
-        converge(systemd, version(), exam=ByProgram({"/old": marks}))
+        converge(systemd, version(), smoke_test=ByProgram({"/old": result}))
     assert is_fit(CHAT)
 
 
@@ -303,8 +309,10 @@ def test_new_questions_are_put_to_the_running_version_until_it_passes(systemd):
     converge(systemd, version())
     process, asking = systemd.processes[CHAT], version(questions="6 times 7")
     for _ in range(2):
-        assert converge(systemd, asking, exam=ByProgram({"/old": WRONG}))[CHAT].error == "not 42"
-    assert converge(systemd, asking, exam=ByProgram({})) == {}
+        assert (
+            converge(systemd, asking, smoke_test=ByProgram({"/old": WRONG}))[CHAT].error == "not 42"
+        )
+    assert converge(systemd, asking, smoke_test=ByProgram({})) == {}
     assert systemd.processes[CHAT] is process and job_for(systemd, asking) is None
 
 

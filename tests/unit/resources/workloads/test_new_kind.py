@@ -17,7 +17,7 @@ from sparkform.fleet.node import Node
 from sparkform.fleet.workload import KINDS, Workload
 from sparkform.resources.content.models.desired import files_of, store_of
 from sparkform.resources.machine.platform.desired import STOCK_SPARK
-from sparkform.resources.workloads.kind import Kind, Site, WorkloadFacts, new_version
+from sparkform.resources.workloads.kind import Kind, Locality, WorkloadFacts, new_version
 from sparkform.resources.workloads.managed.plan import OwnersUnits
 from sparkform.resources.workloads.plan import plan
 from sparkform.verbs.pauses.plan import plan_restart, plan_stops
@@ -45,7 +45,7 @@ class Clocks(Kind[Clock]):
     def declared(self, node):
         return [Clock(node, "tick")]
 
-    def version(self, workload, site):
+    def version(self, workload, locality):
         probe = [*COMMAND, "ready", workload.unit, "--port", workload.port, "--timeout", 9]
         return new_version(workload, workload.spec.memory, "3", Parts(["/bin/clock"], probe, []))
 
@@ -61,7 +61,7 @@ def node(folder, monkeypatch):
 
 @pytest.fixture
 def up(node):
-    return running(KIND.version(node.workloads[0], Site(STOCK_SPARK)))
+    return running(KIND.version(node.workloads[0], Locality(STOCK_SPARK)))
 
 
 def planned(node, units):

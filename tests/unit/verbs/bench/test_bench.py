@@ -22,7 +22,7 @@ def ceiling_of(head):
 
 @pytest.mark.parametrize(("tokens", "found"), [(11, 7), (21, 7), (81, 7), (1, 21)])
 def test_a_longer_answer_at_the_same_pace_is_no_faster(tokens, found):
-    answer = streams.Answer(1, 1 + (tokens - 1) / 10, tokens)
+    answer = streams.TimedAnswer(1, 1 + (tokens - 1) / 10, tokens)
     assert streams.speed_at_length([answer], 21) == pytest.approx(found)
 
 

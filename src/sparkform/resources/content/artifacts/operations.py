@@ -13,7 +13,7 @@ from sparkform.resources.content.artifacts.host.fetch import RememberStore, part
 from sparkform.resources.content.artifacts.host.peers import Offer, Offered
 from sparkform.resources.content.artifacts.plan import (
     Artifact,
-    Peer,
+    Supplier,
     Upload,
     choose_suppliers,
     routes,
@@ -76,7 +76,9 @@ def start_copies(node: Node, supplies: Result[Supply]) -> Changes[None]:
         theirs, peer = supplies.by_host.get(supplier), None
         if theirs and theirs.port:
             addresses = routes(node, supplies.own.addresses, supplier, theirs.addresses)
-            peer = Peer(supplier, addresses, theirs.port, here().run.key, one_time_identity()[0])
+            peer = Supplier(
+                supplier, addresses, theirs.port, here().run.key, one_time_identity()[0]
+            )
         _begin(artifact, peer)
 
     for artifact, supplier in supplies.own.copies:
@@ -94,11 +96,11 @@ def _addresses(node: Node, remote: Remote) -> list[IPv4Interface]:
     return remote.read(wiring_query(node)).reachable_addresses
 
 
-def _begin(artifact: Artifact, peer: Peer | None) -> None:
+def _begin(artifact: Artifact, peer: Supplier | None) -> None:
     here().background.append(_start(artifact, peer, is_fallback=False))
 
 
-def _start(artifact: Artifact, peer: Peer | None, is_fallback: bool) -> jobs.Task:
+def _start(artifact: Artifact, peer: Supplier | None, is_fallback: bool) -> jobs.Task:
     assert artifact.attempt
     with _PREPARING:
         attempt = artifact.attempt(peer, is_fallback)

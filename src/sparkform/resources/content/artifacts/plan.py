@@ -46,7 +46,7 @@ class Attempt:
 
 
 @dataclass(frozen=True)
-class Peer:
+class Supplier:
     name: str
     addresses: list[str]
     port: int
@@ -84,7 +84,7 @@ class Artifact:
     paths: dict[str, str]
     # Takes a peer, if any, and whether this is the fallback. It may read the controller's files.
     # One that the host has and does not need has none.
-    attempt: Callable[[Peer | None, bool], Attempt] | None = None
+    attempt: Callable[[Supplier | None, bool], Attempt] | None = None
     # The bytes that `work` takes from a Hub or a registry.
     download: int = 0
 

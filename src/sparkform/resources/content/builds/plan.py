@@ -11,7 +11,7 @@ from sparkform.lock.local import pin_file
 from sparkform.lock.source import export_commit, local_archive, repo_of
 from sparkform.resources.content.artifacts.host.fetch import Wanted
 from sparkform.resources.content.artifacts.host.peers import FromPeer
-from sparkform.resources.content.artifacts.plan import Artifact, Attempt, Peer, Upload
+from sparkform.resources.content.artifacts.plan import Artifact, Attempt, Supplier, Upload
 from sparkform.resources.content.builds.desired import Build, builds_of
 from sparkform.resources.content.builds.facts import BuildFacts
 from sparkform.resources.content.builds.host.install import RehashBuilds
@@ -23,7 +23,7 @@ from sparkform.spec.scalars import LocalPath
 
 
 def plan(node: Node, profile: Profile, found: BuildFacts, stored: ModelFacts) -> list[Artifact]:
-    def attempt(build: Build, peer: Peer | None, is_fallback: bool) -> Attempt:
+    def attempt(build: Build, peer: Supplier | None, is_fallback: bool) -> Attempt:
         job = partial(MakeBuild, f"build-{build.id}", build.label, Path(build.folder), build.gpu)
         if peer:
             return Attempt(job(FromPeer(peer.sources(build.id))), has_fallback=True)

@@ -11,7 +11,7 @@ from sparkform.fleet.node import Node
 from sparkform.lock.images import asking, blobs_of, repository_of
 from sparkform.resources.content.artifacts.host.fetch import Wanted
 from sparkform.resources.content.artifacts.host.peers import FromPeer
-from sparkform.resources.content.artifacts.plan import Artifact, Attempt, Peer, Upload
+from sparkform.resources.content.artifacts.plan import Artifact, Attempt, Supplier, Upload
 from sparkform.resources.content.images.desired import WantedImage, images_of, local_images
 from sparkform.resources.content.images.facts import ImageFacts, ReadImages
 from sparkform.resources.content.images.host import BringImage, FromBlobs, FromHost, FromRegistry
@@ -26,7 +26,7 @@ def query(node: Node) -> ReadImages:
 
 
 def plan(node: Node, profile: Profile, found: ImageFacts, stored: ModelFacts) -> list[Artifact]:
-    def attempt(image: WantedImage, tag: str, peer: Peer | None, is_fallback: bool) -> Attempt:
+    def attempt(image: WantedImage, tag: str, peer: Supplier | None, is_fallback: bool) -> Attempt:
         job = partial(BringImage, job_name(image, tag), image.name, tag, _alias(image))
         if not image.pin or tag in found.images:
             return Attempt(job(FromHost(image.name)))

@@ -14,7 +14,7 @@ from sparkform.lock.gguf_names import shards_of
 from sparkform.lock.hub_access import file_source
 from sparkform.lock.pins import FilePin
 from sparkform.resources.content.artifacts.host.fetch import HostFile, Origin, Wanted
-from sparkform.resources.content.artifacts.plan import Artifact, Attempt, Peer, Upload
+from sparkform.resources.content.artifacts.plan import Artifact, Attempt, Supplier, Upload
 from sparkform.resources.content.models.desired import FileSet, wanted_sets
 from sparkform.resources.content.models.facts import (
     FoundFile,
@@ -147,7 +147,7 @@ def _attempt(
     store: PurePosixPath,
     found: ModelFacts,
     files: FileSet,
-    peer: Peer | None,
+    peer: Supplier | None,
     is_fallback: bool,
 ) -> Attempt:
     """Give each file its origins, in order: the host's cache, a peer, and where it came from."""

@@ -6,7 +6,7 @@ A request passes these, where R stands for its alias:
     share_R  picks one of the gateways that have R, if any other has: a conversation's last, if fit
     inner    is where other gateways come in, and this one too after `share_R` or `wait`
     serve_R  is R's engine on this host. It is closed until the agent opens it
-    wait     holds it at the door while that is closed, and then tries `inner`
+    wait     holds it in the agent's queue while that is closed, and then tries `inner`
 """
 
 import json
@@ -21,7 +21,7 @@ from sparkform.resources.gateway.host.haproxy import CONTROL, ENGINE_KEYS, engin
 from sparkform.resources.gateway.records import IDENTITY, Peer, Routing
 
 USER = "haproxy"
-DOOR, _INNER = GATEWAY / "door", GATEWAY / "inner"
+QUEUE, _INNER = GATEWAY / "door", GATEWAY / "inner"
 BODY_LIMIT = 8 * 2**20
 # At one time, from clients and from other gateways. Further ones wait to be accepted.
 MOST_REQUESTS, _MOST_HOPS = 64, 96
@@ -33,7 +33,7 @@ _BUFFERS = 2 * MOST_REQUESTS + _MOST_HOPS + 16
 ROUTE_HEADER, RETRY_SECONDS = "x-sparkform-route", 10
 # A request that has this header is handed back, and not held, if it cannot be served at once.
 _HAND_BACK = "x-sparkform-hand-back"
-# Engines send neither status. The door and `inner` say with them: go on; ask another replica.
+# Engines send neither status. The queue and `inner` say with them: go on; ask another replica.
 GO_ON, REFUSED = 425, 408
 PATHS = (
     *("/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/embeddings"),
@@ -260,7 +260,7 @@ def _share(routing: Routing, alias: str, peers: Sequence[str]) -> Iterator[str]:
         yield f"retries {2 * len(peers) + 4}"
     for name, address in (own | hops).items():
         yield f"server {name} {address} track ready_{route}/{name}"
-        # If no replica is ready, a backup takes the request to wait at one's door.
+        # If no replica is ready, a backup takes the request to wait in one's queue.
         tracking = "" if name in own else f" track {name}/hop"
         yield f"server {name}_door {address} backup non-stick{tracking}"
 
@@ -282,7 +282,7 @@ def _waiting() -> Iterator[Iterable[str]]:
         marking,
         "balance first",
         *retries,
-        f"server door unix@{word(DOOR)}",
+        f"server door unix@{word(QUEUE)}",
         inner,
     )
 

@@ -12,7 +12,7 @@ from sparkform.agent.paths import GATEWAY, GATEWAY_UNIT, SECRETS, UNITS
 from sparkform.agent.protocol import Request, attempt, encode
 from sparkform.agent.records import delete_state, write_state
 from sparkform.agent.system import Failure, exclusively, read_text, run, write_file
-from sparkform.resources.gateway.facts import DOOR_SOCKET, DOOR_UNITS, OWN_SECRETS, chain_and_key
+from sparkform.resources.gateway.facts import OWN_SECRETS, QUEUE_SOCKET, QUEUE_UNITS, chain_and_key
 from sparkform.resources.gateway.host import process
 from sparkform.resources.gateway.host.config import config_text
 from sparkform.resources.gateway.records import (
@@ -61,7 +61,7 @@ class SetRoutes(Job[None]):
     """Only routes that HAProxy has taken are stored, so a boot has the last that worked."""
 
     routing: Routing
-    door_units: dict[str, str]
+    queue_units: dict[str, str]
     secrets: dict[str, str] = field(repr=False)
 
     def run(self, progress: Progress) -> None:
@@ -71,7 +71,7 @@ class SetRoutes(Job[None]):
                 for path, text in self.secrets.items():
                     key = _key_for(text, before) if path == self.routing.tls else ""
                     write_file(Path(path), text + key, 0o600)
-                self._set_up_door()
+                self._set_up_queue()
                 process.take_up(self.routing, worded := config_text(self.routing))
                 write_state(RECORD, encode(self.routing) | {"text": worded})
             except (Failure, OSError) as error:
@@ -82,12 +82,12 @@ class SetRoutes(Job[None]):
             finally:
                 _drop_unused_secrets(stored_routing())
 
-    def _set_up_door(self) -> None:
-        if stale := [n for n, text in self.door_units.items() if read_text(UNITS / n) != text]:
+    def _set_up_queue(self) -> None:
+        if stale := [n for n, text in self.queue_units.items() if read_text(UNITS / n) != text]:
             for name in stale:
-                write_file(UNITS / name, self.door_units[name])
+                write_file(UNITS / name, self.queue_units[name])
             lifecycle.reload()
-        run("systemctl", "start", DOOR_SOCKET)
+        run("systemctl", "start", QUEUE_SOCKET)
 
 
 def _key_for(pem: str, before: Routing | None) -> str:
@@ -105,9 +105,9 @@ class RemoveGateway(Job[None]):
 
 def remove_gateway() -> None:
     lifecycle.remove(GATEWAY_UNIT)
-    run("systemctl", "stop", *DOOR_UNITS, check=False)
-    run("systemctl", "reset-failed", *DOOR_UNITS, check=False)
-    for name in DOOR_UNITS:
+    run("systemctl", "stop", *QUEUE_UNITS, check=False)
+    run("systemctl", "reset-failed", *QUEUE_UNITS, check=False)
+    for name in QUEUE_UNITS:
         (UNITS / name).unlink(missing_ok=True)
     lifecycle.reload()
     _drop_unused_secrets(None)

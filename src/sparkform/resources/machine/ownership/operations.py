@@ -25,13 +25,15 @@ def plan_ownership(
     hosts = run.once("owners", partial(read_hosts, node, node.fleet.hosts, look)) | own
     if adopts and run.state.is_executing:
         run.once("adoption", partial(_begin_adopting, node, hosts))
-    return plan(node, hosts, run.claim)
+    return plan(node, hosts, run.requester)
 
 
 def _begin_adopting(node: Node, hosts: dict[str, Ownership]) -> None:
     run, folder = here().run, fleet_folder(node.fleet.inventory)
     # A clone that has yet to pull the id must not get another.
-    is_free = run.claim.takes_over or not any(found.record.owner for found in hosts.values())
+    is_free = run.requester.takes_over or not any(found.record.owner for found in hosts.values())
     if is_free and not is_locked() and ensure_identity(folder):
         here().say(f"wrote {ID_FILE}, by which hosts know this fleet; commit it")
-    run.claim = replace(run.claim, fleet=read_identity(folder), rosters=roster_of(node.fleet))
+    run.requester = replace(
+        run.requester, fleet=read_identity(folder), rosters=roster_of(node.fleet)
+    )

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from sparkform.agent.deploy_lock import Claim, RenewLock, objection
+from sparkform.agent.deploy_lock import RenewLock, Requester, objection
 from sparkform.fleet.node import Node
 from sparkform.fleet.plan import Plan, Step
 from sparkform.resources.machine.ownership.facts import Ownership
@@ -15,7 +15,7 @@ def roster_of(fleet: Fleet) -> dict[str, dict[str, str]]:
     return {fleet.inventory.stem: {name: fleet.hosts[name].address for name in serving}}
 
 
-def plan(node: Node, hosts: Mapping[str, Ownership], claim: Claim) -> Plan:
+def plan(node: Node, hosts: Mapping[str, Ownership], requester: Requester) -> Plan:
     """`hosts` has this host, and the others of the run that could be read."""
     made, found, errors = Plan(), hosts[node.name], []
     owner = found.record.owner
@@ -24,14 +24,14 @@ def plan(node: Node, hosts: Mapping[str, Ownership], claim: Claim) -> Plan:
             f"{node.name} and {twins[0]} are one machine, and would remove each other's services"
         )
         errors.append(Invalid(cause, "list each machine once"))
-    if owner and (cause := objection(owner, claim.fleet) or ""):
-        if claim.takes_over:
+    if owner and (cause := objection(owner, requester.fleet) or ""):
+        if requester.takes_over:
             made.steps.append(Step(RenewLock(), [f"take the host over from {owner.label}"]))
-        elif claim.fleet:
+        elif requester.fleet:
             errors.append(Invalid(*f"{node.name}{cause.removeprefix('it')}".split(". ", 1)))
         else:
             made.warnings.append(f"any change will be refused: {cause}")
-    elif found.is_installed and claim.settled(found.record) != found.record:
+    elif found.is_installed and requester.settled(found.record) != found.record:
         # With no line, since it changes nothing that serves.
         made.steps.append(Step(RenewLock()))
     made.problems += [node.fleet.problem(error, "hosts", node.name) for error in errors]

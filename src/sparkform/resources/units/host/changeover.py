@@ -212,14 +212,14 @@ class Changeover:
         return bool(running and running.is_probed_like(version) and lifecycle.is_running(version))
 
     def _examine(self, version: Version) -> None:
-        if exam := self.orders.exams.get(unit := version.unit):
+        if smoke_test := self.orders.smoke_tests.get(unit := version.unit):
             self.progress(f"{version.service}: reading its answers")
-            marks, record = exam.take(version), record_of(unit)
-            if marks.doubt and record.current and _is_same(record.current, version):
+            result, record = smoke_test.take(version), record_of(unit)
+            if result.doubt and record.current and _is_same(record.current, version):
                 # There is no better version to go back to, so its route is closed.
-                write_record(unit, replace(record, doubt=marks.doubt))
-            if marks.objection:
-                raise Failure(marks.objection)
+                write_record(unit, replace(record, doubt=result.doubt))
+            if result.objection:
+                raise Failure(result.objection)
 
     def _outcome(self, unit: str) -> UnitOutcome:
         return self.outcomes.setdefault(unit, UnitOutcome())

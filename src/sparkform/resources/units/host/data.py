@@ -140,8 +140,8 @@ def lack_of_data(version: Version) -> str | None:
             is_other = folder.exists() and not copies.is_same(Path(volume.folder), folder)
             if is_other and not copies.is_unproved(folder) and str(folder) not in volume.former:
                 return f"its data is in {volume.folder}, and {folder} holds other data"
-        elif heir := next((v for v in volumes if str(folder) in (v.folder, *v.former)), None):
-            return f"its data in {folder} has passed to {heir.app}, in {heir.folder}"
+        elif successor := next((v for v in volumes if str(folder) in (v.folder, *v.former)), None):
+            return f"its data in {folder} has passed to {successor.app}, in {successor.folder}"
         elif copies.is_unproved(folder) or not copies.holds_data(folder):
             return f"{folder} is missing, or was never in use"
     return None

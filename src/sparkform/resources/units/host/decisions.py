@@ -8,8 +8,8 @@ from typing import NamedTuple
 from sparkform.agent.protocol import Data
 from sparkform.agent.records import Pause
 from sparkform.resources.units.host.data import Handover
-from sparkform.resources.units.host.exam import Exam
 from sparkform.resources.units.host.room import must_stop
+from sparkform.resources.units.host.smoke import SmokeTest
 from sparkform.resources.units.records import Record, Version, kept_versions
 
 
@@ -32,7 +32,7 @@ class Orders(Data):
     # These are paused, and yet run or would boot.
     switch_off: list[str] = field(default_factory=list)
     handovers: dict[str, Handover] = field(default_factory=dict)
-    exams: dict[str, Exam] = field(default_factory=dict)
+    smoke_tests: dict[str, SmokeTest] = field(default_factory=dict)
     secrets: dict[str, str] = field(default_factory=dict, repr=False)
 
 

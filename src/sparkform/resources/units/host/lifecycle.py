@@ -14,11 +14,11 @@ from sparkform.agent.system import Failure, read_text, run, tail, write_file
 from sparkform.agent.systemd import STARTING, is_up, unit_state
 from sparkform.agent.unit_text import revision
 from sparkform.resources.units.host import data
-from sparkform.resources.units.host.exam import Exam
 from sparkform.resources.units.host.ledger import pin_volumes
 from sparkform.resources.units.host.needs import add_user, lack_of_files, mend_files
 from sparkform.resources.units.host.prestart import WAITS
 from sparkform.resources.units.host.probe import probe_of
+from sparkform.resources.units.host.smoke import SmokeTest
 from sparkform.resources.units.host.starts import APART, RESTING, read_start, write_start
 from sparkform.resources.units.records import Record, Version, record_of, write_record
 
@@ -111,7 +111,7 @@ def start(version: Version, progress: Callable[[str], None]) -> None:
         raise Failure("the version before it could not be stopped")
 
 
-def repair(version: Version, exam: Exam | None) -> None:
+def repair(version: Version, smoke_test: SmokeTest | None) -> None:
     """Change the files of a unit that runs as it should.
 
     A new probe and new questions must pass on it first.
@@ -120,7 +120,7 @@ def repair(version: Version, exam: Exam | None) -> None:
     if not (current and current.is_probed_like(version)):
         if lack := probe_of(version).run():
             raise Failure(f"it runs, but has not {lack}")
-        if exam and (cause := exam.take(version).objection):
+        if smoke_test and (cause := smoke_test.take(version).objection):
             raise Failure(cause)
     if version.data and is_up(version.unit):
         data.let_stand(version)

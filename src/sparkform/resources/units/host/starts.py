@@ -38,7 +38,7 @@ class Start(Data):
     # systemd's count of restarts, and the start before this one that ran the program.
     restarts: int = 0
     last_try: str = ""
-    # Set once a version on trial has passed its exam.
+    # Set once a version on trial has passed its smoke test.
     has_passed: bool = False
     # The process that waits for its requests to end, in order to stop it.
     drained_by: int = 0

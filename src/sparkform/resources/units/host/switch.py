@@ -42,7 +42,9 @@ class Switch(Job[dict[str, UnitOutcome]]):
             if recovery.UNFINISHED.exists():
                 attempt(recovery.recover)
             for version in orders.repair:
-                work.step(version.unit, lifecycle.repair, version, orders.exams.get(version.unit))
+                work.step(
+                    version.unit, lifecycle.repair, version, orders.smoke_tests.get(version.unit)
+                )
             work.take_stock()
             for unit in orders.switch_off:
                 work.end(unit, lifecycle.switch_off)

@@ -50,14 +50,14 @@ def handovers(
             continue
         others = (v for other in rivals.keys() - {name, *accepted} for v in rivals[other])
         is_sole = len(names) == 1 and names.isdisjoint({*programs, *(one.app for one in others)})
-        is_heir = is_sole and name not in accepted and _is_renamed(app, theirs, found, kept)
-        handover = Handover(theirs[0].app if is_heir else "")
-        doubt = next(_doubts(app, [] if is_heir else theirs, handover, found), None)
+        is_successor = is_sole and name not in accepted and _is_renamed(app, theirs, found, kept)
+        handover = Handover(theirs[0].app if is_successor else "")
+        doubt = next(_doubts(app, [] if is_successor else theirs, handover, found), None)
         if name in accepted and (doubt or name not in kept):
             made.chosen[name] = Handover(is_accepted=True)
         elif doubt:
             made.refused[name] = doubt
-        elif is_heir:
+        elif is_successor:
             made.chosen[name] = handover
     return made
 

@@ -11,8 +11,8 @@ from sparkform.resources.workloads.apps import plan
 from sparkform.resources.workloads.apps.desired import HostedApp, version_of
 from sparkform.resources.workloads.apps.facts import ReadVolumes
 from sparkform.resources.workloads.apps.host.container import ReadOverrun
-from sparkform.resources.workloads.apps.host.network import ExamineApp, ReachGateway
-from sparkform.resources.workloads.kind import Kind, Site
+from sparkform.resources.workloads.apps.host.network import ReachGateway, RunAppSmokeTest
+from sparkform.resources.workloads.kind import Kind, Locality
 from sparkform.resources.workloads.states import APPLY, PAUSED, Look, Read, State, read_logs
 from sparkform.spec import Problem, Secret
 from sparkform.spec.problems import Invalid
@@ -25,10 +25,10 @@ class Apps(Kind[HostedApp]):
     def secrets(self, workload: HostedApp) -> dict[str, Secret]:
         return workload.secrets
 
-    def version(self, workload: HostedApp, site: Site) -> Version:
-        return version_of(workload, site.profile, site.fingerprints, site.secrets)
+    def version(self, workload: HostedApp, locality: Locality) -> Version:
+        return version_of(workload, locality.profile, locality.fingerprints, locality.secrets)
 
-    def exam(self, workload: HostedApp) -> ReachGateway | None:
+    def smoke_test(self, workload: HostedApp) -> ReachGateway | None:
         gateway = workload.node.spec.gateway
         return ReachGateway(gateway.port) if gateway and workload.spec.uses_gateway else None
 
@@ -47,10 +47,18 @@ class Apps(Kind[HostedApp]):
                 yield node.fleet.problem(fault, *HostedApp(node, query.version.service).at)
 
     def state(self, workload: HostedApp, look: Look, cure: str = APPLY) -> State:
-        state, name, exam = super().state(workload, look), workload.name, self.exam(workload)
+        state, name, smoke_test = (
+            super().state(workload, look),
+            workload.name,
+            self.smoke_test(workload),
+        )
         if state.word == PAUSED:
             return state
-        if exam and not state.fault and (why := look.read(ExamineApp(workload.unit, exam)).failure):
+        if (
+            smoke_test
+            and not state.fault
+            and (why := look.read(RunAppSmokeTest(workload.unit, smoke_test)).failure)
+        ):
             state = State("mute", Invalid(f"{name} runs, but {why}", read_logs(workload)))
         if (overrun := look.read(ReadOverrun(workload.unit))).limit != workload.spec.memory:
             return state

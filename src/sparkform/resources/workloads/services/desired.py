@@ -17,8 +17,8 @@ from sparkform.resources.units.secret_files import secret_path, secret_variables
 from sparkform.resources.workloads.kind import new_version
 from sparkform.resources.workloads.services.host.cache_use import ReadCacheUse
 from sparkform.resources.workloads.services.host.drafting import ReadDrafted
-from sparkform.resources.workloads.services.host.exam import ServiceExam
 from sparkform.resources.workloads.services.host.probe import WORKER
+from sparkform.resources.workloads.services.host.smoke import ServiceSmokeTest
 from sparkform.resources.workloads.services.host.watch import Watched
 from sparkform.resources.workloads.services.settings import settings_of
 from sparkform.spec import Secret
@@ -96,11 +96,11 @@ def version_of(member: Member, placed: Placement) -> Version:
     )
 
 
-def exam_of(member: Member) -> ServiceExam:
+def smoke_test_of(member: Member) -> ServiceSmokeTest:
     service, node = member.service, member.node
     longest = member.engine.longest_request(service, node.spec, node.lock) or _ANSWER_TOKENS
     expect = [(one.ask, one.contains) for one in service.expect]
-    return ServiceExam(service.task, member.alias, expect, min(_ANSWER_TOKENS, longest // 2))
+    return ServiceSmokeTest(service.task, member.alias, expect, min(_ANSWER_TOKENS, longest // 2))
 
 
 def drafted_query(member: Member, key_file: str | None, asks: bool = False) -> ReadDrafted:

@@ -3,11 +3,11 @@
 from sparkform.agent.paths import API_KEY
 from sparkform.fleet.node import Member, Node
 from sparkform.resources.units.records import Record, Version
-from sparkform.resources.workloads.kind import Kind, Site
+from sparkform.resources.workloads.kind import Kind, Locality
 from sparkform.resources.workloads.services import desired, states
 from sparkform.resources.workloads.services.endpoints import curl_parts
 from sparkform.resources.workloads.services.host.checkup import Checkup
-from sparkform.resources.workloads.services.host.exam import ServiceExam
+from sparkform.resources.workloads.services.host.smoke import ServiceSmokeTest
 from sparkform.resources.workloads.states import APPLY, Look, State
 from sparkform.spec import Secret
 
@@ -20,17 +20,21 @@ class Services(Kind[Member]):
     def secrets(self, workload: Member) -> dict[str, Secret]:
         return desired.secrets_of(workload)
 
-    def version(self, workload: Member, site: Site) -> Version:
-        return desired.version_of(workload, desired.place(workload, *site))
+    def version(self, workload: Member, locality: Locality) -> Version:
+        return desired.version_of(workload, desired.place(workload, *locality))
 
-    def exam(self, workload: Member) -> ServiceExam | None:
-        return None if workload.is_worker else desired.exam_of(workload)
+    def smoke_test(self, workload: Member) -> ServiceSmokeTest | None:
+        return None if workload.is_worker else desired.smoke_test_of(workload)
 
     def example(self, workload: Member, url: str) -> list[str]:
         return curl_parts(workload, url, workload.service.key)
 
     def probe(self, workload: Member) -> Checkup | None:
-        return Checkup(workload.unit, exam) if (exam := self.exam(workload)) else None
+        return (
+            Checkup(workload.unit, smoke_test)
+            if (smoke_test := self.smoke_test(workload))
+            else None
+        )
 
     def state(self, workload: Member, look: Look, cure: str = APPLY) -> State:
         probe = self.probe(workload)

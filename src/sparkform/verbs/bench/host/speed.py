@@ -16,9 +16,9 @@ from sparkform.agent.protocol import Data
 from sparkform.agent.system import Failure, Json
 from sparkform.resources.workloads.services.host.health_request import question
 from sparkform.verbs.bench.host.streams import (
-    Answer,
     Conversation,
     Server,
+    TimedAnswer,
     cached_share,
     converse,
     generation_speed,
@@ -98,7 +98,7 @@ class TimeUsers(TimeService):
         system, deadline = _filler(words // 4), time.perf_counter() + _USERS_SECONDS
         added = words * self.new_tokens // self.prompt_tokens
 
-        def talk(_: int) -> list[Answer]:
+        def talk(_: int) -> list[TimedAnswer]:
             conversation = Conversation(server, options, deadline, system)
             lengths = words - words // 4, *[added] * (self.turns - 1)
             return [conversation.ask(_story(length)) for length in lengths]
@@ -114,7 +114,7 @@ class TimeUsers(TimeService):
         return {name: Speed(tokens, value) for name, value in figures.items()}
 
 
-def _as_felt(answers: Sequence[Answer]) -> dict[str, float]:
+def _as_felt(answers: Sequence[TimedAnswer]) -> dict[str, float]:
     waits = sorted(answer.first for answer in answers)
     return {
         "each": median(generation_speed([answer]) for answer in answers),

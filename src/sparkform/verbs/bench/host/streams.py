@@ -12,7 +12,7 @@ from sparkform.agent.protocol import Data
 from sparkform.agent.system import Failure, Json
 
 
-class Answer(Data):
+class TimedAnswer(Data):
     # Seconds to its first token and to its last.
     first: float
     last: float
@@ -38,7 +38,7 @@ class Conversation:
         self.server, self.options, self.deadline = server, options, deadline
         self.messages = [{"role": "system", "content": system}] if system else []
 
-    def ask(self, prompt: str) -> Answer:
+    def ask(self, prompt: str) -> TimedAnswer:
         self.messages.append({"role": "user", "content": prompt})
         body = {"messages": self.messages, **self.options}
         answer, text = _stream(self.server, body, self.deadline)
@@ -48,11 +48,11 @@ class Conversation:
 
 def converse(
     server: Server, users: Sequence[Sequence[str]], options: Json, seconds: float
-) -> tuple[list[Answer], float]:
+) -> tuple[list[TimedAnswer], float]:
     """Each user asks its prompts in turn. Give the answers, and the time that all of it took."""
     began = time.perf_counter()
 
-    def ask_all(prompts: Sequence[str]) -> list[Answer]:
+    def ask_all(prompts: Sequence[str]) -> list[TimedAnswer]:
         return [Conversation(server, options, began + seconds).ask(prompt) for prompt in prompts]
 
     with ThreadPoolExecutor(len(users)) as threads:
@@ -60,25 +60,25 @@ def converse(
     return answers, time.perf_counter() - began
 
 
-def cached_share(answers: Sequence[Answer]) -> float | None:
+def cached_share(answers: Sequence[TimedAnswer]) -> float | None:
     """None if the server does not say."""
     counts = [answer.cached for answer in answers if answer.cached is not None]
     return sum(counts) / sum(answer.prompt for answer in answers) if counts else None
 
 
-def generation_speed(answers: Sequence[Answer]) -> float:
+def generation_speed(answers: Sequence[TimedAnswer]) -> float:
     """Give one user's tokens a second, from the first token on."""
     seconds = sum(answer.last - answer.first for answer in answers)
     return sum(answer.tokens - 1 for answer in answers) / seconds if seconds else 0
 
 
-def speed_at_length(answers: Sequence[Answer], tokens: float) -> float:
+def speed_at_length(answers: Sequence[TimedAnswer], tokens: float) -> float:
     """Give one user's tokens a second, prompts included, had each answer been of this length."""
     speed = generation_speed(answers)
     return tokens / (fmean(one.first for one in answers) + ((tokens - 1) / speed if speed else 0))
 
 
-def _stream(server: Server, body: Json, deadline: float) -> tuple[Answer, str]:
+def _stream(server: Server, body: Json, deadline: float) -> tuple[TimedAnswer, str]:
     body |= {"model": server.model, "stream": True, "stream_options": {"include_usage": True}}
     headers = {"Content-Type": "application/json"}
     headers |= {"Authorization": f"Bearer {server.key}"} if server.key else {}
@@ -111,4 +111,4 @@ def _stream(server: Server, body: Json, deadline: float) -> tuple[Answer, str]:
     drafts = totals.get("draft_n", 0), totals.get("draft_n_accepted", 0)
     cached = (totals.get("prompt_tokens_details") or {}).get("cached_tokens", totals.get("cache_n"))
     counts = totals["completion_tokens"], *drafts, totals.get("prompt_tokens", 0), cached
-    return Answer(times[0] if times else ended, ended, *counts), said
+    return TimedAnswer(times[0] if times else ended, ended, *counts), said

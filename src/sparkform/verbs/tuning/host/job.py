@@ -14,28 +14,28 @@ from sparkform.agent.protocol import Data
 from sparkform.agent.system import Failure
 from sparkform.agent.systemd import is_up
 from sparkform.resources.units.host import lifecycle
-from sparkform.resources.units.host.exam import Exam
+from sparkform.resources.units.host.smoke import SmokeTest
 from sparkform.resources.units.records import Version
 from sparkform.verbs.bench.host.measuring import InPlaceOfService
-from sparkform.verbs.bench.host.streams import Answer, Server, converse, speed_at_length
+from sparkform.verbs.bench.host.streams import Server, TimedAnswer, converse, speed_at_length
 from sparkform.verbs.tuning.host.race import Race
 
 
-class Entrant(Data):
+class Contender(Data):
     label: str
     version: Version
-    # The entrant that it adds further settings to, or else itself.
+    # The contender that it adds further settings to, or else itself.
     base: int
 
 
-class Laps(Data):
+class Timings(Data):
     # By round, the tokens a second of all users together, prompts included.
     speeds: dict[int, float] = field(default_factory=dict)
-    answers: list[Answer] = field(default_factory=list)
+    answers: list[TimedAnswer] = field(default_factory=list)
     error: str | None = None
 
 
-class Workload(Data):
+class PromptSet(Data):
     # For each kind of text, its prompts.
     prompts: list[list[str]] = field(repr=False)
     users: int
@@ -52,26 +52,26 @@ class _Stopped(Exception):
     """The time is up, or the run that asked for it has gone."""
 
 
-class Tune(InPlaceOfService[list[Laps]]):
+class Tune(InPlaceOfService[list[Timings]]):
     # The first has the declared settings.
-    entrants: list[Entrant]
-    exam: Exam
-    workload: Workload
+    contenders: list[Contender]
+    smoke_test: SmokeTest
+    prompt_set: PromptSet
     seconds: int
     is_full: bool
 
-    def run(self, progress: Progress) -> list[Laps]:
-        track = _Track(self, progress)
-        race = Race([one.base for one in self.entrants], track.measure, track.used)
+    def run(self, progress: Progress) -> list[Timings]:
+        stopwatch = _Stopwatch(self, progress)
+        race = Race([one.base for one in self.contenders], stopwatch.measure, stopwatch.used)
         with self.service_stopped(progress), suppress(_Stopped):
             race.run_all() if self.is_full else race.run()
-        return track.laps
+        return stopwatch.timings
 
 
-class _Track:
+class _Stopwatch:
     def __init__(self, job: Tune, progress: Progress) -> None:
         self.job, self.progress, self.began = job, progress, time.monotonic()
-        self.laps = [Laps() for _ in job.entrants]
+        self.timings = [Timings() for _ in job.contenders]
         # By round. A longer answer would hide more of its prompt's time, and so seem faster.
         self.lengths: dict[int, float] = {}
 
@@ -79,16 +79,20 @@ class _Track:
         return (time.monotonic() - self.began) / self.job.seconds
 
     def measure(self, index: int, number: int) -> float | None:
-        entrant, laps, work = self.job.entrants[index], self.laps[index], self.job.workload
+        contender, timings, work = (
+            self.job.contenders[index],
+            self.timings[index],
+            self.job.prompt_set,
+        )
 
         def show(doing: str = "") -> None:
             if self.used() >= 1 or not is_held_by(self.job.run_id):
                 raise _Stopped
-            self.progress(f"round {number + 1}: {entrant.label}")
+            self.progress(f"round {number + 1}: {contender.label}")
 
         try:
-            self._start(version := entrant.version, show)
-            if not laps.speeds and (cause := self.job.exam.take(version).objection):
+            self._start(version := contender.version, show)
+            if not timings.speeds and (cause := self.job.smoke_test.take(version).objection):
                 raise Failure(cause)
             show()
             server = Server(version.port, version.called, read_key(version.secrets.get(API_KEY)))
@@ -101,11 +105,11 @@ class _Track:
             answers, _ = converse(server, work.of_round(number), options, left)
         except Failure as failure:
             show()
-            laps.error = str(failure)
+            timings.error = str(failure)
             return None
-        laps.answers += answers
+        timings.answers += answers
         length = self.lengths.setdefault(number, fmean(answer.tokens for answer in answers))
-        return laps.speeds.setdefault(number, work.users * speed_at_length(answers, length))
+        return timings.speeds.setdefault(number, work.users * speed_at_length(answers, length))
 
     def _start(self, version: Version, show: Callable[[str], None]) -> None:
         lifecycle.stop(version.unit)

@@ -14,7 +14,7 @@ from sparkform.agent.system import Failure
 from sparkform.agent.web import open_url
 from sparkform.fleet.certificates import one_time_identity
 from sparkform.resources.content.artifacts.host import peers
-from sparkform.resources.content.artifacts.plan import Peer
+from sparkform.resources.content.artifacts.plan import Supplier
 
 
 @pytest.mark.parametrize("is_listed", [True, False], ids=["format 2", "format 1"])
@@ -49,7 +49,7 @@ def offered(root, tmp_path, monkeypatch):
     with ThreadPoolExecutor() as pool:
         pool.submit(offer.run, SimpleNamespace(announce=lambda status: None))
         server = servers.get(timeout=30)
-        yield Peer("a", ["127.0.0.1"], server.server_port, "key", certificate).sources("m")[0]
+        yield Supplier("a", ["127.0.0.1"], server.server_port, "key", certificate).sources("m")[0]
         server.shutdown()
         ended.set()
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 from sparkform.resources.content.artifacts.host.peers import FromPeer
-from sparkform.resources.content.artifacts.plan import Peer
+from sparkform.resources.content.artifacts.plan import Supplier
 from sparkform.resources.content.builds.desired import builds_of
 from sparkform.resources.content.builds.host.make import Archive, Commit, Compile
 from sparkform.resources.content.builds.plan import plan
@@ -12,7 +12,7 @@ from sparkform.resources.machine.platform.desired import STOCK_SPARK
 from support.facts import EMPTY_STORE, NO_BUILDS
 from support.fleets import TINY
 
-PEER = Peer("b", ["10.0.0.2"], 1, "key")
+PEER = Supplier("b", ["10.0.0.2"], 1, "key")
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import pytest
 
 from sparkform.resources.content.artifacts.host.peers import FromPeer
-from sparkform.resources.content.artifacts.plan import Peer
+from sparkform.resources.content.artifacts.plan import Supplier
 from sparkform.resources.content.images.desired import images_of
 from sparkform.resources.content.images.facts import ImageFacts
 from sparkform.resources.content.images.host import FromBlobs, FromHost, FromRegistry
@@ -10,7 +10,7 @@ from sparkform.resources.machine.platform.desired import STOCK_SPARK
 from support.facts import EMPTY_STORE
 from support.registry import layer
 
-PEER = Peer("b", ["10.0.0.2"], 1, "key")
+PEER = Supplier("b", ["10.0.0.2"], 1, "key")
 
 
 @pytest.mark.parametrize(

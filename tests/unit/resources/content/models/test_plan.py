@@ -3,14 +3,14 @@ from pathlib import PurePosixPath
 
 import pytest
 
-from sparkform.resources.content.artifacts.plan import Peer
+from sparkform.resources.content.artifacts.plan import Supplier
 from sparkform.resources.content.models.desired import wanted_sets
 from sparkform.resources.content.models.facts import FoundFile
 from sparkform.resources.content.models.plan import damage, plan, plan_rehash
 from support.facts import EMPTY_STORE
 
 STORE = PurePosixPath("/store")
-PEER = Peer("b", ["10.0.0.2"], 1, "key")
+PEER = Supplier("b", ["10.0.0.2"], 1, "key")
 CACHE, HUB = "the Hugging Face cache", "127.0.0.1"
 
 

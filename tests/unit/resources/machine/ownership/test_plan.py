@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from sparkform.agent.deploy_lock import Claim, Holder, take
+from sparkform.agent.deploy_lock import Holder, Requester, take
 from sparkform.agent.records import HostRecord, Owner, change_host_record, host_record
 from sparkform.agent.system import Failure
 from sparkform.fleet.identity import read_identity
@@ -21,20 +21,25 @@ def host(owner=None, machine="one", rosters=ROSTER, peers=()):
 
 
 @pytest.mark.parametrize(
-    ("owner", "claim", "steps", "said"),
+    ("owner", "requester", "steps", "said"),
     [
-        (OURS, Claim(replace(OURS, label="a clone"), rosters=ROSTER), 0, None),
-        (None, Claim(OURS), 0, None),
-        (None, Claim(OURS, rosters=ROSTER), 1, None),
-        (None, Claim(None, rosters=ROSTER), 0, None),
-        (THEIRS, Claim(OURS), 0, "problem: a belongs to another fleet: it was claimed by pat@desk"),
-        (THEIRS, Claim(None), 0, "warning: any change will be refused"),
-        (THEIRS, Claim(OURS, takes_over=True), 1, "line: take the host over from pat@desk"),
+        (OURS, Requester(replace(OURS, label="a clone"), rosters=ROSTER), 0, None),
+        (None, Requester(OURS), 0, None),
+        (None, Requester(OURS, rosters=ROSTER), 1, None),
+        (None, Requester(None, rosters=ROSTER), 0, None),
+        (
+            THEIRS,
+            Requester(OURS),
+            0,
+            "problem: a belongs to another fleet: it was claimed by pat@desk",
+        ),
+        (THEIRS, Requester(None), 0, "warning: any change will be refused"),
+        (THEIRS, Requester(OURS, takes_over=True), 1, "line: take the host over from pat@desk"),
     ],
     ids=["a clone", "a plan", "adopted", "no id", "another's", "read with no id", "taken over"],
 )
-def test_a_host_belongs_to_one_fleet(folder, owner, claim, steps, said):
-    made = plan(folder.service().nodes()["a"], {"a": host(owner)}, claim)
+def test_a_host_belongs_to_one_fleet(folder, owner, requester, steps, said):
+    made = plan(folder.service().nodes()["a"], {"a": host(owner)}, requester)
     texts = [f"problem: {p.cause}" for p in made.problems] + [f"line: {n}" for n in lines_of(made)]
     texts += [f"warning: {warning}" for warning in made.warnings]
     assert len(made.steps) == steps
@@ -42,23 +47,23 @@ def test_a_host_belongs_to_one_fleet(folder, owner, claim, steps, said):
 
 
 @pytest.mark.parametrize(
-    ("owner", "claim", "after"),
+    ("owner", "requester", "after"),
     [
-        (None, Claim(OURS), None),
-        (None, Claim(OURS, rosters=ROSTER), OURS),
-        (THEIRS, Claim(OURS, rosters=ROSTER), Failure),
-        (THEIRS, Claim(), Failure),
-        (THEIRS, Claim(OURS, takes_over=True), OURS),
+        (None, Requester(OURS), None),
+        (None, Requester(OURS, rosters=ROSTER), OURS),
+        (THEIRS, Requester(OURS, rosters=ROSTER), Failure),
+        (THEIRS, Requester(), Failure),
+        (THEIRS, Requester(OURS, takes_over=True), OURS),
     ],
 )
-def test_the_host_itself_refuses_another_fleets_writes(root, owner, claim, after):
+def test_the_host_itself_refuses_another_fleets_writes(root, owner, requester, after):
     with change_host_record() as record:
         record.owner = owner
     if after is Failure:
         with pytest.raises(Failure, match="pat@desk"):
-            take(Holder("run", "me", 1, claim))
+            take(Holder("run", "me", 1, requester))
     else:
-        take(Holder("run", "me", 1, claim))
+        take(Holder("run", "me", 1, requester))
     assert host_record().owner == (owner if after is Failure else after)
 
 
@@ -66,7 +71,7 @@ def test_the_host_itself_refuses_another_fleets_writes(root, owner, claim, after
 def test_one_machine_under_two_names_is_refused(folder, machine, is_refused):
     hosts = {"a": host(), "b": host(machine=machine)}
     for node in folder.write(PAIR).nodes().values():
-        causes = [problem.cause for problem in plan(node, hosts, Claim()).problems]
+        causes = [problem.cause for problem in plan(node, hosts, Requester()).problems]
         assert ["are one machine" in cause for cause in causes] == ([True] if is_refused else [])
 
 
@@ -80,7 +85,7 @@ def test_one_machine_under_two_names_is_refused(folder, machine, is_refused):
     ],
 )
 def test_a_host_that_left_the_inventory_is_mentioned(folder, found, is_missed):
-    warnings = plan(folder.service().nodes()["a"], {"a": host(**found)}, Claim()).warnings
+    warnings = plan(folder.service().nodes()["a"], {"a": host(**found)}, Requester()).warnings
     assert ["destroy --limit b" in text for text in warnings] == ([True] if is_missed else [])
 
 

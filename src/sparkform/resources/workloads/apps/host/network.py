@@ -7,7 +7,7 @@ from sparkform.agent.paths import APP_BRIDGE, APP_NETWORK, DOCKER, PYTHON, RUNTI
 from sparkform.agent.protocol import Query
 from sparkform.agent.records import change_host_record, host_record
 from sparkform.agent.system import Failure, exclusively, run
-from sparkform.resources.units.host.exam import Exam, Marks
+from sparkform.resources.units.host.smoke import SmokeResult, SmokeTest
 from sparkform.resources.units.host.supervision import processes_of
 from sparkform.resources.units.records import Version, record_of
 
@@ -32,26 +32,30 @@ _BRIDGE_NAME = "com.docker.network.bridge.name"
 _CONNECT = "import socket, sys; socket.create_connection(tuple(sys.argv[1:]), 5)"
 
 
-class ReachGateway(Exam):
+class ReachGateway(SmokeTest):
     port: int
 
-    def take(self, version: Version) -> Marks:
+    def take(self, version: Version) -> SmokeResult:
         container = ask_docker(f"/containers/{version.unit.removesuffix('.service')}/json")
         if not container or not processes_of(version):
-            return Marks()
+            return SmokeResult()
         inside = "nsenter", f"--target={container['State']['Pid']}", "--net", PYTHON, "-I"
         if not run(*inside, "-c", _CONNECT, host_address(), str(self.port), check=False).returncode:
-            return Marks()
+            return SmokeResult()
         rule = f"sudo ufw allow in on {APP_BRIDGE} to any port {self.port} proto tcp"
-        return Marks(failure=f"it cannot reach the gateway; if ufw is on, run `{rule}`")
+        return SmokeResult(failure=f"it cannot reach the gateway; if ufw is on, run `{rule}`")
 
 
-class ExamineApp(Query[Marks]):
+class RunAppSmokeTest(Query[SmokeResult]):
     unit: str
-    exam: ReachGateway
+    smoke_test: ReachGateway
 
-    def run(self) -> Marks:
-        return self.exam.take(version) if (version := record_of(self.unit).current) else Marks()
+    def run(self) -> SmokeResult:
+        return (
+            self.smoke_test.take(version)
+            if (version := record_of(self.unit).current)
+            else SmokeResult()
+        )
 
 
 def set_up() -> None:

@@ -10,8 +10,8 @@ from sparkform.resources.units.host.seen import Seen, is_frozen
 from sparkform.resources.units.host.starts import read_start
 from sparkform.resources.units.host.supervision import cpu_seconds, processes_of
 from sparkform.resources.units.records import Version, record_of
-from sparkform.resources.workloads.services.host.exam import ServiceExam
 from sparkform.resources.workloads.services.host.health_request import Ask
+from sparkform.resources.workloads.services.host.smoke import ServiceSmokeTest
 
 # A server that takes longer over one token is busy or hung; the others get longer for the rest.
 _TOKEN_SECONDS, _ANSWER_SECONDS = 10, 60
@@ -25,7 +25,7 @@ class Condition(Data):
 
 class Checkup(Query[Condition]):
     unit: str
-    exam: ServiceExam
+    smoke_test: ServiceSmokeTest
 
     limit_seconds = 600
 
@@ -41,11 +41,17 @@ class Checkup(Query[Condition]):
         return found if found and is_same else Condition("asleep")
 
     def _examine(self, version: Version) -> Condition:
-        exam, key_file, pids = self.exam, version.secrets.get(API_KEY), processes_of(version)
+        smoke_test, key_file, pids = (
+            self.smoke_test,
+            version.secrets.get(API_KEY),
+            processes_of(version),
+        )
         if is_frozen(pids):
             return Condition("hung", "a signal has stopped it")
         seen = Seen(looked=time.monotonic(), cpu_seconds=cpu_seconds(pids))
-        reply = Ask(version.port, exam.task, exam.model, None, key_file, _TOKEN_SECONDS).run()
+        reply = Ask(
+            version.port, smoke_test.task, smoke_test.model, None, key_file, _TOKEN_SECONDS
+        ).run()
         if not reply.status and "timed out" in reply.text:
             seen.look(time.monotonic(), cpu_seconds(pids))
             # A head is idle while its workers compute.
@@ -55,8 +61,10 @@ class Checkup(Query[Condition]):
             return Condition("busy", "other requests fill its context")
         if not reply.answered:
             return Condition("mute", f"HTTP {reply.status} {reply.text[:160]}")
-        marks = exam.ask(version.port, read_key(key_file), _ANSWER_SECONDS, with_expect=False)
-        if marks.doubt and exam.expect:
-            marks = exam.ask(version.port, read_key(key_file), _ANSWER_SECONDS)
-        cause = marks.failure or marks.doubt
+        result = smoke_test.ask(
+            version.port, read_key(key_file), _ANSWER_SECONDS, with_expect=False
+        )
+        if result.doubt and smoke_test.expect:
+            result = smoke_test.ask(version.port, read_key(key_file), _ANSWER_SECONDS)
+        cause = result.failure or result.doubt
         return Condition("senseless", cause) if cause else Condition("answering")

@@ -4,7 +4,7 @@ from sparkform.agent.protocol import Data, Message
 from sparkform.resources.units.records import Version
 
 
-class Marks(Data):
+class SmokeResult(Data):
     # What its owner asked for and did not get.
     failure: str | None = None
     # What is wrong with its answers to sparkform's own questions.
@@ -20,6 +20,6 @@ class Marks(Data):
         return self.failure
 
 
-class Exam(Message):
-    def take(self, version: Version) -> Marks:
+class SmokeTest(Message):
+    def take(self, version: Version) -> SmokeResult:
         raise NotImplementedError

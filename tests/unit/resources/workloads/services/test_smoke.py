@@ -6,8 +6,8 @@ import zlib
 
 import pytest
 
-from sparkform.resources.workloads.services.host import exam
-from sparkform.resources.workloads.services.host.exam import ServiceExam
+from sparkform.resources.workloads.services.host import smoke
+from sparkform.resources.workloads.services.host.smoke import ServiceSmokeTest
 
 THINKING = "Let me think about what is asked here, step by step and with care. " * 4
 
@@ -40,11 +40,11 @@ def server(monkeypatch, say, complete=pattern, template=lambda question: questio
         usage = {"prompt_tokens": 9 + len(prompt.split())}
         return 200, json.dumps({"choices": [choice], "usage": usage})
 
-    monkeypatch.setattr(exam, "request", request)
+    monkeypatch.setattr(smoke, "request", request)
 
 
-def marks(task="chat", expect=(), tokens=512):
-    return ServiceExam(task, "chat", list(expect), tokens).ask(1, None, 5)
+def result(task="chat", expect=(), tokens=512):
+    return ServiceSmokeTest(task, "chat", list(expect), tokens).ask(1, None, 5)
 
 
 @pytest.mark.parametrize(
@@ -69,7 +69,7 @@ def marks(task="chat", expect=(), tokens=512):
 )
 def test_a_chat_answer_must_depend_on_the_question_and_be_no_noise(monkeypatch, model, doubt):
     server(monkeypatch, **model)
-    found = marks()
+    found = result()
     assert (doubt in found.doubt if doubt else not found.doubt) and not found.failure
 
 
@@ -86,7 +86,7 @@ def test_a_chat_answer_must_depend_on_the_question_and_be_no_noise(monkeypatch, 
 )
 def test_the_owners_questions_have_the_last_word(monkeypatch, model, wanted, tokens, failure):
     server(monkeypatch, **model)
-    found = marks(expect=[("6 times 7?", wanted)], tokens=tokens)
+    found = result(expect=[("6 times 7?", wanted)], tokens=tokens)
     assert failure in found.failure if failure else not (found.failure or found.doubt)
 
 
@@ -101,8 +101,8 @@ def test_the_owners_questions_have_the_last_word(monkeypatch, model, wanted, tok
     ],
 )
 def test_a_busy_server_is_not_taken_for_a_broken_one(monkeypatch, pauses, reply, field):
-    monkeypatch.setattr(exam, "request", lambda *request: reply)
-    assert [name for name, value in vars(marks()).items() if value] == [field]
+    monkeypatch.setattr(smoke, "request", lambda *request: reply)
+    assert [name for name, value in vars(result()).items() if value] == [field]
 
 
 def by_words(text):
@@ -124,8 +124,8 @@ def test_embeddings_must_tell_texts_apart(monkeypatch, embed, is_sound):
     def request(port, path, body, *more):
         return 200, json.dumps({"data": [{"embedding": embed(body["input"])}]})
 
-    monkeypatch.setattr(exam, "request", request)
-    assert (marks("embed").doubt is None) == is_sound
+    monkeypatch.setattr(smoke, "request", request)
+    assert (result("embed").doubt is None) == is_sound
 
 
 @pytest.mark.parametrize(
@@ -144,5 +144,5 @@ def test_a_ranking_must_prefer_the_relevant_text(monkeypatch, score, is_sound):
         results = [{"index": i, "relevance_score": s} for i, s in enumerate(scores)]
         return 200, json.dumps({"results": results[::-1]})
 
-    monkeypatch.setattr(exam, "request", request)
-    assert (marks("rerank").doubt is None) == is_sound
+    monkeypatch.setattr(smoke, "request", request)
+    assert (result("rerank").doubt is None) == is_sound

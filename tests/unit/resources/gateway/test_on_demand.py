@@ -6,7 +6,7 @@ from sparkform.agent.protocol import encode
 from sparkform.agent.records import Pause, write_state
 from sparkform.agent.system import Failure
 from sparkform.resources.gateway import records
-from sparkform.resources.gateway.host import sleepers
+from sparkform.resources.gateway.host import on_demand
 from sparkform.resources.gateway.host.router import Usage, following
 from sparkform.resources.units.host import failed_loads
 from sparkform.resources.units.plan import UnitPlan
@@ -30,7 +30,7 @@ def converge(systemd, *versions):
 
 
 def wake(version):
-    with sleepers.awake(lambda: record_of(version.unit).current):
+    with on_demand.awake(lambda: record_of(version.unit).current):
         pass
 
 
@@ -42,7 +42,7 @@ def loaded(systemd):
 
 @pytest.fixture
 def host(systemd, monkeypatch):
-    monkeypatch.setattr(sleepers.memory, "available", lambda: 100)
+    monkeypatch.setattr(on_demand.memory, "available", lambda: 100)
     write_state(records.RECORD, encode(routing()))
     assert converge(systemd, A, B, C, BOOT) == {}
     return systemd
@@ -99,7 +99,7 @@ def test_how_it_starts_changes_with_no_restart(host):
 
 
 def test_failed_loads_are_spaced_out_until_a_run(host):
-    (path := sleepers.lifecycle.UNITS / A.unit).write_text(A.text.replace("=/a", "=/bad"))
+    (path := on_demand.lifecycle.UNITS / A.unit).write_text(A.text.replace("=/a", "=/bad"))
     host.loaded.pop(A.unit)
     for said in ("`sparkform status` says why", "says why", "not tried again for 10 s"):
         with pytest.raises(Failure, match=said):
@@ -111,11 +111,11 @@ def test_failed_loads_are_spaced_out_until_a_run(host):
 
 def test_only_one_that_has_been_idle_for_its_time_is_unloaded(host, monkeypatch):
     converge(host, replace(C, idle_seconds=0))
-    sleepers.unload_idle()
+    on_demand.unload_idle()
     assert loaded(host) == "bc"
-    later = sleepers.time.monotonic() + 61
-    monkeypatch.setattr(sleepers.time, "monotonic", lambda: later)
-    sleepers.unload_idle()
+    later = on_demand.time.monotonic() + 61
+    monkeypatch.setattr(on_demand.time, "monotonic", lambda: later)
+    on_demand.unload_idle()
     assert loaded(host) == "c"
 
 

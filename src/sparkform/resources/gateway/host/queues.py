@@ -17,10 +17,10 @@ from sparkform.agent.protocol import Query, attempt
 from sparkform.agent.records import host_record
 from sparkform.agent.system import Failure, if_free
 from sparkform.agent.systemd import shows_up, unit_state
-from sparkform.resources.gateway.host import haproxy, router, sleepers
+from sparkform.resources.gateway.host import haproxy, on_demand, router
 from sparkform.resources.gateway.host.config import (
-    DOOR,
     GO_ON,
+    QUEUE,
     REFUSED,
     RETRY_SECONDS,
     ROUTE_HEADER,
@@ -45,7 +45,7 @@ class _Queue:
     waiting: set[threading.Thread] = field(default_factory=set)
 
 
-class Door:
+class Queues:
     def __init__(self) -> None:
         self._queues: dict[str, _Queue] = {}
         self._lock = threading.Lock()
@@ -103,7 +103,7 @@ class Door:
     def _load(self, route: str, queue: _Queue) -> None:
         if self._is_deserted(route, queue):
             return
-        with sleepers.awake(partial(_sleeper, route)):
+        with on_demand.awake(partial(_on_demand, route)):
             deadline = time.monotonic() + 5
             while not _is_open(route):
                 if time.monotonic() > deadline:
@@ -130,7 +130,7 @@ class Door:
 
 
 class Wake(Query[None]):
-    """Wait at the door as a request does. It is a query, since no deploy is needed for that."""
+    """Wait in its queue as a request does. It is a query, since no deploy is needed for that."""
 
     alias: str
 
@@ -138,7 +138,7 @@ class Wake(Query[None]):
 
     def run(self) -> None:
         with socket.socket(socket.AF_UNIX) as connection:
-            connection.connect(str(DOOR))
+            connection.connect(str(QUEUE))
             route = haproxy.route_of(self.alias)
             connection.sendall(f"GET / HTTP/1.1\r\n{ROUTE_HEADER}: {route}\r\n\r\n".encode())
             reply = connection.makefile().read()
@@ -147,7 +147,7 @@ class Wake(Query[None]):
 
 
 def main(arguments: list[str]) -> None:
-    Door().serve(socket.socket(fileno=_LISTENER))
+    Queues().serve(socket.socket(fileno=_LISTENER))
 
 
 def _is_open(route: str) -> bool:
@@ -158,7 +158,7 @@ def _is_open(route: str) -> bool:
 
 def _must_load(route: str) -> bool:
     """Otherwise it is on its way. Raises Failure if waiting for it would be in vain."""
-    if (sleeper := _sleeper(route)) and not traffic.is_fit(sleeper.unit):
+    if (version := _on_demand(route)) and not traffic.is_fit(version.unit):
         return True
     for unit in _records(route):
         if shows_up(unit_state(unit)) and read_start(unit).stage != RESTING:
@@ -169,7 +169,7 @@ def _must_load(route: str) -> bool:
     return False
 
 
-def _sleeper(route: str) -> Version | None:
+def _on_demand(route: str) -> Version | None:
     kept = (record.current for record in _records(route).values())
     return next((version for version in kept if version and version.is_on_demand), None)
 

@@ -9,7 +9,7 @@ from sparkform.agent.network import read_key, request
 from sparkform.agent.paths import API_KEY
 from sparkform.agent.protocol import Query
 from sparkform.agent.system import Json
-from sparkform.resources.units.host.exam import Exam, Marks
+from sparkform.resources.units.host.smoke import SmokeResult, SmokeTest
 from sparkform.resources.units.records import Version
 from sparkform.resources.workloads.services.host.health_request import is_full
 from sparkform.resources.workloads.services.host.questions import (
@@ -28,21 +28,23 @@ class _Unheard(Exception):
     """The server is too busy, or too small, for a question."""
 
 
-class _Refused(LookupError):
+class _ErrorReply(LookupError):
     """It gave an error in the place of an answer."""
 
 
-class ServiceExam(Exam):
+class ServiceSmokeTest(SmokeTest):
     task: str
     model: str
     # Each of the owner's questions, the text that its answer must contain, and its length.
     expect: list[tuple[str, str]]
     answer_tokens: int
 
-    def take(self, version: Version) -> Marks:
+    def take(self, version: Version) -> SmokeResult:
         return self.ask(version.port, read_key(version.secrets.get(API_KEY)), _SECONDS)
 
-    def ask(self, port: int, key: str | None, seconds: float, with_expect: bool = True) -> Marks:
+    def ask(
+        self, port: int, key: str | None, seconds: float, with_expect: bool = True
+    ) -> SmokeResult:
         def post(path: str, body: Json) -> Any:
             for pause in range(_ATTEMPTS):
                 # Other requests may have filled the context for a moment.
@@ -56,21 +58,21 @@ class ServiceExam(Exam):
                 raise _Unheard(f"it was too busy to answer within {seconds:.0f} s")
             if is_full(status, text) or (status == 400 and "context" in text):
                 raise _Unheard(f"it could not take a question: {text[:160]}")
-            raise _Refused(f"HTTP {status} {text[:160]}" if status else text)
+            raise _ErrorReply(f"HTTP {status} {text[:160]}" if status else text)
 
-        marks = Marks()
+        result = SmokeResult()
         try:
-            marks.doubt = DOUBT_ABOUT[self.task](post)
+            result.doubt = DOUBT_ABOUT[self.task](post)
         except _Unheard as error:
-            marks.unheard = str(error)
+            result.unheard = str(error)
         except (LookupError, ValueError, TypeError, AttributeError) as error:
-            marks.doubt = _unusable(error)
+            result.doubt = _unusable(error)
         if self.expect and with_expect:
-            marks.failure = self._unmet(post)
+            result.failure = self._unmet(post)
             # The owner knows best what an unusual model should say.
-            if not marks.failure and marks.doubt != IGNORES_THE_QUESTION:
-                return Marks()
-        return marks
+            if not result.failure and result.doubt != IGNORES_THE_QUESTION:
+                return SmokeResult()
+        return result
 
     def _unmet(self, post: Post) -> str | None:
         for question, wanted in self.expect:
@@ -85,8 +87,8 @@ class ServiceExam(Exam):
         return None
 
 
-class Examine(Query[Marks]):
-    exam: ServiceExam
+class RunSmokeTest(Query[SmokeResult]):
+    smoke_test: ServiceSmokeTest
     port: int
     # The key, or the host's file that holds it.
     key: str | None = field(default=None, repr=False)
@@ -94,13 +96,15 @@ class Examine(Query[Marks]):
 
     limit_seconds = 3600
 
-    def run(self) -> Marks:
-        return self.exam.ask(self.port, self.key or read_key(self.key_file), _SECONDS)
+    def run(self) -> SmokeResult:
+        return self.smoke_test.ask(self.port, self.key or read_key(self.key_file), _SECONDS)
 
 
 def _unusable(error: Exception) -> str:
     if isinstance(error, _Unheard):
         return str(error)
     # llama.cpp writes NaN as null.
-    what = error if isinstance(error, _Refused) else "a reply with a part missing, or not a number"
+    what = (
+        error if isinstance(error, _ErrorReply) else "a reply with a part missing, or not a number"
+    )
     return f"it gave no usable answer: {what}"
