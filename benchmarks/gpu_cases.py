@@ -30,6 +30,8 @@ class Declared:
 
 CASES = {
     "gemma-4-31b": Declared("gemma-4-31b"),
+    # Its slots and its cache fill in a minute.
+    "gemma-4-31b-short": Declared("gemma-4-31b", {"context": "8k", "cache": "2 GiB"}),
     # CUDA converts a quantised cache to f16 as it attends, which no CPU test can show.
     "gemma-4-31b-q8": Declared("gemma-4-31b", {"context": "64k", "kv_cache_type": "q8_0"}),
     "gemma-4-31b-mtp": Declared(

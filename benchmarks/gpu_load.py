@@ -28,11 +28,10 @@ class Load:
         """The worst case is a full prompt cache while every slot holds all its checkpoints."""
         return {
             "short conversations fill the prompt cache": self._fill_prompt_cache,
-            "all slots fill the context": self._fill_slots,
-            "one prompt fills the context": self._fill_one_slot,
+            "every slot fills its context": self._fill_slots,
             "conversations of mixed lengths queue": self._churn,
             "the prompt cache fills again": self._fill_prompt_cache,
-            "all slots fill the context again": self._fill_slots,
+            "every slot fills again": self._fill_slots,
         }
 
     def chat(self) -> Json:
@@ -56,9 +55,6 @@ class Load:
     def _fill_slots(self) -> None:
         self._converse([self._share] * self._settings.slots, turns=3)
 
-    def _fill_one_slot(self) -> None:
-        self._converse([self._settings.cells - 1], turns=2)
-
     def _churn(self) -> None:
         count = 2 * self._settings.slots
         lengths = [self._chance.randint(6 * TURN, self._share) for _ in range(count)]
@@ -66,7 +62,7 @@ class Load:
 
     @property
     def _share(self) -> int:
-        return self._settings.cells // self._settings.slots - 1
+        return self._settings.longest - 1
 
     def _converse(self, lengths: list[int], turns: int) -> None:
         """All at once. Each conversation ends at its length."""

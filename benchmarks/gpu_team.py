@@ -54,7 +54,9 @@ def compare_teams(case: Case, log: Path) -> Json:
 
 def compare_arrangements(case: Case, log: Path) -> Json:
     return {
-        name: _converse(case, [*case.argv, *flags.split()], case.variables, log, *TEAMS[0])
+        name: _converse(
+            case, [*case.argv, *flags.split()], case.variables, log, *TEAMS[0], rounds=2
+        )
         for name, flags in ARRANGEMENTS.items()
     }
 
@@ -78,7 +80,13 @@ def compare_loads(case: Case, log: Path) -> Json:
 
 
 def _converse(
-    case: Case, argv: list[str], variables: dict[str, str], log: Path, people: int, length: int
+    case: Case,
+    argv: list[str],
+    variables: dict[str, str],
+    log: Path,
+    people: int,
+    length: int,
+    rounds: int = 1,
 ) -> Json:
     idle, everyone = gpu_memory_in_use(), range(people)
     with (
@@ -89,10 +97,8 @@ def _converse(
         team = Team(server.port, case.shape.vocabulary, SYSTEM)
         turns = {
             "first": team.in_turns(everyone, length - SYSTEM),
-            "in turns": team.in_turns([*everyone, *everyone], QUESTION),
-            "at once": team.at_once(everyone, QUESTION) + team.at_once(everyone, QUESTION),
-            # Slots that are not neighbours cannot share a pass unless they share a pool.
-            "every other at once": team.at_once(everyone[::2], QUESTION),
+            "in turns": team.in_turns([*everyone] * rounds, QUESTION),
+            "at once": [t for _ in range(rounds) for t in team.at_once(everyone, QUESTION)],
         }
         found: Json = {name: _summary(some) for name, some in turns.items()}
         failed = sum(phase["failed"] for phase in found.values())

@@ -111,7 +111,9 @@ class Memory(Section):
         default=8 * GIB, description="A size that no service may claim. Default: 8 GiB"
     )
     max_fraction: Fraction = Field(
-        default=0.8, description="The largest share that one container may take"
+        default=0.8,
+        description="The largest share that one container may take, and how far llama.cpp's "
+        "services [grow](sizing.md)",
     )
     accept_freeze_risk: bool = Field(
         default=False,

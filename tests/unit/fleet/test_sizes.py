@@ -2,17 +2,21 @@
 
 import json
 from dataclasses import replace
-from itertools import combinations
+from itertools import combinations, pairwise
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from sparkform.engines.llama_cpp.argv import server_argv
+from sparkform.engines.llama_cpp.unit import server_setup
 from sparkform.fleet.budget import budget_of
 from sparkform.fleet.node import Node
 from sparkform.fleet.prepare import budget_problems
 from sparkform.fleet.sizes import give_way
 from sparkform.lock.file import write_lock
+from sparkform.resources.machine.platform.desired import STOCK_SPARK
+from sparkform.resources.workloads.services.desired import place
 from sparkform.spec.scalars import GIB
 from support.fleets import GEMMA, GPT_OSS, QWEN, TINY
 
@@ -121,3 +125,16 @@ def test_a_group_gives_way_on_its_worker(folder):
     assert budget_of(worker, strangers=strangers).fits
     head = Node(worker.fleet, worker.lock, "a")
     assert sizes(head)["big"].slots < sizes(nodes["a"])["big"].slots
+
+
+@pytest.mark.parametrize(
+    ("keys", "cache"),
+    [({"cache": "20 GiB"}, 20 * GIB), ({"args": "-cram 20480"}, 20 * GIB), ({"cache": "8 GiB"}, 0)],
+)
+def test_an_older_build_has_room_to_pass_its_prompt_cache_by_a_prompt(folder, keys, cache):
+    (chat,) = locked(folder, {"chat": {"model": DENSE, "context": "32k"} | keys}).members
+    setup = replace(server_setup(place(chat, STOCK_SPARK)), known_flags={"--cache-ram": "N"})
+    argv = server_argv(chat.service, setup)
+    given = int(dict(pairwise(argv))["--cache-ram"]) * 2**20
+    # 2.5 GiB of tokens, and a window of 800 MiB for itself and for each of four checkpoints.
+    assert given == (cache and pytest.approx(cache - 6.41 * GIB, rel=0.01))

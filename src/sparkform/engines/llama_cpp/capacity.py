@@ -28,4 +28,5 @@ def capacity_of(service: Service, lock: Lock, gpu: bool) -> str:
         )
     if service.has_own_slots:
         text += f". Memory allows only {sizes.slots} of its {service.slots} `slots`"
-    return f"{text}. Further requests wait; a smaller `context` lets more in"
+        return f"{text}, so further requests wait. A smaller `context` lets more in"
+    return f"{text}. Further requests wait; set `slots` to run as many as the budget holds"

@@ -68,6 +68,7 @@ _COUNTED: dict[str, tuple[str, Callable[[str], Any] | bool]] = {
     "--spec-default": ("default_speculation", True),
     "--spec-ngram-mod-n-max --spec-ngram-simple-size-m --spec-ngram-map-k-size-m "
     "--spec-ngram-map-k4v-size-m": ("ngram_max", _number(0)),
+    "-lm --load-mode LOAD_MODE": ("direct_io", lambda text: text == "dio"),
     "-lzm --lazy-mode LAZY_MODE": ("lazy", _lazy_mode),
 }
 _SETTING_OF = {name: meaning for names, meaning in _COUNTED.items() for name in names.split()}

@@ -31,6 +31,7 @@ _TOKEN_BYTES = 1024
 _GPU_WARM_UP = 768 * MIB
 _CPU_WARM_UP = 128 * MIB
 _LARGEST_HUGE_PAGE = 512 * MIB
+_DIRECT_IO_BUFFERS = 4 * 64 * MIB
 # A projector warms up on a small image, and grows when it meets a large one.
 _PROJECTOR_WARM_UP = 512 * MIB
 
@@ -89,6 +90,8 @@ def _claims(
     served = _with_server(served, shape, settings, drafts, copies)
     if projector:
         served = _with_projector(served, projector, settings)
+    if settings.direct_io:
+        served = _with_direct_io(served, shape)
     return tuple(_with_process(share, settings) for share in (*shares, served))
 
 
@@ -144,6 +147,13 @@ def _with_projector(share: Claim, projector: Shape, settings: Settings) -> Claim
     return replace(
         share, projector=projector.weights + at_start, growth=share.growth + largest - at_start
     )
+
+
+def _with_direct_io(share: Claim, shape: Shape) -> Claim:
+    """A tensor may be read through a whole copy of it, before the caches and the scratch exist."""
+    largest = max((*shape.block_bytes, *shape.tensor_bytes.values()), default=0)
+    lacking = _DIRECT_IO_BUFFERS + largest - share.kv - share.compute
+    return replace(share, overhead=share.overhead + max(lacking, 0))
 
 
 def _with_process(share: Claim, settings: Settings) -> Claim:

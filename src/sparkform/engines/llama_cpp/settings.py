@@ -46,6 +46,8 @@ class Settings:
     ngram_max: int = 64
     # --lazy-mode on. `auto` counts as off, which is what it comes to on a GB10.
     lazy: bool = False
+    # --load-mode dio.
+    direct_io: bool = False
     gpu: bool = True
     # For its own heap, which a 64k-page kernel then rounds up to 512 MiB.
     huge_pages: bool = False

@@ -251,3 +251,17 @@ def test_large_sliding_windows_get_a_smaller_micro_batch(shape_of, model, keys, 
         settings_for(Service(model="o/m", **keys), {"model": shape_of(model)}, gpu=True).ubatch
         == ubatch
     )
+
+
+@pytest.mark.parametrize(("context", "is_more"), [(512, True), (131072, False)])
+def test_direct_io_is_counted_where_the_caches_leave_it_no_room(shape_of, context, is_more):
+    shape, plain = shape_of(models.GPT_OSS_120B), Settings(context, ubatch=64)
+    direct = claim(shape, replace(plain, direct_io=True))
+    assert (direct.at_start > claim(shape, plain).at_start) == is_more
+    assert direct.at_start > direct.weights + max(shape.block_bytes) + 256 * 2**20
+
+
+def test_a_huge_page_is_counted(shape_of):
+    shape, plain = shape_of(models.GEMMA_4_31B), Settings(8192)
+    more = claim(shape, replace(plain, huge_pages=True)).total - claim(shape, plain).total
+    assert more >= 512 * 2**20

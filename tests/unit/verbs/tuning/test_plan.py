@@ -2,8 +2,9 @@
 
 import pytest
 
+from sparkform.fleet.budget import budget_of
 from sparkform.spec import BadInput
-from sparkform.verbs.tuning.desired import candidates_of, objections, with_drafters
+from sparkform.verbs.tuning.desired import candidates_of, objections, with_drafters, within
 from sparkform.verbs.tuning.plan import as_yaml
 from sparkform.verbs.tuning.prompts import KINDS, prompts_named
 from support.fleets import GEMMA, stock_version
@@ -78,3 +79,14 @@ def test_a_file_of_prompts(tmp_path, content, prompts):
 def test_kinds_of_prompts():
     assert prompts_named(None) == list(KINDS.values())
     assert prompts_named("Editing, prose") == [KINDS["edit"], KINDS["prose"]]
+
+
+def test_a_candidate_keeps_the_sizes_unless_it_needs_their_memory(folder):
+    head, offered = head_with(folder, "")
+    candidates = {one.label: one.in_place_of(head) for one in candidates_of(head, offered, 100)}
+    drafting, roomy = candidates["draft-mtp, 3 tokens"], budget_of(head.node)
+    assert within(drafting, roomy).service.sizes == head.service.sizes
+    strangers = {"a program": roomy.spare}
+    smaller = within(drafting, budget_of(head.node, strangers=strangers))
+    assert smaller.service.sizes != head.service.sizes
+    assert budget_of(smaller.node, strangers=strangers).fits

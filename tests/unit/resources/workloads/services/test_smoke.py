@@ -95,6 +95,7 @@ def test_the_owners_questions_have_the_last_word(monkeypatch, model, wanted, tok
     [
         ((0, "timed out"), "unheard"),
         ((400, "the request exceeds the available context size"), "unheard"),
+        ((500, '{"error": {"message": "Context size has been exceeded."}}'), "unheard"),
         ((0, "Connection refused"), "doubt"),
         ((500, "Compute error"), "doubt"),
         ((200, "<html>"), "doubt"),
