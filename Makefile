@@ -4,18 +4,21 @@ BIN := .venv/bin
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo -H --preserve-env)
 
 # Each worker has a lab of its own, and much of a lab test is waiting.
-LAB_OPTIONS ?= --numprocesses=3 --dist=worksteal --durations=5
+LAB_OPTIONS ?= --numprocesses=4 --dist=worksteal --durations=20
 LAB_TESTS = $(AS_ROOT) $(BIN)/python -B -m pytest -p no:cacheprovider $(LAB_OPTIONS) tests/lab \
 	--ignore=tests/lab/test_faults.py --ignore=tests/lab/proofs
 PROVE := $(AS_ROOT) $(BIN)/python -B -m pytest -p no:cacheprovider -v
 
 .PHONY: demo test test-long bench faults proof-docker proof-webui proof-gpu
-.PHONY: lint unit install constraints lab-packages
+.PHONY: lint unit install constraints lab-packages lab-image
 
 demo: install lab-packages
 	$(AS_ROOT) $(BIN)/python -B -m sparkform lab demo
 
-test: lint unit lab-packages
+# Neither of the first two keeps more than one core busy.
+test: lab-packages
+	$(MAKE) --jobs=2 --output-sync lint lab-image
+	$(MAKE) unit
 	$(LAB_TESTS) -m 'not long'
 
 test-long: lab-packages
@@ -70,6 +73,9 @@ constraints:
 lab-packages: install .venv/servers/unpacked
 	@AS_ROOT="$(AS_ROOT)" .ci/apt-install git openssl rsync \
 		$$($(BIN)/python -c 'import sparkform.lab as lab; print(*lab.REQUIRED_PACKAGES)')
+
+lab-image: install
+	$(AS_ROOT) $(BIN)/python -B -c 'import sparkform.lab.image as lab; lab.image(print)'
 
 # The tests start their own.
 .venv/servers/unpacked: | .venv/installed

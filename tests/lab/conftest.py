@@ -1,10 +1,14 @@
 import os
 import signal
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 
 from sparkform.lab import Lab, chat_model
+from support import warm
 from support.hub import Hub
+from support.parrot import write_parrot
 from support.prebuilt import prebuilt
 from support.rig import MODEL_FILE, REPO, Rig, service
 
@@ -20,11 +24,28 @@ def lab():
         yield lab
 
 
+@pytest.fixture(scope="session")
+def parrot(tmp_path_factory):
+    return write_parrot(tmp_path_factory.mktemp("parrot") / MODEL_FILE)
+
+
 @pytest.fixture
-def hub(lab):
+def model(request, parrot):
+    """The file that `service()` serves."""
+    return chat_model() if request.node.get_closest_marker("real_model") else parrot
+
+
+@pytest.fixture
+def hub(lab, model):
     with Hub(lab.gateway) as hub:
-        hub.publish(REPO, {MODEL_FILE: chat_model()})
+        hub.publish(REPO, {MODEL_FILE: model})
         yield hub
+
+
+@pytest.fixture(scope="session")
+def forks():
+    with TemporaryDirectory(dir="/tmp") as folder, warm.controllers(Path(folder)) as forks:
+        yield forks
 
 
 @pytest.fixture(scope="session")
@@ -33,8 +54,8 @@ def llama_cpp_build(lab, tmp_path_factory):
 
 
 @pytest.fixture
-def rig(lab, hub, llama_cpp_build, tmp_path):
-    rig = Rig(lab, hub, llama_cpp_build, tmp_path)
+def rig(lab, hub, llama_cpp_build, tmp_path, forks):
+    rig = Rig(lab, hub, llama_cpp_build, tmp_path, forks)
     yield rig
     rig.close()
 
@@ -45,3 +66,8 @@ def served(rig):
     rig.serve(chat=service())
     rig.apply()
     return rig.host("a")
+
+
+def pytest_collection_modifyitems(items):
+    """Those that wait for minutes go first, so that none is left to run alone at the end."""
+    items.sort(key=lambda item: item.path.name != "test_supervision.py")

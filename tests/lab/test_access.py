@@ -9,7 +9,7 @@ import yaml
 from sparkform.lab.cache import cached
 from support import updates
 from support.nvidia import make_spark
-from support.rig import MODEL, ROOT, answers, is_untouched, service, until
+from support.rig import MODEL, ROOT, answers, service, until
 
 
 def test_a_host_converges_itself(rig, llama_cpp_build):
@@ -34,7 +34,8 @@ def test_a_host_converges_itself(rig, llama_cpp_build):
     host.put("/home/nvidia/fleet/inventories/default.yaml", yaml.safe_dump(fleet))
     for name in ("inventory.py", "deploy.py"):
         host.put(f"/home/nvidia/fleet/{name}", (ROOT / name).read_text())
-    host.run("chown -R nvidia: /home/nvidia/fleet")
+    # Its Python keeps what it compiles only where it may write.
+    host.run("chown -R nvidia: /home/nvidia/fleet /opt/site /opt/own")
 
     python = (
         "cd /home/nvidia/fleet; runuser -u nvidia -- env PYTHONPATH=/opt/own:/opt/site python3 -m"
@@ -57,17 +58,8 @@ def test_a_host_converges_itself(rig, llama_cpp_build):
     assert "@local: a Spark" in host.run(f"{python} sparkform init --folder new").stdout
 
 
-def test_bad_flags_or_a_missing_confirmation_are_bad_input(rig):
-    rig.serve(chat=service())
-    for flag in ("--serial", "--no-wait"):
-        assert flag in rig.run("pyinfra", "-y", flag, "inventory.py", "deploy.py", status=2)
-    assert "spark-a" in rig.apply("--limit", "sprak-a", status=2)
-    assert "add -y" in rig.sparkform("apply", status=2)
-    assert is_untouched(rig.host("a"))
-
-
 def test_a_run_waits_for_apt_holds_the_host_and_fails_if_interrupted(rig):
-    rig.declare(a={"packages": ["tree"], "services": {"chat": service()}})
+    rig.declare(a={"packages": ["tree"]})
     host = rig.host("a")
     lock = "import fcntl, time; f = open('/var/lib/dpkg/lock-frontend', 'w'); "
     lock += "fcntl.lockf(f, fcntl.LOCK_EX); time.sleep(600)"
@@ -83,4 +75,4 @@ def test_a_run_waits_for_apt_holds_the_host_and_fails_if_interrupted(rig):
     until(lambda: "joining the work" in rig.output())
     host.run("systemctl stop dgx-dashboard-admin")
     assert second.wait(180) == 0, rig.output()
-    assert answers(host) and host.run("tree --version").stdout
+    assert host.run("tree --version").stdout

@@ -18,7 +18,7 @@ from support.apps import (
 )
 from support.clients import KEY, chat
 from support.containers import log_in, serving_registry
-from support.crowd import tiny_service
+from support.crowd import tiny_service, trust
 from support.registry import layer
 from support.rig import ROOT, pid, show, until
 
@@ -50,7 +50,7 @@ HTTPServer((os.environ.get("AT", "0.0.0.0"), 8080), SimpleHTTPRequestHandler).se
 @pytest.fixture
 def registry(rig, tmp_path_factory):
     with serving_registry(rig.lab.gateway, tmp_path_factory.mktemp("r"), layer({})) as registry:
-        log_in(rig, registry)
+        log_in(rig, registry, "a")
         rig.env |= {"KEY": KEY}
         yield registry
 
@@ -178,6 +178,7 @@ def test_the_lan_reaches_an_app_only_with_listen(rig, registry):
 def test_an_app_moves_to_another_host_only_with_its_data(rig, registry):
     here, there = {"apps": {"notes": publish_notes(registry)}}, {}
     a, b = map(rig.host, "ab")
+    trust(b, registry)
     rig.declare(a=here, b=there)
     rig.apply()
     assert notes_at(a, "first") == ["first"]
@@ -227,6 +228,7 @@ def test_the_example_for_a_team_converges_with_small_models(rig, registry):
     rig.env |= {"KEY_LAPTOP": KEY, "WEBUI_ADMIN_PASSWORD": "the-administrators"}
     rig.declare(a=hosts["spark-a"], b=hosts["spark-b"])
     a, b = map(rig.host, "ab")
+    trust(b, registry)
     rig.apply()
     rig.sparkform("verify")
     assert rig.apply().count("no changes") == 2

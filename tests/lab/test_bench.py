@@ -35,6 +35,7 @@ def is_sweeping(host):
     )
 
 
+@pytest.mark.real_model
 def test_services_and_links_are_measured_and_faults_flagged(rig):
     chat = tiny(rig, api_key={"env": "KEY"})
     embed = service(task="embed", port=PORT + 1, context=128)
@@ -74,6 +75,8 @@ def test_services_and_links_are_measured_and_faults_flagged(rig):
 
 @pytest.mark.long
 def test_a_sweep_uses_the_workers_and_the_host_restores_the_service(rig):
+    # It kills the command's process group.
+    rig.forks = None
     model = TINY.but({"context_length": 4096})
     rig.declare(
         a={"services": {"chat": tiny(rig, model, shards=2, workers=[B], split={A: 1, B: 4})}},

@@ -91,14 +91,6 @@ def test_a_spark_compiles_a_git_ref_for_its_gpu_and_waits_for_that_gpu_at_boot(r
     assert answers(host) and show(host, "NRestarts") == "0"
 
 
-def test_a_build_that_cannot_use_the_gpu_is_refused(rig):
-    host = rig.host("a")
-    make_spark(host)
-    rig.declare(a={"accelerator": "cuda", "services": {"chat": service()}})
-    assert "finds no CUDA device" in rig.apply(status=1)
-    assert not host.run("ls /opt/sparkform/builds").stdout
-
-
 def test_a_failing_build_is_explained_and_leaves_the_service_alone(rig, served):
     first = pid(served)
     complaint = "ptxas error: Instruction mma with block scale not supported"
@@ -118,6 +110,7 @@ def test_a_failing_build_is_explained_and_leaves_the_service_alone(rig, served):
 
 @pytest.mark.skipif(not shutil.which("micromamba"), reason="conda-forge's build needs micromamba")
 @pytest.mark.long
+@pytest.mark.real_model
 def test_an_older_prebuilt_gets_the_flags_that_it_knows(rig):
     def make(folder):
         create = "micromamba", "create", "-qy", "-c", "conda-forge", "-p", folder.with_name("env")

@@ -2,7 +2,7 @@ import re
 
 from support.containers import contained, log_in, server_layer, serving_registry
 from support.gguf_models import TINY, write_shards
-from support.rig import PORT, service, until
+from support.rig import BABBLE, PORT, service, until
 from support.snapshots import differences, snapshot
 
 A, B = "spark-a", "spark-b"
@@ -17,6 +17,7 @@ def test_destroy_waits_its_turn_and_returns_hosts_to_their_first_state(
     rig.hub.publish("lab/tiny", {".tiny-F16.gguf": write_shards(rig.folder / "t.gguf", TINY, 1)[0]})
     (rig.folder / "note").write_text("from the controller")
     keys = {"model": "lab/tiny:F16", "files": {"note": "note"}, "env": {"PRIVATE": {"env": "KEY"}}}
+    keys |= BABBLE
     rig.env["KEY"] = "secret"
     folder, content = tmp_path_factory.mktemp("registry"), server_layer(llama_cpp_build)
     with serving_registry(rig.lab.gateway, folder, content) as registry:

@@ -37,6 +37,8 @@ REPOSITORIES = {
         for k in ("dflash", "dspark", "eagle3")
     },
 }
+# Half of a random model's tokens have this letter. Without it, its answers would count as noise.
+NOISE = {"expect": [{"ask": "Hi", "contains": "w"}]}
 _, *NGRAMS = ways_to_draft(Service(model="lab/chat"), {}, None)
 
 
@@ -49,7 +51,8 @@ def publish(rig, name):
 
 @pytest.mark.long
 def test_each_drafter_that_auto_can_pick_proposes_tokens(rig):
-    services = {name: service(model=publish(rig, name), draft="auto") for name in REPOSITORIES}
+    keys = {"draft": "auto", **NOISE}
+    services = {name: service(model=publish(rig, name), **keys) for name in REPOSITORIES}
     # By name and with no `--spec-type`, as llama.cpp by itself would load these and not use them.
     for name in ("assistant", "eagle3"):
         services[f"named-{name}"] = services[name] | {"draft": services[name]["model"]}
@@ -76,7 +79,7 @@ def test_what_tune_offers_goes_on_drafting_after_its_first_request(llama_cpp_bui
 
 
 def test_tune_measures_candidates_and_writes_no_file(rig):
-    rig.serve(chat=service(model=publish(rig, "dflash"), context=2048))
+    rig.serve(chat=service(model=publish(rig, "dflash"), context=2048, **NOISE))
     rig.apply()
     host = rig.host("a")
     before, files = argv_of(host), {p: p.read_text() for p in rig.inventory.parent.iterdir()}
@@ -96,7 +99,10 @@ def test_tune_measures_candidates_and_writes_no_file(rig):
 
 
 @pytest.mark.long
+@pytest.mark.real_model
 def test_a_killed_tune_leaves_the_declared_service_answering(rig):
+    # It kills the command's process group.
+    rig.forks = None
     rig.env["KEY"] = KEY
     rig.declare(a={"gateway": GATEWAY, "services": {"chat": service(context=2048)}})
     rig.apply()

@@ -1,7 +1,6 @@
 """What changes on a host behind sparkform's back is found, shown and put right."""
 
 import re
-from xml.etree import ElementTree
 
 import pytest
 
@@ -12,35 +11,6 @@ from support.rig import CHAT, answers, completes, pid, service, until
 A, B = "spark-a", "spark-b"
 UNIT = f"/etc/systemd/system/{CHAT}"
 MODEL = "/var/lib/sparkform/models/*/*.gguf"
-OWN_CHECK = """
-def test_the_host_has_its_name(host, node):
-    assert host.check_output("hostname") == node.name
-
-def test_the_port_is_unusual(server):
-    assert server.port == 1
-"""
-
-
-def test_a_deep_verify_finds_a_flipped_bit_and_the_next_apply_repairs_it(rig, served):
-    whole, first = served.run(f"sha256sum {MODEL}").stdout, pid(served)
-    flip = "printf flipped | dd of=$file bs=1 seek=100M conv=notrunc"
-    served.run(f"file=$(ls {MODEL}); touch -r $file /run/date; {flip}; touch -r /run/date $file")
-    assert rig.failing_checks("--deep") == {"test_no_rehash_has_found_a_model_damaged"}
-    output = rig.apply()
-    assert "does not have the hash" in output and "may have loaded a damaged file" in output
-    assert served.run(f"sha256sum {MODEL}").stdout == whole and pid(served) != first
-
-    (rig.folder / "checks").mkdir()
-    (rig.folder / "checks/test_own.py").write_text(OWN_CHECK)
-    rig.sparkform("verify", "--junit", "out/report.xml", status=1)
-    cases = ElementTree.parse(rig.folder / "out/report.xml").iter("testcase")
-    failed = {case.get("name"): case.find("failure") is not None for case in cases}
-    assert [name for name in failed if failed[name]] == ["test_the_port_is_unusual[spark-a:chat]"]
-    assert {"test_the_host_has_its_name[spark-a]", "test_service_answers[spark-a:chat]"} < {*failed}
-    (rig.folder / "conftest.py").write_text('pytest_plugins = ["sparkform.checks.fixtures"]\n')
-    assert "1 failed, 1 passed" in rig.run("pytest", "checks", status=1)
-    (rig.folder / "conftest.py").unlink()
-    rig.run("pytest", "--pyargs", "sparkform.checks")
 
 
 def test_what_a_next_start_needs_is_checked_and_one_run_restores_it(rig):

@@ -3,6 +3,7 @@
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
@@ -10,10 +11,7 @@ from sparkform.agent.network import request
 from sparkform.resources.units.host.smoke import SmokeResult
 from sparkform.resources.workloads.services.host.smoke import ServiceSmokeTest
 from support import broken_models
-from support.clients import GATEWAY, KEY, chat
-from support.crowd import tiny_model
 from support.local_server import serving
-from support.rig import answers, argv_of, pid, service
 from support.smollm import smollm
 
 IS_WHOLE = os.environ.get("SPARKFORM_GATE") == "all"
@@ -47,27 +45,20 @@ def test_broken_weights_do_not(llama_cpp_build, tmp_path, harm):
         assert "are noise" in EXAM.ask(port, None, 600).doubt
 
 
-def test_noise_is_rolled_back_and_the_owners_questions_gate_too(rig, served):
-    healthy = argv_of(served)
-    harms = broken_models.nan_in_the_last_norm, *(BROKEN if IS_WHOLE else ())
-    versions = [{"model": {"file": str(h(rig.folder / f"{h.__name__}.gguf"))}} for h in harms]
-    for keys in (*versions, {"args": ["--chat-template", broken_models.DROPS_THE_MESSAGE]}):
-        rig.serve(chat=service(**keys))
-        output = rig.apply(status=1)
-        assert "questions of your own" in output and "answering again" in output
-        assert argv_of(served) == healthy and answers(served)
-
-    running, question = pid(served), {"ask": "What is the capital of Italy?"}
-    rig.serve(chat=service(expect=[question | {"contains": "Oslo"}]))
-    assert "without 'Oslo'" in rig.apply(status=1) and pid(served) == running
-    assert "test_service_answers" in rig.failing_checks()
-    rig.serve(chat=service(expect=[question | {"contains": "rome"}]))
-    rig.apply()
-    assert pid(served) == running
+def test_nor_do_weights_that_give_no_number(llama_cpp_build, tmp_path):
+    model = broken_models.nan_in_the_last_norm(tmp_path / "model.gguf")
+    with serving(llama_cpp_build, model) as port:
+        assert EXAM.ask(port, None, 600).doubt
 
 
-def test_a_first_version_that_gives_noise_fails_the_run_and_gets_no_requests(rig):
-    services = {"chat": service(model=tiny_model(rig, 0))}
-    rig.declare(a={"services": services, "gateway": GATEWAY})
-    assert "its answers are noise" in rig.apply(status=1, KEY=KEY)
-    assert not pid(rig.host("a")) and chat(rig.host("a"), "chat", seconds=5)[0] != 200
+def test_nor_does_a_template_that_drops_the_question(llama_cpp_build):
+    template = "--chat-template", broken_models.DROPS_THE_MESSAGE
+    with serving(llama_cpp_build, smollm("135M"), *template) as port:
+        assert "drops the user's message" in EXAM.ask(port, None, 600).doubt
+
+
+@pytest.mark.parametrize(("answer", "passes"), [("Oslo", False), ("rome", True)])
+def test_the_owners_questions_count_too(llama_cpp_build, answer, passes):
+    exam = replace(EXAM, expect=[("What is the capital of Italy?", answer)])
+    with serving(llama_cpp_build, smollm("135M")) as port:
+        assert (not exam.ask(port, None, 600).failure) == passes

@@ -29,38 +29,23 @@ def replicas(rig, gateway=GATEWAY, **keys):
     return map(rig.host, "abc")
 
 
-def served_by(host):
-    log = host.run(f"journalctl -q -o cat -u {CHAT} --since=-15s").stdout
-    return log.count("processing task")
-
-
-def test_no_stream_is_cut_by_any_change(rig):
+@pytest.mark.real_model
+def test_no_stream_is_cut_by_a_change(rig):
     a, b, c = replicas(rig)
     assert f"The gateway is at http://{a.address}:4000/v1" in rig.apply()
+    before = pid(a), pid(b)
     with streaming(a) as near, streaming(c) as far:
-        before = pid(a), pid(b)
-        replicas(rig, slots=3, api_key={"env": "OWN"})
-        rig.apply(OWN="the-engines-own")
-        good = pid(a), pid(b)
-        assert not set(before) & set(good)
+        gateway = GATEWAY | {"keys": GATEWAY["keys"] | {"guest": {"env": "GUEST"}}}
+        replicas(rig, gateway, slots=3, api_key={"env": "OWN"})
+        rig.apply(OWN="the-engines-own", GUEST="a-guests")
+    assert not set(before) & {pid(a), pid(b)} and not near.failures + far.failures
+    assert chat(c, key="a-guests")[0] == 200
 
-        replicas(rig, slots=3, api_key={"env": "OWN"}, args=["--temp", "hot"])
-        assert "it was left as it is, since chat failed on spark-a" in rig.apply(status=1)
-        assert pid(b) == good[1]
 
-        before = pid(a), pid(b)
-        rig.sparkform("restart", "chat")
-        assert not set(before) & {pid(a), pid(b)}
-
-        before = pid(a), pid(b), pid(a, UNIT)
-        for keys in (GATEWAY["keys"] | {"guest": {"env": "GUEST"}}, GATEWAY["keys"]):
-            replicas(rig, GATEWAY | {"keys": keys}, slots=3, api_key={"env": "OWN"})
-            rig.apply(GUEST="a-guests")
-            assert chat(c, key="a-guests")[0] == (200 if "guest" in keys else 401)
-        assert (pid(a), pid(b), pid(a, UNIT)) == before
-        assert served_by(a) and served_by(b)
-    assert not near.failures + far.failures
-
+def test_requests_go_round_a_replica_that_is_killed_or_frozen(rig):
+    a, b, c = replicas(rig)
+    rig.apply()
+    until(lambda: 'ready{alias="chat"} 2' in ask(c, "/metrics")[1], 10)
     with streaming(c) as far:
         time.sleep(1)
         a.run(f"systemctl mask --runtime {CHAT}")
@@ -79,6 +64,7 @@ def test_no_stream_is_cut_by_any_change(rig):
 
 
 @pytest.mark.long
+@pytest.mark.real_model
 def test_an_update_takes_replicas_in_turn_behind_a_third_gateway(rig):
     a, b, c = replicas(rig)
     for host in (a, b):
@@ -93,23 +79,21 @@ def test_an_update_takes_replicas_in_turn_behind_a_third_gateway(rig):
     assert not tally.failures and "no changes" in rig.sparkform("plan")
 
 
-def test_a_lone_service_keeps_its_requests_through_a_change_a_move_and_a_pause(rig):
-    def declare(place="a", **keys):
-        hosts = {letter: {"gateway": GATEWAY} for letter in "ab"}
-        hosts[place]["services"] = {"chat": service(**keys)}
-        rig.declare(**hosts)
+@pytest.mark.real_model
+def test_a_lone_service_keeps_a_long_request_through_a_change(rig):
+    def declare(**keys):
+        serving = {"gateway": GATEWAY, "services": {"chat": service(**keys)}}
+        rig.declare(a={"gateway": GATEWAY}, b=serving)
 
     declare()
     a, b = map(rig.host, "ab")
     rig.apply()
-    assert commands_of_an_idle_run(rig, a) == 1
-    with ThreadPoolExecutor() as threads, streaming(b) as tally:
-        long = threads.submit(chat, b, tokens=300, seconds=200)
+    assert commands_of_an_idle_run(rig, b) == 1
+    with ThreadPoolExecutor() as threads, streaming(a) as tally:
+        long = threads.submit(chat, a, tokens=300, seconds=200)
         declare(api_key={"env": "KEY"})
         rig.apply()
         assert json.loads(long.result()[1])["usage"]["completion_tokens"] == 300
-        declare("b")
-        assert "drop chat on spark-a" in rig.apply()
     assert not tally.failures
     assert "llamacpp:" in ask(a, "/metrics/spark-b/chat")[1]
     rig.sparkform("verify")
@@ -121,24 +105,6 @@ def test_a_lone_service_keeps_its_requests_through_a_change_a_move_and_a_pause(r
     with hop, pytest.raises(OSError, match=r"(?i)certificate.required|reset|pipe|EOF"):
         hop.sendall(b"GET /alive HTTP/1.0\r\n\r\n")
         hop.recv(1)
-
-    rig.sparkform("pause", "spark-b")
-    b.reboot()
-    declare("b", slots=2)
-    assert "changes once it is resumed: slots 4 -> 2" in rig.apply() and not pid(b)
-    status, _ = until(lambda: (found := chat(a))[0] and "paused" in found[1] and found)
-    assert status == 503 and "paused" in rig.sparkform("status") + rig.sparkform("verify")
-    assert "since it is paused" in rig.sparkform("ota", "-y", "-l", "spark-b", status=1)
-    assert "slots 4 -> 2" in rig.sparkform("resume", "spark-b") and chat(a)[0] == 200
-
-    b.power_off()
-    assert "cannot reach spark-b's" in until(lambda: rig.sparkform("status", status=1))
-    assert chat(a)[0] == 503
-    rig.sparkform("destroy", "-y", "--models", "-l", "spark-a")
-    left = a.run(
-        "ls -d /etc/sparkform /etc/systemd/system/sparkform* /run/sparkform/g*", check=False
-    )
-    assert not left.stdout and not ask(a, "/health")[0]
 
 
 def test_it_serves_tls_on_one_interface_beside_the_owners_haproxy(rig):

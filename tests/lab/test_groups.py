@@ -2,23 +2,18 @@ import re
 
 import pytest
 
-from support.rig import CHAT, PORT, answers, argv_of, pid, send, service, show, until
+from support.crowd import tiny_service
+from support.rig import PORT, answers, argv_of, completes, pid, send, service, show, until
 
 A, B, C = "spark-a", "spark-b", "spark-c"
 WORKER = "sparkform.rpc.chat.50052.service"
+# Only a real model has tensors that are large enough for a worker to cache.
+pytestmark = pytest.mark.real_model
 
 
 def declare_pair(rig, beside=None, **keys):
     services = {"chat": service(workers=[B], **keys)} | (beside or {})
     rig.declare(a={"services": services}, b={}, links=[{"hosts": [A, B]}])
-
-
-@pytest.fixture
-def pair(rig):
-    declare_pair(rig)
-    rig.lab.cable((A, 0), (B, 1))
-    rig.apply()
-    return rig.host("a"), rig.host("b")
 
 
 def received_by(worker):
@@ -58,29 +53,16 @@ def test_two_workers_hold_layers_and_admit_only_their_head(rig):
     assert not can_connect(a, "192.168.100.11", "nobody") and can_connect(a, "192.168.100.11")
     rig.sparkform("verify")
 
-    rig.declare(
-        a={"services": {"chat": service(args=["--temp", "hot"])}},
-        b={},
-        c={},
-        links=[{"hosts": [A, B, C]}],
-    )
-    assert "stays until its head has switched" in rig.apply(status=1)
-    assert answers(a) and "--rpc" in argv_of(a)
-    rig.declare(a={"services": {"chat": service()}}, b={}, c={}, links=[{"hosts": [A, B, C]}])
-    rig.apply()
-    assert answers(a) and show(b, "LoadState", WORKER) == "not-found"
-    until(lambda: "sparkform" not in a.run("nft list tables").stdout, 30)
-
 
 def test_a_group_recovers_from_boots_in_either_order_and_from_a_killed_worker(rig):
-    declare_pair(rig, beside={"zeta": service(port=PORT + 1)})
+    declare_pair(rig, beside={"zeta": tiny_service(rig, port=PORT + 1)})
     rig.lab.cable((A, 0), (B, 1))
     rig.apply()
     head, worker = map(rig.host, "ab")
     head.power_off()
     worker.power_off()
     head.power_on()
-    until(lambda: answers(head, port=PORT + 1))
+    until(lambda: completes(head, port=PORT + 1))
     assert (show(head, "SubState"), show(head, "NRestarts")) == ("start-pre", "0")
     worker.power_on()
     assert recovers(head, 0)
@@ -95,34 +77,3 @@ def test_a_group_recovers_from_boots_in_either_order_and_from_a_killed_worker(ri
     worker.run("truncate -s 4096 $(ls -t /var/lib/sparkform/cache/*/rpc/* | head -1)")
     send(worker, "KILL", WORKER)
     assert recovers(head, before)
-
-
-def test_a_group_changes_and_rolls_back_as_one(rig, pair):
-    head, worker = pair
-    healthy, first = argv_of(head), (pid(head), pid(worker, WORKER))
-    mark = {"env": {"GGML_MARK": "new"}}
-
-    def is_marked():
-        return "GGML_MARK" in worker.run(f"cat /proc/{pid(worker, WORKER)}/environ").stdout
-
-    declare_pair(rig, **mark)
-    assert "outside --limit" in rig.apply("--limit", B, status=1)
-    assert (pid(head), pid(worker, WORKER)) == first
-
-    declare_pair(rig, args=["--temp", "hot"], **mark)
-    assert "the rest of its group did not switch" in rig.apply(status=1)
-    assert argv_of(head) == healthy and not is_marked() and answers(head)
-
-    declare_pair(rig, **mark)
-    controller = rig.start("pyinfra", "-v", "-y", "inventory.py", "deploy.py")
-    until(lambda: "Start their heads" in rig.output(), pause=0.02)
-    controller.kill()
-    for host in pair:
-        until(
-            lambda host=host: show(host, "ActiveState", "sparkform.job.switch") == "inactive", 120
-        )
-    until(lambda: answers(head), 120)
-    assert not is_marked() and "GGML_MARK" not in head.run(f"systemctl cat {CHAT}").stdout
-
-    rig.apply()
-    assert is_marked() and answers(head)

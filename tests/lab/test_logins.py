@@ -11,9 +11,8 @@ import pytest
 from sparkform.agent.network import request
 from sparkform.lab import OWNER_PASSWORD
 from sparkform.ssh.diagnosis import is_turned_away
-from support.crowd import tiny_service
 from support.logins import PASSPHRASE, Logins
-from support.rig import until
+from support.rig import service, until
 
 ASKED = "(yes/no/[fingerprint])? "
 
@@ -26,14 +25,15 @@ def logins(rig):
         host, jump = rig.host("a"), rig.host("b")
         with Logins(Path(folder, "ssh"), host, jump, rig.lab.ssh_config) as logins:
             ssh = {"config": str(logins.write(f'IdentityFile "{logins.folder}/own key"'))}
-            services = {"chat": tiny_service(rig)}
-            rig.declare(a={"address": "spark", "ssh": ssh, "services": services})
-            rig.apply()
+            rig.defaults |= {"address": "spark", "ssh": ssh}
+            rig.declare(a={})
             yield logins
 
 
 @pytest.mark.long
 def test_each_login_serves_every_verb(rig, logins, subtests):
+    rig.serve(chat=service())
+    rig.apply()
     for number, (name, login) in enumerate(logins.all().items()):
         with subtests.test(name):
             config = str(logins.write(login.config))
@@ -53,6 +53,8 @@ def test_each_login_serves_every_verb(rig, logins, subtests):
 
 
 def test_new_host_keys_and_logins_that_need_a_person(rig, logins):
+    rig.serve(chat=service())
+    rig.apply()
     known, key = logins.folder / "known", f'IdentityFile "{logins.folder}/own key"'
 
     def run(verb, policy="", **options):
@@ -97,7 +99,7 @@ def test_new_host_keys_and_logins_that_need_a_person(rig, logins):
 
 def test_rsync_rides_the_same_login(rig, logins):
     # rsync itself cannot bear a shell that prints.
-    logins.host.run("apt-get install -y rsync; sed -i 1d ~nvidia/.bashrc")
+    logins.host.run("apt-get update && apt-get install -y rsync; sed -i 1d ~nvidia/.bashrc")
     (rig.folder / "sent").write_text("by rsync")
     deploy = 'from pyinfra.operations import files\nfiles.rsync("sent", "/etc/sent", _sudo=True)\n'
     (rig.folder / "own.py").write_text(deploy)

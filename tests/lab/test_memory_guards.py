@@ -1,12 +1,9 @@
 from itertools import pairwise
 
 from sparkform.agent.memory_usage import meminfo
-from support.crowd import tiny_model
-from support.nvidia import hold_gpu_memory, make_spark
 from support.rig import (
     PORT,
     answers,
-    is_untouched,
     pid,
     report_memory,
     send,
@@ -18,20 +15,11 @@ from support.rig import (
 GIB = 2**20  # in kB
 
 
-def test_the_hosts_real_memory_and_strangers_count(rig):
-    make_spark(host := rig.host("a"))
-    report_memory(host, MemTotal=119 * GIB)
-    hold_gpu_memory(host, 1, "/usr/local/bin/python", 96581)
-    rig.declare(a={"accelerator": "cuda", "services": {"chat": service(memory="30 GiB")}})
-    assert "94.3 GiB for python (pid 1)" in rig.apply(status=1)
-    assert is_untouched(host)
-
-
 def test_engines_start_one_at_a_time_at_boot_and_swap_ports_in_a_switch(rig):
-    host, names, model = rig.host("a"), ["one", "three", "two"], tiny_model(rig, 0)
+    host, names = rig.host("a"), ["one", "three", "two"]
     for shift in (0, 1):
         ports = {name: PORT + (index + shift) % 3 for index, name in enumerate(names)}
-        rig.serve(**{name: service(model=model, port=port) for name, port in ports.items()})
+        rig.serve(**{name: service(port=port) for name, port in ports.items()})
         rig.apply()
     host.reboot()
     units = [f"sparkform-{name}.service" for name in names]

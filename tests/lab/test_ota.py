@@ -11,9 +11,8 @@ import pytest
 
 from sparkform.lab import OWNER_PASSWORD
 from support import updates
-from support.nvidia import cuda_build
 from support.rig import PORT, ROOT, answers, pid, service, show, until
-from support.updates import NEW_DRIVER, NEW_KERNEL, OLD_DRIVER, OLD_KERNEL, boot_id, version_of
+from support.updates import NEW_DRIVER, NEW_KERNEL, OLD_DRIVER, boot_id, version_of
 
 A, B = "spark-a", "spark-b"
 
@@ -109,70 +108,17 @@ def test_three_hosts_update_in_turn_through_a_lost_connection_and_a_killed_contr
     assert rig.sparkform("ota", "--dry").count("up to date") == 3
 
 
-def test_a_bad_update_costs_the_canary_alone(rig, llama_cpp_build):
-    hosts = a, *others = sparks(rig, "ab", cuda_build(llama_cpp_build, rig.folder / "cuda"))
+def test_real_apt_lists_an_update_fails_in_a_package_and_finishes_it_later(rig):
+    rig.declare(a={"accelerator": "cuda"})
+    updates.make_updatable_spark(host := rig.host("a"))
+    updates.offer(host, "nvidia-driver", "580.175", {"DEBIAN/postinst": "#!/bin/sh\nexit 1\n"})
+    boot, output = boot_id(host), rig.sparkform("ota", "-y", status=1)
+    assert f"upgrade nvidia-driver {OLD_DRIVER} -> 580.175" in output
+    assert "`apt dist-upgrade` failed" in output and boot_id(host) == boot
 
-    def states():
-        return [(boot_id(h), pid(h), h.run("dpkg -l; ls -lR /var/lib/apt").stdout) for h in others]
-
-    for host in hosts:
-        updates.offer_kernel(host, NEW_KERNEL, has_module=False)
-    before, first_boot = states(), boot_id(a)
-    output = rig.sparkform("ota", "-y", status=1)
-    assert f"kernel {NEW_KERNEL}, which has no NVIDIA module" in output
-    assert output.count("failed: it was not updated, since the rollout halted at spark-a") == 1
-    until(lambda: show(a, "ActiveState") == "active")
-    assert boot_id(a) == first_boot and answers(a)
-    assert "no NVIDIA module" in rig.sparkform("status", "--limit", A, status=1)
-
-    for host in hosts:
-        updates.offer_kernel(host, NEW_KERNEL)
-        updates.offer_driver(host, NEW_DRIVER, fault="No devices were found")
-    assert "the driver cannot start the GPU" in rig.sparkform("ota", "-y", status=1)
-    assert boot_id(a) != first_boot
-
-    updates.offer(a, "nvidia-driver", "580.175", {"DEBIAN/postinst": "#!/bin/sh\nexit 1\n"})
-    assert "`apt dist-upgrade` failed" in rig.sparkform("ota", "-y", status=1)
-    assert states() == before and all(map(answers, others))
-
-    updates.offer_driver(a, "580.178.04")
-    rig.sparkform("ota", "-y", "--limit", A)
-    assert answers(a)
-
-
-def test_a_hazard_is_foretold_and_halts_the_rollout_as_does_firmware_that_did_not_take(rig):
-    rig.declare(a={"accelerator": "cuda"}, b={"accelerator": "cuda"})
-    a, b = map(rig.host, "ab")
-    for host in (a, b):
-        updates.make_updatable_spark(host)
-        updates.offer_driver(host, "595.58.03")
-    a.run("touch /var/lib/firmware-pending /var/lib/firmware-stuck /var/lib/fwupd-broken")
-    updates.offer(a, "fwupd", "1", {})
-    a.run("dpkg --install /srv/updates/fwupd.deb")
-    updates.offer(a, "fwupd", "2", {"DEBIAN/postinst": "#!/bin/sh\nrm /var/lib/fwupd-broken\n"})
-    listing = rig.sparkform("ota", "--dry")
-    assert listing.count("this update brings a known hazard: NVIDIA declared driver 595") == 2
-    assert "firmware could not be checked: Failed to connect to daemon" in listing
-
-    boot, output = boot_id(a), rig.sparkform("ota", "-y", status=1)
-    assert "would bring a known hazard to spark-a: NVIDIA declared driver 595" in output
-    assert (boot_id(a), version_of(a, "nvidia-driver")) == (boot, OLD_DRIVER)
-
-    # The same driver, in a package whose version does not give it away.
-    for host in (a, b):
-        updates.offer_driver(host, "595.58.03", package_version="590")
-    output, boot = rig.sparkform("ota", "-y", status=1), boot_id(a)
-    assert "the update brought a hazard: NVIDIA declared driver 595" in output
-    assert "still offers to flash Embedded Controller 2.4 -> 2.5" in output
-    assert "brought a hazard" in rig.sparkform("ota", "-y", status=1)
-    assert (boot_id(a), version_of(b, "nvidia-driver")) == (boot, OLD_DRIVER)
-
-    # b is held to a kernel that has no module, though its newest has one.
-    b.put("/boot/vmlinuz-6.11.0-1016-nvidia", "")
-    b.put("/boot/grub/grub.cfg", updates.grub_config([OLD_KERNEL, "6.11.0-1016-nvidia"], "1>2"))
-    output = rig.sparkform("ota", "-y", "--accept-hazards", status=1)
-    assert "spark-a is up to date in its packages; see the warning on firmware" in output
-    assert "not rebooted: the next boot takes kernel 6.11.0-1016-nvidia" in output
+    updates.offer_driver(host, "580.178.04")
+    rig.sparkform("ota", "-y")
+    assert version_of(host, "nvidia-driver") == "580.178.04" and boot_id(host) != boot
 
 
 @pytest.mark.long

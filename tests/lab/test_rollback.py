@@ -18,28 +18,6 @@ def wrapped(rig, build, script):
     return {"prebuilt": str(folder)}
 
 
-def test_a_version_that_does_not_answer_is_rolled_back_with_its_key(rig):
-    host, key = rig.host("a"), {"api_key": {"env": "KEY"}}
-    rig.serve(chat=service(**key))
-    rig.apply(KEY="old")
-    healthy = argv_of(host)
-
-    rig.serve(chat=service(args=["--temp", "hot"], **key))
-    output = rig.apply(status=1, KEY="new")
-    assert (
-        'argument "--temp"' in output and "likely cause" in output and "answering again" in output
-    )
-    assert argv_of(host) == healthy and answers(host, key="old")
-
-    rig.serve(chat=service(**key))
-    assert "keeps the host's" in rig.sparkform("plan")
-    rig.sparkform("verify")
-
-    assert "restart chat: api_key changed" in rig.apply(KEY="new")
-    assert answers(host, key="new") and not answers(host, key="old")
-    assert not host.run("grep -rl old /etc/sparkform", check=False).stdout
-
-
 def test_a_switch_is_safe_from_a_killed_controller_and_from_a_power_cut(
     rig, served, llama_cpp_build
 ):
@@ -81,21 +59,6 @@ def test_the_old_version_stays_or_returns_when_run_is_full(rig, llama_cpp_build)
     host.run("touch /run/filling")
     assert run.wait(120) == 1 and "answering again" in rig.output()
     assert argv_of(host) == healthy and completes(host)
-
-
-def test_a_run_waits_out_a_dead_runs_switch_and_then_makes_its_own(rig, llama_cpp_build):
-    host = rig.host("a")
-    slow = wrapped(rig, llama_cpp_build, "until [ -e /run/go ]; do sleep 0.2; done")
-    rig.serve(chat=service(llama_cpp=slow))
-    dead = rig.start("pyinfra", "-y", "inventory.py", "deploy.py")
-    until(lambda: show(host, "SubState") == "start-post", 180)
-    dead.kill()
-    rig.serve(chat=service(llama_cpp=slow, context=1024))
-    second = rig.start("sparkform", "apply", "-y")
-    until(lambda: "earlier" in rig.output())
-    host.run("touch /run/go")
-    assert second.wait(180) == 0, rig.output()
-    assert "1024" in argv_of(host)
 
 
 def test_a_power_cut_inside_dpkg_leaves_no_host_unguarded(rig):

@@ -54,6 +54,8 @@ def command_lines(rig):
 
 
 def test_no_secret_shows_anywhere(rig, llama_cpp_build, tmp_path_factory):
+    # The command lines that it reads must be the real ones.
+    rig.forks = None
     rig.env |= (values := {n: secrets.token_hex(12) for n in ("KEY", "TOKEN", "PRIVATE", "GATE")})
     logins = f"{USER}:{PASSWORD}", f"me:{values['GATE']}"
     planted = [*values.values(), PASSWORD, *(base64.b64encode(x.encode()).decode() for x in logins)]
@@ -138,5 +140,5 @@ def test_a_report_names_no_secret_host_user_or_address(rig):
     (found,) = json.loads(text)["hosts"].values()
     unit = found["units"]["sparkform-chat.service"]
     assert any(line.startswith("said <secret> <secret> <secret> <user-") for line in unit["log"])
-    assert 100 * 2**20 < unit["resident"] < unit["claim"] and found["platform"]["kernel"]
+    assert 2**20 < unit["resident"] < unit["claim"] and found["platform"]["kernel"]
     assert "cannot be written" in rig.sparkform("status", "--report", "no/such", status=2)

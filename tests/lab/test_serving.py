@@ -1,8 +1,14 @@
+import pytest
+
 from support.encoders import reranker
 from support.rig import PORT, answers, argv_of, pid, post, service, show, until
 
+pytestmark = pytest.mark.real_model
+
 
 def test_first_run_repeat_changed_setting_and_reboot(rig):
+    # Each command starts from nothing, as an owner's does.
+    rig.forks = None
     rig.serve(chat=service())
     host = rig.host("a")
     plan = rig.sparkform("plan", status=3)

@@ -8,6 +8,7 @@ A, B = "spark-a", "spark-b"
 
 
 @pytest.mark.long
+@pytest.mark.real_model
 def test_three_hosts_download_and_compile_once(rig, llama_cpp_build):
     source = quick_source(llama_cpp_build, rig.folder / "source")
     keys = {"llama_cpp": source, "services": {"chat": service()}}
@@ -29,23 +30,3 @@ def test_three_hosts_download_and_compile_once(rig, llama_cpp_build):
     assert sum(map(int, over_link)) > size
     assert all(map(answers, hosts))
     until(lambda: not hosts[0].run("ss -Hltnp | grep python", check=False).stdout, 10)
-
-
-def test_the_offer_admits_only_the_runs_hosts_and_a_lost_peer_falls_back_to_the_hub(rig):
-    keys = {"services": {"chat": service()}}
-    rig.declare(d=keys, a=keys, b=keys)
-    a, b, c, d = map(rig.host, "abcd")
-    d.power_off()
-    rig.sparkform("lock")
-    rig.hub.stall_after = 2**20
-    controller = rig.start("sparkform", "apply", "-y")
-    until(lambda: "Q8_0: waiting for spark-a" in rig.output())
-    for port in a.run("ss -Hltnp | awk '/python/ {print $4}' | cut -d: -f2").stdout.split():
-        ask = f"curl -ks -o /dev/null -w '%{{http_code}}' https://{a.address}:{port}/x"
-        assert (b.run(ask).stdout, c.run(ask, check=False).stdout) == ("403", "000")
-
-    a.run("systemctl kill --signal=SIGKILL 'sparkform.job.models-*'")
-    rig.hub.stall_after = None
-    assert controller.wait(120) == 1
-    assert "spark-a failed" in rig.output() and "spark-d failed: unreachable" in rig.output()
-    assert answers(b)

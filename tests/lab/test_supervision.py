@@ -3,6 +3,8 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from support.crowd import tiny_service
 from support.host_faults import dropped_packets, held_port
 from support.rig import CHAT, PORT, answers, completes, pid, post, send, service, show, until
@@ -13,6 +15,7 @@ SLOW, CRASHING = "sparkform-slow.service", "sparkform-crashing.service"
 THROTTLE = "while kill -STOP {0}; do sleep 0.95; kill -CONT {0}; sleep 0.05; done"
 
 
+@pytest.mark.real_model
 def test_a_frozen_server_returns_a_slow_one_is_spared_and_crashes_never_end_one(rig):
     crashing = tiny_service(rig, port=PORT + 2)
     rig.serve(chat=service(), slow=service(port=PORT + 1, context=2048), crashing=crashing)

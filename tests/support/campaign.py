@@ -11,7 +11,7 @@ from typing import NamedTuple
 from support.containers import log_in
 from support.gguf_models import TINY, write_shards
 from support.registry import layer
-from support.rig import completes, service, until
+from support.rig import BABBLE, completes, service, until
 from support.snapshots import contents, differences, snapshot
 
 A, B = "spark-a", "spark-b"
@@ -64,7 +64,7 @@ class Single:
     def declare(self, run):
         self.rig.env["KEY"] = run
         self.rig.defaults["llama_cpp"] = {"prebuilt": str(self.stock.builds[run])}
-        self.place(service(model=f"lab/{run}", api_key={"env": "KEY"}), run)
+        self.place(service(model=f"lab/{run}", api_key={"env": "KEY"}, **BABBLE), run)
 
     def place(self, chat, run):
         self.rig.serve(chat=chat)

@@ -8,9 +8,6 @@ import urllib.request
 from contextlib import contextmanager
 from itertools import count
 
-import anthropic
-import openai
-
 KEY = "sk-a-key-of-the-gateway"
 GATEWAY = {"listen": "lan", "keys": {"laptop": {"env": "KEY"}}}
 HELLO = [{"role": "user", "content": "Hi"}]
@@ -41,6 +38,9 @@ def chat(host, model="chat", tokens=1, **options):
 
 def openai_stream(url, tokens):
     """Give a function that raises unless its stream comes whole."""
+    # Each library takes a second to import, and most tests that ask a gateway use neither.
+    import openai
+
     direct = openai.DefaultHttpxClient(trust_env=False)
     client = openai.OpenAI(base_url=f"{url}/v1", api_key=KEY, max_retries=0, http_client=direct)
 
@@ -53,6 +53,8 @@ def openai_stream(url, tokens):
 
 
 def anthropic_stream(url, tokens):
+    import anthropic
+
     direct = anthropic.DefaultHttpxClient(trust_env=False)
     client = anthropic.Anthropic(base_url=url, api_key=KEY, max_retries=0, http_client=direct)
 

@@ -78,7 +78,7 @@ class Hub:
     Faults may be set at any time. Their offsets count from a file's start, whatever the Range.
     """
 
-    def __init__(self, bind="127.0.0.1"):
+    def __init__(self, bind="127.0.0.1", port=0):
         self.requests = []
         self.bytes_served = 0
         self.stall_after = None  # Hold every transfer at this offset, until set back to None.
@@ -100,7 +100,9 @@ class Hub:
         self.tokens = {}
         self.lfs = {}
         self.lock = threading.Lock()
-        self.listeners = [Listener(name, bind, HubHandler, self) for name in ("hub", "cdn")]
+        self.listeners = [
+            Listener(name, bind, HubHandler, self, at) for name, at in (("hub", port), ("cdn", 0))
+        ]
         self.url, self.cdn_url = (listener.url for listener in self.listeners)
 
     def __enter__(self):
@@ -165,8 +167,8 @@ class Listener(ThreadingMixIn, HTTPServer):
     request_queue_size = 64
     server_bind = TCPServer.server_bind  # HTTPServer's own waits on reverse DNS.
 
-    def __init__(self, name, bind, handler, owner):
-        super().__init__((bind, 0), handler)
+    def __init__(self, name, bind, handler, owner, port=0):
+        super().__init__((bind, port), handler)
         self.name, self.owner = name, owner
         self.url = f"http://{bind}:{self.server_address[1]}"
         self.closed = threading.Event()

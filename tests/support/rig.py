@@ -19,9 +19,9 @@ from support.terminal import Terminal
 from support.warm import FORKS
 
 ROOT = Path(__file__).parents[2]
-REPO = "lab/SmolLM2-GGUF"
+REPO = "lab/chat-GGUF"
 MODEL = f"{REPO}:Q8_0"
-MODEL_FILE = "SmolLM2-Q8_0.gguf"
+MODEL_FILE = "chat-Q8_0.gguf"
 PORT = 30000
 CHAT = "sparkform-chat.service"
 # All that a tiny model says, which without this would count as noise.

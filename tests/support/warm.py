@@ -7,6 +7,7 @@ import runpy
 import subprocess
 import sys
 import tempfile
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 
@@ -15,7 +16,10 @@ from support.forks import Fork, forking
 # The variable that tells a fork where to get others.
 FORKS = "TEST_FORKS"
 # The first patches the interpreter.
-_LIBRARIES = "pyinfra_cli.main pyinfra.local pytest testinfra.host gguf huggingface_hub.hf_api"
+_LIBRARIES = (
+    "pyinfra_cli.main pyinfra.local gevent.fileobject gevent.threadpool gevent.resolver.thread "
+    "encodings.idna pytest testinfra.host gguf huggingface_hub.hf_api"
+)
 _NOT_IMPORTED = "sparkform.__main__", "sparkform.cli.entry.", "sparkform.checks", "sparkform.lab"
 
 
@@ -35,8 +39,8 @@ def prepare():
     import_module("huggingface_hub.utils").get_session()
     import_module("huggingface_hub.utils").close_session()
     import_module("sparkform.agent.bundle").agent_zip()
-    # pyinfra asks for each operation's, and the first answer takes a look at every module.
-    inspect.getmodule(inspect.currentframe())
+    _hasten_pyinfra()
+    _build_models(import_module("pydantic").BaseModel)
     _fork_for_python()
 
 
@@ -54,6 +58,29 @@ def _import_all(package):
             module = import_module(found.name)
             if found.ispkg:
                 _import_all(module)
+
+
+def _hasten_pyinfra():
+    """Most of its time goes to source lines that it never reads, and to answers that it has had."""
+
+    def place(frame):
+        code = frame.f_code
+        return inspect.Traceback(code.co_filename, frame.f_lineno, code.co_name, None, None)
+
+    inspect.getframeinfo = lambda frame, context=1: place(frame)
+    import_module("pyinfra.api.util").getframeinfo = place
+    arguments, connectors = (import_module(f"pyinfra.api.{n}") for n in ("arguments", "connectors"))
+    arguments.get_type_hints = cache(arguments.get_type_hints)
+    connectors.entry_points = cache(connectors.entry_points)
+    connectors.get_all_connectors()
+
+
+def _build_models(base):
+    """Otherwise each fork would build the validators that it uses."""
+    for model in base.__subclasses__():
+        if model.__module__.startswith("sparkform."):
+            model.model_rebuild(raise_errors=False)
+        _build_models(model)
 
 
 def _fork_for_python():

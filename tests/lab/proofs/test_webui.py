@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 
+import pytest
 import yaml
 from playwright.sync_api import expect, sync_playwright
 
@@ -31,6 +32,7 @@ def install(root):
     subprocess.run([*pip, f"--target={root}/opt/site", "open-webui", "async-timeout"], check=True)
 
 
+@pytest.mark.real_model
 def test_a_browser_picks_a_sleeping_model_and_gets_its_answer(rig):
     host, example = rig.host("a"), yaml.safe_load((ROOT / "inventories/team.yaml").read_text())
     with subprocess.Popen(

@@ -157,7 +157,8 @@ def fwupdmgr(host, *words):
 
 def ping(host, *words):
     size = int(words[words.index("-s") + 1]) if "-s" in words else 56
-    return int(not host.route(words[-1]) or size > host.lab.largest_packet), ""
+    live = [one.address for one in host.lab.hosts.values() if one.is_on]
+    return int(host.route(words[-1]) not in live or size > host.lab.largest_packet), ""
 
 
 def grep(host, flags, text, pattern):

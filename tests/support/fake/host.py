@@ -101,6 +101,10 @@ class FakeHost:
         return {found[1] for unit in units if (found := re.match(r"sparkform-(.+)\.", unit.name))}
 
     @property
+    def is_on(self):
+        return bool(self._listener)
+
+    @property
     def is_untouched(self):
         return not (self.glob("/**/*sparkform*") or "earlyoom" in self.packages)
 
@@ -175,7 +179,7 @@ class FakeHost:
 
     def launch(self, argv, unit=None):
         process = self.programs.get(argv[0].rpartition("/")[2], Server)(self, argv, unit)
-        process.begin() if self._listener else process.end()
+        process.begin() if self.is_on else process.end()
         return process
 
     def reach(self, address, port):
@@ -218,7 +222,7 @@ class FakeHost:
         """The real address behind one that its agent names; None if that leads nowhere."""
         if address == self.lab.gateway:
             return address
-        for host in (host for host in self.lab.hosts.values() if host._listener):
+        for host in self.lab.hosts.values():
             if address in (own["local"] for one in interfaces(host) for own in one["addr_info"]):
                 return host.address
         return None
@@ -265,7 +269,7 @@ class FakeHost:
             except ConnectionError:
                 raise
             except Exception:
-                if self._listener:
+                if self.is_on:
                     self.lab.faults.append(traceback.format_exc())
 
     def _keep_login(self, line):

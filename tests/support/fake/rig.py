@@ -1,8 +1,11 @@
 """The lab tests' rig, with fake hosts in the lab's place."""
 
+import json
 import os
+import shutil
 import tempfile
 from contextlib import ExitStack, contextmanager
+from hashlib import sha256
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,6 +16,8 @@ from support.forks import forking
 from support.gguf_models import TINY, write_shards
 from support.hub import Hub
 from support.rig import MODEL_FILE, REPO, Rig
+
+_HUB_PORT = 28080
 
 
 @contextmanager
@@ -62,12 +67,43 @@ class FakeLab:
 class FakeRig(Rig):
     def __init__(self, shared, folder):
         self._stack = ExitStack()
-        own = self._stack.enter_context(tempfile.TemporaryDirectory(dir=shared.folder))
-        lab = FakeLab(Path(own), shared.agents)
-        hub = self._stack.enter_context(Hub(lab.gateway))
+        # The same in each test, so that one can start from what another converged.
+        (own := shared.folder / "lab").mkdir()
+        self._stack.callback(shutil.rmtree, own, ignore_errors=True)
+        lab, self._kept = FakeLab(own, shared.agents), shared.folder / "kept"
+        hub = self._stack.enter_context(Hub(lab.gateway, _HUB_PORT))
         hub.publish(REPO, {MODEL_FILE: shared.model})
         super().__init__(lab, hub, shared.build, folder, shared.controllers)
-        self.env = {k: v for k, v in self.env.items() if "proxy" not in k.lower()} | {DOORS: own}
+        self.env = {k: v for k, v in self.env.items() if "proxy" not in k.lower()} | {
+            DOORS: str(own)
+        }
+
+    def converge(self, **env):
+        """Give what a first `apply` and a reboot leave. Only the first test to ask pays for it."""
+        hosts = [self.host(letter) for letter in sorted(self._wiped)]
+        self.env |= env
+        given = [path.read_text() for path in (self.inventory, self.folder / "deploy.py")]
+        terms = repr((given, env, [host.packages for host in hosts]))
+        kept = self._kept / sha256(terms.encode()).hexdigest()
+        places = {kept / host.name: host.root for host in hosts} | {kept / "fleet": self.folder}
+        if not (is_kept := kept.exists()):
+            self.apply()
+        for host in hosts:
+            host.power_off()
+        for copy, place in places.items():
+            way = (copy, place) if is_kept else (place, copy)
+            shutil.copytree(*way, symlinks=True, dirs_exist_ok=True)
+        for host in hosts:
+            packages = kept / f"{host.name}.json"
+            if not is_kept:
+                packages.write_text(json.dumps(host.packages))
+            host.packages = json.loads(packages.read_text())
+        for host in hosts:
+            host.power_on()
+        for host in hosts:
+            host.systemd.settle()
+        self.events()
+        self.hub.reset_counts()
 
     def events(self, *kinds):
         """Give those since the last call, as `a stop chat`. Only sparkform's jobs are left out.

@@ -7,6 +7,5 @@ from support.rig import service
 def served(fake):
     """spark-a, serving `chat`."""
     fake.serve(chat=service())
-    fake.apply()
-    fake.events()
+    fake.converge()
     return fake.host("a")

@@ -26,9 +26,8 @@ def problems(fake):
 
 @pytest.fixture
 def keyed(fake):
-    fake.env["KEY"] = "right"
     fake.serve(chat=service(api_key={"env": "KEY"}), spare=service(port=PORT + 1))
-    fake.apply()
+    fake.converge(KEY="right")
     return fake.host("a")
 
 
@@ -96,17 +95,17 @@ def test_the_owners_checks_run_beside_sparkforms_and_under_the_owners_pytest(fak
 
 @pytest.fixture
 def spark(fake):
-    """It has a link to spark-b. Give what `apply` said too."""
-    fake.env["KEY"] = "planted-key"
+    """It has a link to spark-b."""
     chat = service(listen="lan", api_key={"env": "KEY"}, alias='it\'s "mine"')
     keys = {"accelerator": "cuda", "services": {"chat": chat}}
     fake.declare(a=keys, b={}, links=[{"hosts": [A, B]}])
     (host := fake.host("a")).make_spark()
-    return host, fake.apply()
+    fake.converge(KEY="planted-key")
+    return host
 
 
 def test_apply_gives_a_request_that_works_and_status_shows_the_fleet(fake, spark):
-    host, curl = spark[0], spark[1].splitlines()[-2]
+    host, curl = spark, fake.apply().splitlines()[-2]
     assert f"http://{host.address}:{PORT}/v1" in curl and "planted-key" not in curl
     reply = subprocess.run(curl, shell=True, env=fake.env, capture_output=True)
     assert b'"completion_tokens"' in reply.stdout
@@ -116,7 +115,7 @@ def test_apply_gives_a_request_that_works_and_status_shows_the_fleet(fake, spark
 
 
 def test_status_names_each_fault_of_a_host(fake, spark):
-    host, fake.lab.largest_packet = spark[0], 1500
+    host, fake.lab.largest_packet = spark, 1500
     host.put("/run/reboot-required", "")
     host.put("/proc/meminfo", host.read("/proc/meminfo") + "CmaTotal: 1 kB\nCmaFree: 9700000 kB\n")
     host.gpu_clock, host.on_the_gpu = "96, 702, 0x0000000000000000", {}
@@ -134,7 +133,7 @@ def test_status_names_each_fault_of_a_host(fake, spark):
 
 
 def test_status_says_why_a_service_died_and_which_host_is_lost(fake, spark):
-    host = spark[0]
+    host = spark
     host.glob(MODEL)[0].write_text("")
     host.run(f"systemctl kill {CHAT}")
     until(lambda: show(host, "SubState") == "auto-restart", pause=0.02)

@@ -42,9 +42,7 @@ def declare(fake, **changes):
 def sleepers(fake):
     """m2 starts at boot, which leaves room for one of m0 and m1."""
     host = declare(fake, m0={"idle": "60s"}, m1={"idle": "60s"}, m2={"start": "boot"})
-    fake.apply()
-    host.reboot()
-    host.systemd.settle()
+    fake.converge()
     assert host.serving() == {"m2"}
     return host
 
@@ -78,9 +76,9 @@ def test_only_a_request_with_a_key_wakes_one(fake, sleepers):
         assert chat(sleepers, name)[0] == 200 and sleepers.serving() == {name, "m2"}
 
 
-def test_one_that_is_only_scraped_falls_asleep(fake):
-    host = declare(fake, m0={"idle": "60s"}, m1={"idle": "60s"}, m2={"start": "boot"})
-    fake.apply()
+def test_one_that_is_only_scraped_falls_asleep(sleepers):
+    host = sleepers
+    host.run("systemctl start sparkform-m1")
     host.pass_time(15)
     assert host.serving() == {"m1", "m2"}
     assert "llamacpp:" in ask(host, "/metrics/spark-a/m1")[1]

@@ -18,8 +18,7 @@ def declare(fake, workers=(B,), **keys):
 @pytest.fixture
 def pair(fake):
     declare(fake)
-    fake.apply()
-    fake.events()
+    fake.converge()
     return fake.host("a"), fake.host("b")
 
 

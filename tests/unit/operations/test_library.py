@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.rig import service, show
+from support.rig import show
 
 A = "spark-a"
 UNIT = "sparkform-exporter.service"
@@ -39,8 +39,15 @@ def host(fake):
 @pytest.fixture
 def exporter(fake, host):
     deploy(fake, EXPORTER)
-    assert "start exporter: it is new" in fake.report("apply", "-y")[A]["changes"]
+    fake.converge()
     return host.main(UNIT)
+
+
+def test_a_new_unit_is_started_and_its_log_is_shown(fake, host):
+    deploy(fake, EXPORTER)
+    assert "start exporter: it is new" in fake.report("apply", "-y")[A]["changes"]
+    host.journal(host.systemd.unit(UNIT)).write_text("Listening\n")
+    assert f"{A} | Listening" in fake.sparkform("logs", "exporter")
 
 
 def test_a_unit_that_does_not_fit_is_refused_before_the_owners_operations(fake, host):
@@ -116,8 +123,6 @@ def test_a_role_that_hosts_reach_from_different_lines_is_refused(fake):
     assert "deploy.py:3: spark-a comes to the role" in output and "from deploy.py:5" in output
 
 
-def test_what_was_read_before_an_owners_operation_is_not_used_after_it(fake):
-    fake.serve(chat=service())
-    fake.apply()
+def test_what_was_read_before_an_owners_operation_is_not_used_after_it(fake, served):
     deploy(fake, STOPPED_MIDWAY)
-    assert "start chat" in fake.apply() and fake.host("a").serving() == {"chat"}
+    assert "start chat" in fake.apply() and served.serving() == {"chat"}

@@ -32,7 +32,7 @@ def test_another_fleet_is_refused_until_it_takes_the_host_over(fake, served):
     fake.serve(other=service())
     fake.sparkform("lock")
     for verb in ("apply", "prune", "destroy"):
-        assert f"from {fake.folder}" in fake.sparkform(verb, "-y", status=1)
+        assert "it was claimed by" in fake.sparkform(verb, "-y", status=1)
     assert served.serving() == {"chat"}
     assert "take the host over" in fake.apply("--take-over") and served.serving() == {"other"}
     identity.write_text(first)

@@ -40,8 +40,7 @@ def test_a_resume_is_refused_while_the_memory_is_taken(fake, paused):
 def test_a_workers_pause_stops_its_head_first(fake):
     head = {"services": {"chat": service(workers=[B])}}
     fake.declare(a=head, b={}, links=[{"hosts": [A, B]}])
-    fake.apply()
-    fake.events()
+    fake.converge()
     fake.sparkform("pause", B)
     assert fake.events("stop") == ["a stop chat", "b stop rpc.chat.50052"]
 

@@ -17,8 +17,7 @@ def declare(fake, places, host=(), **keys):
 @pytest.fixture
 def replicas(fake):
     declare(fake, "ab")
-    fake.apply()
-    fake.events()
+    fake.converge()
     return fake.host("a"), fake.host("b")
 
 
@@ -66,7 +65,7 @@ def test_the_other_takes_new_requests_while_one_finishes_those_in_flight(fake):
 @pytest.mark.parametrize("obstacle", ["it fails there", "that host is outside the limit"])
 def test_a_service_stays_until_it_answers_where_it_moves_to(fake, obstacle):
     declare(fake, "a")
-    fake.apply()
+    fake.converge()
     first, is_failing = fake.host("a").main(), "fails" in obstacle
     declare(fake, "b", **(BAD if is_failing else {}))
     output = fake.apply(*(() if is_failing else ("--limit", A)), status=1)

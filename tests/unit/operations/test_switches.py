@@ -14,7 +14,7 @@ def keys_on(host):
 
 def test_a_version_that_does_not_answer_is_rolled_back_with_its_key(fake):
     fake.serve(chat=service(**KEYED))
-    fake.apply(KEY="old")
+    fake.converge(KEY="old")
     healthy = (host := fake.host("a")).main().argv
     fake.serve(chat=service(args=["--temp", "hot"], **KEYED))
     output = fake.apply(status=1, KEY="new")
@@ -24,7 +24,8 @@ def test_a_version_that_does_not_answer_is_rolled_back_with_its_key(fake):
 
 def test_an_unset_key_stays_and_a_new_one_replaces_it(fake):
     fake.serve(chat=service(**KEYED))
-    fake.apply(KEY="old")
+    fake.converge(KEY="old")
+    del fake.env["KEY"]
     assert "keeps the host's" in fake.sparkform("plan")
     fake.sparkform("verify")
     assert "restart chat: api_key changed" in fake.apply(KEY="new")

@@ -28,8 +28,7 @@ def sparks(fake):
 def replicas(fake, sparks):
     keys = {"accelerator": "cuda", "services": {"chat": service()}}
     fake.declare(a=keys, b=keys)
-    fake.apply()
-    fake.events()
+    fake.converge()
     return sparks
 
 

@@ -12,6 +12,7 @@ import pytest
 from sparkform.agent import paths
 from sparkform.agent.protocol import attempt
 from sparkform.agent.records import copies_of, has_equal_copies
+from sparkform.agent.system import run
 from sparkform.resources.guards.host import MendRecords
 from sparkform.resources.units.host import recovery, switch
 from sparkform.resources.units.host.decisions import Orders
@@ -150,6 +151,24 @@ def test_a_member_goes_back_when_its_peer_fails(systemd, member, stage):
     outcome = job_for(systemd, new).run(Controller(failing=stage))[CHAT]
     assert (outcome.error, outcome.restored) == ("the rest of its group did not switch", True)
     assert serving(systemd) == {CHAT: "/old"}
+
+
+@pytest.mark.parametrize("kind", ["an upgrade", "a rename", "a head"])
+def test_requests_in_flight_end_before_their_unit_stops(systemd, kind):
+    old, new = SWITCHES[kind]
+    converge(systemd, old)
+    assert converge(systemd, new) == {} and serving(systemd) == {new.unit: "/new"}
+    assert not systemd.cut_short
+
+
+def test_a_start_that_is_only_queued_holds_its_memory(systemd):
+    old, new = SWITCHES["a rename"]
+    converge(systemd, old)
+    job = job_for(systemd, new)
+    for verb in ("stop", "start"):
+        run("systemctl", verb, "--no-block", CHAT)
+    assert systemd.jobs == {CHAT: "queued"} and job.run(Controller()) == {}
+    assert serving(systemd) == {new.unit: "/new"} and systemd.peak <= CAPACITY
 
 
 def test_nothing_starts_beside_a_unit_that_will_not_stop(systemd):
