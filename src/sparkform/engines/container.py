@@ -1,9 +1,9 @@
-"""Any other OpenAI-compatible server, from its `command`."""
+"""Any other OpenAI-compatible server, from its `command`, alone or as one rank of several."""
 
 import re
 from collections.abc import Iterator
 
-from sparkform.engines.containers import launch
+from sparkform.engines.containers import launch, placeholders
 from sparkform.engines.containers.engine import KEYED, ONE_POOL, UNCOUNTED, ContainerEngine
 from sparkform.engines.containers.flags import amounts, flags_in, not_numbers, refused, spread
 from sparkform.engines.containers.launch import CACHE, KEY_FILE, Launch, ServerCommand
@@ -30,7 +30,7 @@ _OPENS_RANK_PORTS = re.compile(r"vllm|sglang|trtllm|tensorrt_llm|torchrun|mpirun
 
 
 class AnyServer(ContainerEngine):
-    keys = frozenset({"command", "draft", "image", "mods"})
+    keys = frozenset({"command", "draft", "image", "mods", "workers"})
 
     def check(self, service: Service) -> Iterator[Invalid]:
         yield from refused(flags_in(service.args, _SHARE_FLAGS), KEYED, _SHARE_FLAGS)
@@ -45,6 +45,8 @@ class AnyServer(ContainerEngine):
             yield Invalid(cause, "name the drafter, or set `engine`", at=("draft",))
         else:
             yield from launch.unnamed_draft(service, "`{draft}` to `command`")
+        yield from launch.objections_to_ranks(service)
+        yield from placeholders.objections(service)
         text = " ".join((*service.command, *service.args))
         if not service.command:
             fix = "add `command:` with the program and its flags, using {model}, {host} and {port}"
@@ -65,8 +67,11 @@ class AnyServer(ContainerEngine):
         return {flag: int(given[flag] * GIB) for flag in _COUNTED if given.get(flag)}
 
     def command(self, service: Service, given: Launch) -> ServerCommand:
-        values = {"host": service.bind_address, "port": service.port, "api_key_file": KEY_FILE}
-        argv = launch.filled((*service.command, *service.args), {**values, **given.paths})
+        # Only the head is given the key, or answers beyond its own host.
+        host, key = ("127.0.0.1", "/dev/null") if given.rank else (service.bind_address, KEY_FILE)
+        of_rank = placeholders.of_rank(service, given)
+        values = {"host": host, "port": given.port, "api_key_file": key, **given.paths, **of_rank}
+        argv = launch.filled((*service.command, *service.args), values)
         variables = {"HF_HUB_OFFLINE": "1", "XDG_CACHE_HOME": CACHE}
         uses_harmony = any("vllm" in word or "sglang" in word for word in service.command[:3])
         return ServerCommand(
@@ -74,6 +79,7 @@ class AnyServer(ContainerEngine):
             variables,
             needs_vocabulary=uses_harmony and launch.is_gpt_oss(service),
             has_ranks=any(map(_OPENS_RANK_PORTS.search, service.command)),
+            env_values=of_rank,
         )
 
 

@@ -156,13 +156,6 @@ class Sglang(ContainerEngine):
         is_lookup = "NGRAM" in " ".join(service.args).upper()
         return bool(service.draft) or (_ALGORITHM in _flags(service) and not is_lookup)
 
-    def needs_second_port(self, service: Service) -> bool:
-        """Where ranks meet."""
-        return bool(service.workers)
-
-    def hosts_reading_at_once(self, service: Service) -> int:
-        return 1 if service.parallel == "pipeline" else len(service.workers) + 1
-
     def command(self, service: Service, given: Launch) -> ServerCommand:
         argv: list[object] = ["python3", "-m", "sglang.launch_server"]
         argv += ["--model-path", given.paths["model"], "--served-model-name", given.alias]

@@ -138,10 +138,6 @@ class Vllm(ContainerEngine):
         is_lookup = any(word in " ".join(service.args) for word in ("ngram", "suffix"))
         return bool(service.draft) or (_speculates(service) and not is_lookup)
 
-    def needs_second_port(self, service: Service) -> bool:
-        """Where ranks meet."""
-        return bool(service.workers)
-
     def command(self, service: Service, given: Launch) -> ServerCommand:
         argv: list[object] = ["vllm", "serve", given.paths["model"]]
         argv += ["--served-model-name", given.alias, "--gpu-memory-utilization", given.share]
@@ -169,10 +165,6 @@ class Vllm(ContainerEngine):
         return ServerCommand(
             words, variables, "VLLM_API_KEY", is_guarded, vocabulary, has_ranks=True
         )
-
-    def hosts_reading_at_once(self, service: Service) -> int:
-        """A pipeline's hosts read their layers in turn."""
-        return 1 if service.parallel == "pipeline" else len(service.workers) + 1
 
 
 def method_of(draft: str) -> str | None:

@@ -72,7 +72,7 @@ def carry_ranks(job: Conversion, spread: Spread, server: str, rank_flags: str) -
 
 
 def require_one_host(job: Conversion, spread: Spread, server: str) -> None:
-    limit = f"sparkform runs {server} on one"
+    limit = f"sparkform imports {server} for one"
     if (hosts := max(spread.hosts, fewest_hosts(job))) > 1:
         job.refuse(
             f"the recipe needs {hosts} hosts, and {limit}", "use a recipe for vLLM or SGLang"

@@ -27,10 +27,10 @@ _WHOLE = re.compile(
     re.ASCII,
 )
 _SHELL = re.compile(r"(^|[\s/])(ba|da|a|z)?sh( +-[a-z]+)* +-[a-z]*c\s")
-_PLACEHOLDERS = {
-    "apps": ("gateway",),
-    "services": ("model", "host", "port", "draft", "api_key_file"),
-}
+# What `engine: container` fills in: always, and for each rank of a group.
+OF_A_SERVER = "model", "host", "port", "draft", "api_key_file"
+OF_A_RANK = "rank", "ranks", "head", "group_port", "rank_address"
+_PLACEHOLDERS = {"apps": ("gateway",), "services": (*OF_A_SERVER, *OF_A_RANK)}
 _AS_TEXT = "If the text itself is meant, write {literal: 'TEXT'}"
 
 
@@ -54,6 +54,9 @@ def as_written(
     # What an owner's own variables should hold is not known here.
     if node.value is None or path[-1:] == ("vars",):
         return node
+    if word := _unquoted_placeholder(node.value, path):
+        refuse(Problem(node.place, "YAML reads these braces as a mapping", f'write "{word}"'))
+        return replace(node, value=word)
     inner = node.value.get(LITERAL) if len(node.value) == 1 else None
     # A service, a model or a file may have that name too.
     if inner and isinstance(inner.value, str) and re.search(r"[$%{]|^os\.environ/", inner.value):
@@ -88,8 +91,21 @@ def _fix(name: str, is_whole: bool, path: tuple[str, ...]) -> str:
     return f"write the value out; only a secret or a value under `env` can be {{env: {name}}}"
 
 
+def _section(path: tuple[str, ...]) -> str:
+    return next((key for key in path if key in _PLACEHOLDERS), "")
+
+
+def _unquoted_placeholder(entries: dict[str, Element], path: tuple[str, ...]) -> str | None:
+    if len(entries) != 1 or not (path[-1:] in (("command",), ("args",)) or path[-2:-1] == ("env",)):
+        return None
+    ((name, child),) = entries.items()
+    return (
+        f"{{{name}}}" if child.is_bare and name in _PLACEHOLDERS.get(_section(path), ()) else None
+    )
+
+
 def _misspelt_placeholder(text: str, path: tuple[str, ...]) -> Invalid | None:
-    section = next((key for key in path if key in _PLACEHOLDERS), "")
+    section = _section(path)
     is_filled = path[-1:] == ("command",) or (section == "apps" and path[-2:-1] == ("env",))
     known = _PLACEHOLDERS.get(section, ()) if is_filled else ()
     for word in re.findall(r"(?<!\{)\{( ?[\w.-]{3,20} ?)\}", text) if known else ():

@@ -129,8 +129,8 @@ class Service(Section):
     )
     workers: Names = Field(
         default=(),
-        description="Up to 15 further hosts that hold layers over RPC, or run ranks of vLLM or "
-        "SGLang. Each needs a link to this one",
+        description="Up to 15 further hosts that hold layers over RPC, or run ranks of vLLM, "
+        "SGLang or [any other server](containers.md#across-sparks). Each needs a link to this one",
     )
     split: dict[str, Annotated[float, Field(gt=0, le=1e15)]] = Field(
         default_factory=dict,
@@ -204,7 +204,7 @@ class Service(Section):
     command: Words = Field(
         default=(),
         description="For `engine: container`: the program and its flags, with `{model}`, `{host}` "
-        "and `{port}`",
+        "and `{port}`, and with `workers` also `{rank}`, `{ranks}`, `{head}` and `{group_port}`",
     )
     mods: tuple[ControllerPath, ...] = Field(
         default=(),

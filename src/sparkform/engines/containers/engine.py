@@ -125,5 +125,13 @@ class ContainerEngine(Engine):
     def longest_request(self, service: Service, host: Host, lock: Lock) -> int | None:
         return service.context
 
+    def needs_second_port(self, service: Service) -> bool:
+        """Where ranks meet."""
+        return bool(service.workers)
+
+    def hosts_reading_at_once(self, service: Service) -> int:
+        """A pipeline's hosts read their layers in turn."""
+        return 1 if service.parallel == "pipeline" else len(service.workers) + 1
+
     def cgroup(self, unit: str, port: int) -> str:
         return slice_of(port)

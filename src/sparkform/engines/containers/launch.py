@@ -10,6 +10,8 @@ from sparkform.spec.problems import Invalid
 # Kept between starts, for as long as the service keeps its image.
 CACHE = "/sparkform/cache"
 KEY_FILE = "/sparkform/secrets/api-key"
+# With a `$` before it, it is a shell's variable.
+PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")
 
 
 @dataclass(frozen=True)
@@ -48,13 +50,14 @@ class ServerCommand:
     ranks_agree: bool = False
     # Whether it opens ports for ranks to meet on, as PyTorch does even for a single one.
     has_ranks: bool = False
+    # What the placeholders in the service's own `env` stand for.
+    env_values: Mapping[str, object] = field(default_factory=dict)
 
 
 def filled(words: Iterable[str], values: Mapping[str, object]) -> list[str]:
     """Other braces stay as they are, since arguments hold JSON."""
     return [
-        re.sub(r"\{(\w+)\}", lambda found: str(values.get(found[1], found[0])), word)
-        for word in words
+        PLACEHOLDER.sub(lambda found: str(values.get(found[1], found[0])), word) for word in words
     ]
 
 

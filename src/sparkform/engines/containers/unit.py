@@ -19,7 +19,7 @@ from sparkform.agent.paths import (
 )
 from sparkform.agent.unit_text import Parts
 from sparkform.engines.claim import declared_bytes
-from sparkform.engines.containers.launch import CACHE, Launch, ServerCommand
+from sparkform.engines.containers.launch import CACHE, Launch, ServerCommand, filled
 from sparkform.engines.containers.start_script import (
     AGENT_INSIDE,
     preparing_steps,
@@ -168,7 +168,8 @@ def _plain_env(service: Service) -> dict[str, str]:
 
 def _variables(service: Service, command: ServerCommand) -> dict[str, str]:
     defaults = {name: value for name, value in command.env.items() if name not in service.env}
-    return defaults | _plain_env(service)
+    own = _plain_env(service)
+    return defaults | dict(zip(own, filled(own.values(), command.env_values), strict=True))
 
 
 def _mounts(placed: Placement) -> list[str]:
