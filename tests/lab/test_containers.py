@@ -208,12 +208,18 @@ def test_ranks_wait_for_each_other_and_restart_together(rig, llama_cpp_build):
         until(lambda host=host: "sparkform-ranks" in host.run("nft list tables").stdout, 30)
     assert admit_only_each_other(a, b)
 
+    # All that follows is asked of a server that only the YAML describes.
+    command = "unknown {model} {host} {port} {api_key_file} {rank} {head}:{group_port}"
+    unknown = {"engine": "container", "command": command, "env": {"WORLD": "{ranks}"}}
+    declare(**unknown)
+    rig.apply()
+    assert answers(a, key=key) and "/bin/unknown" in b.run("ps -efww").stdout
     first = containers(a)
     b.run("docker kill $(docker ps -q)")
     until(lambda: containers(a) not in ([], first))
     assert comes_up(a, key=key) and len(containers(b)) == 1
 
-    declare(env={"BREAK_WORKER": "1"})
+    declare(**unknown | {"env": unknown["env"] | {"BREAK_WORKER": "1"}})
     assert "no kernels for a GB10" in rig.apply(status=1)
     assert answers(a, key=key) and len(containers(a)) == len(containers(b)) == 1
 

@@ -25,10 +25,15 @@ def server_layer(build):
 
 @cache
 def vllm_layer(build):
-    """With stand-ins for vLLM and SGLang."""
-    vllm = b"#!/bin/python3\n" + Path(__file__).with_name("vllm_server.py").read_bytes()
-    sglang = Path(__file__).with_name("sglang_server.py").read_bytes()
-    return layer(python_files(build) | {"bin/vllm": vllm, "app/sglang/launch_server.py": sglang})
+    """With stand-ins for vLLM and SGLang, and a server that is neither."""
+    sources = {"bin/vllm": "vllm_server", "app/sglang/launch_server.py": "sglang_server"}
+    sources["bin/unknown"] = "unknown_server"
+    sources |= {f"{folder}/engine_core.py": "engine_core" for folder in ("bin", "app")}
+    scripts = {
+        path: b"#!/bin/python3\n" + Path(__file__).with_name(f"{name}.py").read_bytes()
+        for path, name in sources.items()
+    }
+    return layer(python_files(build) | scripts)
 
 
 def python_files(build=None):
