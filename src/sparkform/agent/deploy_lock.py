@@ -51,9 +51,9 @@ class Holder(Data):
     requester: Requester = field(default_factory=Requester)
 
 
-class RenewLock(Request[None]):
+class HoldHost(Request[None]):
     def run(self) -> None:
-        """Any request renews it."""
+        """Only what comes before any request: install the agent, hold the lock, note the owner."""
 
 
 class ReleaseLock(Request[None]):
@@ -87,22 +87,22 @@ def take(holder: Holder) -> None:
         write_note(DEPLOY_LOCK, lock) if held else write_json(DEPLOY_LOCK, lock)
 
 
-def objection(owner: Owner | None, fleet: Owner | None) -> str | None:
-    """Say why a fleet may not change a host that has this owner."""
+def objection(owner: Owner | None, fleet: Owner | None, host: str = "it") -> tuple[str, str] | None:
+    """Say why a fleet may not change a host that has this owner, and what to do."""
     if not owner or (fleet and fleet.id == owner.id):
         return None
     whose = "another fleet" if fleet else "a fleet, and this folder has no fleet.id"
-    return (
-        f"it belongs to {whose}: it was claimed by {owner.label}. If this folder is a clone of "
-        "that one, commit fleet.id there and pull it here. If not, `sparkform apply --take-over` "
-        "takes the host, and removes the services that this fleet does not declare"
+    return f"{host} belongs to {whose}: it was claimed by {owner.label}", (
+        "If this folder is a clone of that one, commit fleet.id there and pull it here. If not, "
+        "`sparkform apply --take-over` takes the host, and removes the services that this fleet "
+        "does not declare"
     )
 
 
 def _settle_owner(requester: Requester) -> None:
     found = host_record()
     if (cause := objection(found.owner, requester.fleet)) and not requester.takes_over:
-        raise Failure(cause)
+        raise Failure(". ".join(cause))
     if (settled := requester.settled(found)) != found:
         with change_host_record() as record:
             record.owner, record.rosters = settled.owner, settled.rosters

@@ -48,7 +48,7 @@ def parse(output: str) -> list[Sample]:
     return samples
 
 
-def judge(samples: Iterable[Sample]) -> str | None:
+def judge(samples: Iterable[Sample]) -> tuple[str, str] | None:
     """What is wrong and what to do, if the clock was low in most of the busy samples."""
     busy = [sample for sample in samples if sample.busy_percent >= BUSY_PERCENT]
     low = [sample for sample in busy if sample.mhz < LOW_MHZ and not sample.reasons & _INTENDED]
@@ -56,7 +56,7 @@ def judge(samples: Iterable[Sample]) -> str | None:
         return None
     typical = sorted(low, key=lambda sample: sample.mhz)[len(low) // 2]
     advice = HOT_ADVICE if any(sample.reasons & _HOT for sample in low) else STUCK_ADVICE
-    return f"the GPU is {typical.busy_percent}% busy at only {typical.mhz} MHz. {advice}"
+    return f"the GPU is {typical.busy_percent}% busy at only {typical.mhz} MHz", advice
 
 
 def _mask(text: str) -> int:

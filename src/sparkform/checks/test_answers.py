@@ -8,8 +8,9 @@ import pytest
 from sparkform.agent.paths import API_KEY
 from sparkform.checks.fixtures import Reader
 from sparkform.fleet.node import Member, Node
-from sparkform.resources.units.host.probe import Probe
+from sparkform.resources.units.host.probe import probe_of
 from sparkform.resources.workloads.kind import WorkloadFacts
+from sparkform.resources.workloads.managed.plan import OwnersUnits
 from sparkform.resources.workloads.services.desired import drafted_query, smoke_test_of
 from sparkform.resources.workloads.services.host.health_request import Ask
 from sparkform.resources.workloads.services.host.smoke import RunSmokeTest
@@ -48,10 +49,8 @@ def test_key_is_enforced(agent: Reader, node: Node, keyed_server: Member) -> Non
 
 
 def test_managed_units_answer(agent: Reader, serving: WorkloadFacts, node: Node) -> None:
-    for one in (r.latest for r in serving.records.values() if r.latest and r.latest.declared_in):
-        if one.is_paused(serving.pauses):
-            continue
-        lack = agent(node, Probe(one.unit, one.port, one.health))
+    for one in OwnersUnits.of(serving, {}, ()).recorded.values():
+        lack = not one.is_paused(serving.pauses) and agent(node, probe_of(one))
         assert not lack, f"{one.service} has not {lack}"
 
 

@@ -3,10 +3,12 @@
 import json
 import sys
 from argparse import Namespace
+from collections.abc import Iterable
 from typing import Any
 
 from tabulate import tabulate
 
+from sparkform.agent.protocol import decode
 from sparkform.cli.child import run_pyinfra
 from sparkform.cli.exits import FAILED
 from sparkform.cli.report import check_writable, report_of
@@ -14,6 +16,7 @@ from sparkform.cli.select_service import selected_nodes
 from sparkform.runtime.report_format import HostReport
 from sparkform.runtime.width import fitted, show
 from sparkform.spec.scalars import GIB
+from sparkform.verbs.status.report import HostStatus, WorkloadStatus
 
 _VERSIONS = "DGX OS", "kernel", "driver", "CUDA"
 
@@ -27,8 +30,9 @@ def status(options: Namespace) -> int:
     if options.json:
         print(json.dumps({"hosts": hosts}, indent=2))
     elif hosts:
-        parts = _platforms(hosts), _usage(hosts), _services(hosts), _advice(hosts), _problems(hosts)
-        show("\n\n".join(filter(None, parts)))
+        read = {n: decode(HostStatus, h.findings) for n, h in report.hosts.items() if h.findings}
+        parts = _platforms(hosts, read), _usage(read), _services(read), _advice(read)
+        show("\n\n".join(filter(None, (*parts, _problems(hosts)))))
     if options.report and hosts:
         found = {name: host.details or hosts[name] for name, host in report.hosts.items()}
         fleet = selected_nodes(options)[0].fleet
@@ -45,50 +49,38 @@ def _findings(report: HostReport) -> dict[str, Any]:
     }
 
 
-def _platforms(hosts: dict[str, Any]) -> str:
-    rows = [
-        [
-            name,
-            *(host["platform"].get(part, "-") for part in _VERSIONS),
-            "pending" if host["reboot_pending"] else "-",
-        ]
-        if "platform" in host
-        else [name, *"?" * (len(_VERSIONS) + 1)]
-        for name, host in hosts.items()
-    ]
-    return _table(rows, ["host", *_VERSIONS, "reboot"])
+def _platforms(names: Iterable[str], read: dict[str, HostStatus]) -> str:
+    rows = {name: ["?"] * (len(_VERSIONS) + 1) for name in names}
+    for name, host in read.items():
+        versions = (host.platform.get(part, "-") for part in _VERSIONS)
+        rows[name] = [*versions, "pending" if host.reboot_pending else "-"]
+    return _table([[name, *row] for name, row in rows.items()], ["host", *_VERSIONS, "reboot"])
 
 
-def _usage(hosts: dict[str, Any]) -> str:
+def _usage(hosts: dict[str, HostStatus]) -> str:
     rows = []
     for name, host in hosts.items():
-        if "platform" in host:
-            links = (f"{'+'.join(k['peers'])} {'up' if k['up'] else 'DOWN'}" for k in host["links"])
-            memory = " / ".join(f"{host['memory'][part] / GIB:.1f}" for part in ("used", "claimed"))
-            rows.append(
-                [name, memory, f"{host['disk_free'] / GIB:.0f} GiB", ", ".join(links) or "-"]
-            )
+        links = (f"{'+'.join(link.peers)} {'up' if link.up else 'DOWN'}" for link in host.links)
+        memory = f"{host.memory.used / GIB:.1f} / {host.memory.claimed / GIB:.1f}"
+        rows.append([name, memory, f"{host.disk_free / GIB:.0f} GiB", ", ".join(links) or "-"])
     return _table(rows, ["host", "GiB used / claimed", "disk free", "links"])
 
 
-def _services(hosts: dict[str, Any]) -> str:
-    rows = [
-        [service["name"], name, _state(service), service["url"] or "-"]
-        for name, host in hosts.items()
-        for service in host.get("services", ())
-    ]
+def _services(hosts: dict[str, HostStatus]) -> str:
+    found = ((name, one) for name, host in hosts.items() for one in host.services)
+    rows = [[one.name, name, _state(one), one.url or "-"] for name, one in found]
     return _table(rows, ["service", "host", "state", "URL"])
 
 
-def _state(service: dict[str, Any]) -> str:
-    shares = {"of prompts cached": service["cached"], "of drafts kept": service["acceptance"]}
+def _state(workload: WorkloadStatus) -> str:
+    shares = {"of prompts cached": workload.cached, "of drafts kept": workload.acceptance}
     known = (f"{share:.0%} {words}" for words, share in shares.items() if share is not None)
-    return ", ".join([service["state"], *known])
+    return ", ".join([workload.state, *known])
 
 
-def _advice(hosts: dict[str, Any]) -> str:
-    services = ((name, one) for name, host in hosts.items() for one in host.get("services", ()))
-    return "\n".join(f"{name}: {one['advice']}" for name, one in services if one["advice"])
+def _advice(hosts: dict[str, HostStatus]) -> str:
+    found = ((name, one) for name, host in hosts.items() for one in host.services)
+    return "\n".join(f"{name}: {one.advice}" for name, one in found if one.advice)
 
 
 def _table(rows: list[list[str]], headings: list[str]) -> str:

@@ -18,7 +18,7 @@ from pyinfra import logger
 from pyinfra.api import Host
 
 from sparkform.agent import bundle
-from sparkform.agent.deploy_lock import LEASE_SECONDS, Holder, ReleaseLock, RenewLock
+from sparkform.agent.deploy_lock import LEASE_SECONDS, Holder, HoldHost, ReleaseLock
 from sparkform.agent.protocol import Malformed, Outcome, Query, R, Request, encode, result_of
 from sparkform.agent.serve import Inspect, InstallAgent
 from sparkform.engines import likely_cause
@@ -150,7 +150,7 @@ class Remote:
         while True:
             gevent.sleep(LEASE_SECONDS / 4)
             try:
-                self._exchange(RenewLock(), self._holder(), is_installed=True)
+                self._exchange(HoldHost(), self._holder(), is_installed=True)
             except Refusal as refusal:
                 self.warn(f"its deploy lock was not renewed, and is tried again: {refusal}")
 

@@ -7,9 +7,9 @@ STUCK, HEALTHY = "96, 702, 0x0000000000000000\n", "96, 2405, 0x0000000000000000\
 
 @pytest.mark.parametrize("output", [STUCK, "96, 702, [N/A]", "0, 208, 0x1\n" * 5 + STUCK])
 def test_a_busy_gpu_at_a_low_clock_is_told_to_unplug(output):
-    finding = judge(parse(output))
-    assert "96% busy at only 702 MHz" in finding
-    assert "unplug the power supply" in finding
+    cause, cure = judge(parse(output))
+    assert "96% busy at only 702 MHz" in cause
+    assert "unplug the power supply" in cure
 
 
 @pytest.mark.parametrize(
@@ -31,6 +31,6 @@ def test_other_clocks_are_not_flagged(output):
 
 
 def test_a_hot_gpu_is_not_told_to_unplug():
-    finding = judge(parse("96, 702, 0x0000000000000048"))
-    assert "too hot" in finding
-    assert "unplug" not in finding
+    _, cure = judge(parse("96, 702, 0x0000000000000048"))
+    assert "too hot" in cure
+    assert "unplug" not in cure

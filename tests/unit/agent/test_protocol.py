@@ -12,7 +12,7 @@ from typing import get_args
 import pytest
 
 from sparkform.agent import bundle, paths, serve
-from sparkform.agent.deploy_lock import Holder, RenewLock
+from sparkform.agent.deploy_lock import Holder, HoldHost
 from sparkform.agent.jobs import WaitForJobs
 from sparkform.agent.programs import PROGRAMS
 from sparkform.agent.protocol import VERSION, Data, Malformed, Outcome, decode, encode, result_of
@@ -94,12 +94,12 @@ def test_a_malformed_reply_is_refused():
 
 
 def test_a_request_of_another_version_is_refused(answer):
-    assert f"the request has {VERSION + 1}" in answer(RenewLock(), version=VERSION + 1).error
+    assert f"the request has {VERSION + 1}" in answer(HoldHost(), version=VERSION + 1).error
 
 
 def test_a_change_needs_the_deploy_lock(answer):
-    assert answer(RenewLock(), holder=None).error == "RenewLock needs the deploy lock"
-    assert answer(RenewLock()).error is None
+    assert answer(HoldHost(), holder=None).error == "HoldHost needs the deploy lock"
+    assert answer(HoldHost()).error is None
 
 
 @pytest.mark.parametrize(

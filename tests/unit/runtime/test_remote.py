@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import gevent
 import pytest
 
-from sparkform.agent.deploy_lock import RenewLock, Requester
+from sparkform.agent.deploy_lock import HoldHost, Requester
 from sparkform.agent.protocol import Outcome, encode
 from sparkform.agent.serve import REPLY_MARK
 from sparkform.runtime import remote as module
@@ -56,7 +56,7 @@ def remote(folder, monkeypatch, outputs):
 def test_each_failure_is_told_apart(remote, outputs, output, kind, words):
     outputs.append(output)
     with pytest.raises(Refusal, match=words) as raised:
-        remote.call(RenewLock())
+        remote.call(HoldHost())
     assert raised.type is kind
 
 

@@ -3,7 +3,7 @@
 from hashlib import sha256
 
 from sparkform.agent.bundle import agent_zip
-from sparkform.agent.deploy_lock import RenewLock
+from sparkform.agent.deploy_lock import HoldHost
 from sparkform.fleet.node import Node
 from sparkform.fleet.plan import Plan, Step
 from sparkform.resources.guards.desired import GUARD_UNITS, guard_files
@@ -20,8 +20,7 @@ def plan(
     has_units = bool(node.workloads) or found.has_units or gets_units
     steps, files = [], guard_files(node, has_earlyoom, has_units, found.has_needrestart)
     if has_units and found.agent_digest != sha256(agent_zip()).hexdigest():
-        # Taking the deploy lock installs it.
-        steps.append(Step(RenewLock(), ["install sparkform's agent"]))
+        steps.append(Step(HoldHost(), ["install sparkform's agent"]))
     if found.has_unsound_record:
         steps.append(Step(MendRecords(), ["write both copies of its records"]))
     stale = {

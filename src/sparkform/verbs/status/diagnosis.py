@@ -43,7 +43,7 @@ def of_system(node: Node, found: PlatformFacts, boot: Boot, vitals: Vitals) -> I
         cure = f"{_OTA}; if it stays, unplug the power supply for a few minutes"
         yield Invalid(f"the kernel logged `{vitals.gpu_error[:160]}`", cure)
     if finding := gpu_clock.judge(vitals.clock):
-        yield Invalid(*finding.split(". ", 1))
+        yield Invalid(*finding)
 
 
 def of_memory(node: Node, found: PlatformFacts, vitals: Vitals) -> Iterator[Invalid]:

@@ -148,10 +148,7 @@ def _ownership_faults(node: Node, remote: Remote) -> Iterator[Fault]:
 
 
 def _placed(fault: Fault) -> str:
-    """A cause such as "is less than..." is about its key."""
-    if isinstance(fault, Problem) and fault.cause.startswith("is "):
-        return f"{fault.place} {fault.cause}"
-    return fault.cause
+    return f"{fault.place}: {fault.cause}" if isinstance(fault, Problem) else fault.cause
 
 
 def _docker_faults(node: Node, remote: Remote, profile: Profile) -> Iterator[Fault]:

@@ -28,8 +28,6 @@ from sparkform.verbs.updates.plan import (
 )
 from sparkform.verbs.updates.reboot import call_through_outages, reboot
 
-_HALTED = "since the rollout halted at"
-
 
 def waves(node: Node) -> list[Wave]:
     """Give those with a host in this run, in their order."""
@@ -164,6 +162,7 @@ def _despite_outages(step: Step | None) -> Changes[None]:
 def _halt_after_a_failure(outcome: str) -> None:
     run = here().run
     failed = (node.name for host in run.state.failed_hosts if (node := node_of(host)))
-    causes = sorted(name for name in failed if _HALTED not in "".join(run.failures.get(name, ())))
+    causes = sorted(name for name in failed if not run.report(name).findings.get("halted"))
     if causes and run.state.is_executing:
-        raise Refusal(f"{outcome}, {_HALTED} {' and '.join(causes)}")
+        run.report(here().name).findings["halted"] = True
+        raise Refusal(f"{outcome}, since the rollout halted at {' and '.join(causes)}")

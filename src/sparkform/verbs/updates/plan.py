@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from sparkform.agent.deploy_lock import RenewLock
+from sparkform.agent.deploy_lock import HoldHost
 from sparkform.fleet.node import Node
 from sparkform.fleet.plan import Step
 from sparkform.verbs.updates.facts import PendingUpdates
@@ -17,7 +17,7 @@ def plan_download(node: Node, rollout: Rollout) -> Step | None:
         return None
     job = DownloadUpdates("download-updates", "update", node.spec.proxy_url())
     # An upgrade that is under way has its packages.
-    return Step(RenewLock() if own.boot.update else job, own.updates)
+    return Step(HoldHost() if own.boot.update else job, own.updates)
 
 
 def plan_install(

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from sparkform.agent.deploy_lock import RenewLock
+from sparkform.agent.deploy_lock import HoldHost
 from sparkform.agent.records import UpdateProgress
 from sparkform.runtime.remote import Crashed, Lost
 from sparkform.verbs.updates import reboot
@@ -28,7 +28,7 @@ def at(installed, boot, pending=NOTHING):
         (NOTHING, UPGRADE, [StopUnits], True),
         (PendingUpdates(replace(BOOT, wants_reboot=True), []), NOTHING, [InstallUpdates], True),
         pytest.param(
-            at(False, "now", UPGRADE), NOTHING, [RenewLock, InstallUpdates], True, id="cut"
+            at(False, "now", UPGRADE), NOTHING, [HoldHost, InstallUpdates], True, id="cut"
         ),
         pytest.param(at(True, "now"), NOTHING, [InstallUpdates], True, id="not yet rebooted"),
         pytest.param(at(True, "before"), NOTHING, [], True, id="not yet verified"),
@@ -54,8 +54,8 @@ def test_a_fault_is_borne_for_a_while_and_then_reported(monkeypatch, fault, time
 
     remote = SimpleNamespace(call=call, say=str, hang_up=str, reconnect=str)
     if is_borne:
-        assert reboot.call_through_outages(remote, RenewLock()) == "a reply"
+        assert reboot.call_through_outages(remote, HoldHost()) == "a reply"
     else:
         with pytest.raises(fault, match="its cause"):
-            reboot.call_through_outages(remote, RenewLock())
+            reboot.call_through_outages(remote, HoldHost())
         assert next(calls) < 100

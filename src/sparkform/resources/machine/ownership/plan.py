@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from sparkform.agent.deploy_lock import RenewLock, Requester, objection
+from sparkform.agent.deploy_lock import HoldHost, Requester, objection
 from sparkform.fleet.node import Node
 from sparkform.fleet.plan import Plan, Step
 from sparkform.resources.machine.ownership.facts import Ownership
@@ -24,16 +24,16 @@ def plan(node: Node, hosts: Mapping[str, Ownership], requester: Requester) -> Pl
             f"{node.name} and {twins[0]} are one machine, and would remove each other's services"
         )
         errors.append(Invalid(cause, "list each machine once"))
-    if owner and (cause := objection(owner, requester.fleet) or ""):
+    if owner and (why := objection(owner, requester.fleet, node.name)):
         if requester.takes_over:
-            made.steps.append(Step(RenewLock(), [f"take the host over from {owner.label}"]))
+            made.steps.append(Step(HoldHost(), [f"take the host over from {owner.label}"]))
         elif requester.fleet:
-            errors.append(Invalid(*f"{node.name}{cause.removeprefix('it')}".split(". ", 1)))
+            errors.append(Invalid(*why))
         else:
-            made.warnings.append(f"any change will be refused: {cause}")
+            made.warnings.append(f"any change will be refused: {'. '.join(why)}")
     elif found.is_installed and requester.settled(found.record) != found.record:
         # With no line, since it changes nothing that serves.
-        made.steps.append(Step(RenewLock()))
+        made.steps.append(Step(HoldHost()))
     made.problems += [node.fleet.problem(error, "hosts", node.name) for error in errors]
     told = {name for host in hosts if host < node.name for name in departed(node, hosts[host])}
     made.warnings += [

@@ -61,14 +61,14 @@ def clocks_watched(hosts: dict[str, Remote]) -> Iterator[None]:
     """Sample the GPUs' clocks meanwhile, since a stuck one shows only under load."""
     done = Event()
 
-    def watch(remote: Remote) -> str | None:
+    def watch(remote: Remote) -> str:
         samples = []
         with suppress(Refusal):
             while found := remote.call(gpu_clock.SampleClock()):
                 samples += found
                 if done.wait(_SAMPLE_SECONDS):
                     break
-        return gpu_clock.judge(samples)
+        return ". ".join(gpu_clock.judge(samples) or ())
 
     for remote in hosts.values():
         remote.hold()
