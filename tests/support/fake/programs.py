@@ -86,7 +86,7 @@ class Agent(Process):
     def begin(self, files=None, is_root=True):
         host, unit = self.host, self.unit
         env = {"PATH": "/usr/sbin:/usr/bin"} | ({} if unit else {"SUDO_USER": "nvidia"})
-        facts = {"root": host.root, "door": host.queues, "name": host.name, "address": host.address}
+        facts = {"root": host.root, "door": host.door, "name": host.name, "address": host.address}
         facts |= {"pid": self.pid, "parent": self.parent, "uid": 0 if is_root else 1000}
         facts |= {"clock": host.clock, "free_disk": host.free_disk}
         facts["is_filtered"] = bool(unit and unit.settings("IPAddressDeny"))
