@@ -14,7 +14,8 @@ from sparkform.agent.bundle import sources
 PACKAGE = Path(sparkform.__file__).parent
 # Each may import only those before it.
 LAYERS = (
-    "agent spec lock engines recipes fleet runtime resources verbs ssh roles starter checks lab cli"
+    "agent spec lock engines recipes fleet runtime resources verbs ssh roles starter clients "
+    "checks lab cli"
 )
 RESOURCES = [
     "units",

@@ -65,6 +65,12 @@ _FLAGS: dict[str, tuple[tuple[str, ...], dict[str, Any]]] = {
     "recipe": (("recipe",), {"metavar": "RECIPE", "help": "a sparkrun or eugr recipe's file"}),
     "workers": (("--workers",), {"action": "append", "metavar": "HOST,...", "help": "more hosts"}),
     "mods": (("--mods",), {"metavar": "DIR", "help": "the folder that holds the recipe's mods"}),
+    "repository": (("repository",), {"metavar": "MODEL", "help": "org/repo, or a model's name"}),
+    "client": (
+        ("client",),
+        {"metavar": "CLIENT", "help": "claude-code, codex, opencode, continue, openai, anthropic"},
+    ),
+    "alias": (("--model",), {"metavar": "NAME", "help": "the chat model to use first"}),
     "service": (("service",), {"metavar": "SERVICE", "help": "its name, or HOST/SERVICE"}),
     "target": (("target",), {"metavar": "NAME", "help": "a host, a service, or HOST/SERVICE"}),
     # These verbs never ask, but a script may say so to every verb alike.
@@ -112,6 +118,7 @@ _VERBS = {
     ),
     "schema": ("schema", "print the JSON Schema of the fleet's files", ""),
     "check": ("offline", "validate the fleet and show its memory budget", "json locked"),
+    "fit": ("fit", "show which quants of a model fit, and for how many", "repository json limit"),
     "lock": ("offline", "pin what can move", "json upgrade yes"),
     "render": ("offline", "print the units and files", "json locked limit"),
     "plan": (
@@ -136,6 +143,7 @@ _VERBS = {
     ),
     "logs": ("logs", "show a service's journal, with its workers'", "service follow lines limit"),
     "tunnel": ("tunnel", "reach a service from this machine's loopback", "service port limit"),
+    "connect": ("connect", "print a client's settings for this fleet", "client alias limit"),
     "restart": (
         "day_to_day",
         "restart a service, one replica at a time",

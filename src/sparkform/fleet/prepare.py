@@ -50,10 +50,12 @@ def pin(
     locked: bool = False,
     upgrade: Collection[str] | None = None,
     mend: bool = False,
+    stored: Lock | None = None,
 ) -> Lock:
     """The fleet's lock with what it lacks filled in. Nothing is written.
 
-    With `mend`, what a git merge left in the file is joined, and not refused.
+    With `mend`, what a git merge left in the file is joined, and not refused. `stored` stands for
+    the file.
     """
     locked, findings = locked or is_locked(), Findings()
     is_resized = upgrade is not None and (not upgrade or SIZES in upgrade)
@@ -61,8 +63,7 @@ def pin(
         upgrade = [name for name in upgrade if name != SIZES] or None
     if mend:
         stored, upgrade = mended(fleet, ENGINES, upgrade)
-    else:
-        stored = read_lock(fleet.inventory)
+    stored = stored or read_lock(fleet.inventory)
     findings.extend(_absent_files(fleet))
     try:
         lock = resolve(fleet, stored, ENGINES, locked=locked, upgrade=upgrade)

@@ -59,11 +59,12 @@ def by_quant(names: Collection[str], *roles: str) -> dict[str, list[str]]:
 
 def nearest_quant(known: Collection[str], quant: str) -> str:
     """Drafters come in few quants, so llama.cpp takes the nearest in bits to the model's."""
+    wanted = bits_of(quant)
+    return quant if quant in known else min(known, key=lambda one: abs(bits_of(one) - wanted))
 
-    def bits(name: str) -> int:
-        return int(found[0]) if (found := re.search(r"[0-9]{1,2}", name)) else 0
 
-    return quant if quant in known else min(known, key=lambda one: abs(bits(one) - bits(quant)))
+def bits_of(quant: str) -> int:
+    return int(found[0]) if (found := re.search(r"[0-9]{1,2}", quant)) else 0
 
 
 def drafters_in(names: Collection[str]) -> list[str]:

@@ -3,13 +3,14 @@
 import io
 import re
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TYPE_CHECKING, Any, BinaryIO, cast
 
 from sparkform.agent.address import Address
 from sparkform.agent.web import is_transient
 from sparkform.lock.gguf_header import read_shape
-from sparkform.lock.gguf_names import quant_sizes
+from sparkform.lock.gguf_names import by_quant, quant_sizes
 from sparkform.lock.gguf_stream import UnreadableModel
 from sparkform.lock.hub_access import (
     NoRevision,
@@ -29,12 +30,32 @@ from sparkform.spec.problems import Invalid
 if TYPE_CHECKING:
     from huggingface_hub import HfApi, RepoFile
 
-_FIRST_RANGE = 2**20
+_FIRST_RANGE, _AT_ONCE = 2**20, 8
 
 
 def pin_hub_model(model: Model, part: Part, hub: Hub, commit: str | None = None) -> ModelPin:
     """`commit` is the one that its repository is pinned at already."""
-    commit, listing = _listing(model, hub, commit)
+    return _pin(model, part, hub, *_listing(model, hub, commit))
+
+
+def pin_quants(model: Model, hub: Hub) -> dict[Model, ModelPin]:
+    """Pin each GGUF model of a repository, or the one that `model` names."""
+    commit, listing = _listing(model, hub, None)
+    models = [model]
+    if not (model.quant or model.files) and (quants := by_quant(listing, "gguf")):
+        choices = (
+            [{"files": (name,)} for name in names] if names[1:] else [{"quant": quant}]
+            for quant, names in quants.items()
+        )
+        models = [model.model_copy(update=choice) for some in choices for choice in some]
+    with ThreadPoolExecutor(_AT_ONCE) as threads:
+        pins = threads.map(lambda one: _pin(one, "gguf", hub, commit, listing), models)
+        return dict(zip(models, pins, strict=True))
+
+
+def _pin(
+    model: Model, part: Part, hub: Hub, commit: str, listing: Mapping[str, "RepoFile"]
+) -> ModelPin:
     sizes = {name: entry.size for name, entry in listing.items()}
 
     def opened(name: str) -> BinaryIO:

@@ -1,0 +1,1 @@
+"""Settings for the programs that people use a fleet with."""
