@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from sparkform.engines.claim import Claim
 from sparkform.spec.host import LOCAL
+from sparkform.spec.mounts import Target
 from sparkform.spec.problems import KeyPath
 
 if TYPE_CHECKING:
@@ -92,6 +93,11 @@ class Workload:
     @property
     def local_files(self) -> Mapping[str, Path]:
         return getattr(self.spec, "local_files", {})
+
+    @property
+    def mounts(self) -> Mapping[str, Target]:
+        """The owner's folders that it is given, as they are written."""
+        return getattr(self.spec, "mounts", {})
 
     @property
     def packages(self) -> Sequence[str]:

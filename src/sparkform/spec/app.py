@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Annotated
 
 from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo
 
 from sparkform.spec.image import ImageName
+from sparkform.spec.mounts import Mounts, RunsAs, check_inner_path
 from sparkform.spec.problems import Invalid
 from sparkform.spec.scalars import (
     MIB,
@@ -35,16 +36,9 @@ def _check_memory(size: int) -> int:
     return size
 
 
-def _check_inner_path(text: str) -> str:
-    path = PurePosixPath(text)
-    if not re.fullmatch(r"(/[\w .+@=,-]+)+/?", text) or ".." in path.parts or not path.name:
-        raise Invalid(f"{text!a} is not a path inside the container", "write it like /app/data")
-    return str(path)
-
-
 def _check_file_name(text: str) -> str:
     if text.startswith("/"):
-        return _check_inner_path(text)
+        return check_inner_path(text)
     if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,62}", text, re.ASCII):
         fix = "write a name such as app.yml, or a full path inside the container"
         raise Invalid(f"{text!a} is not a usable name", fix)
@@ -92,9 +86,15 @@ class App(Section):
         description="`{NAME: PATH}` or `{NAME: SECRET}`, shown in its working directory. NAME may "
         "be a full path inside the container",
     )
-    volumes: dict[Name, Annotated[str, AfterValidator(_check_inner_path)]] = Field(
+    volumes: dict[Name, Annotated[str, AfterValidator(check_inner_path)]] = Field(
         default_factory=dict,
         description="`{NAME: PATH}`: folders inside the container that [are kept](apps.md#volumes)",
+    )
+    mounts: Mounts
+    user: RunsAs | None = Field(
+        default=None,
+        description="[Whom it runs as](apps.md#your-own-folders): the SSH user's name, a user of "
+        "the image, or `UID:GID`. Default: the image's",
     )
     gpu: bool = Field(default=False, description="`true` lets it use the GPU")
     enabled: bool = Field(
@@ -119,12 +119,14 @@ class App(Section):
         for key in ("health", "listen"):
             if getattr(self, key) not in (None, "localhost") and not self.port:
                 yield Invalid(f"`{key}` needs a port, and none is given", "add `port`", at=(key,))
-        holders: dict[str, str] = {}
+        holders = {target.path: source for source, target in self.mounts.items()}
         for name, path in self.volumes.items():
             if (other := holders.setdefault(path, name)) != name:
                 yield Invalid(f"`{other}` is at {path} too", "keep one", at=("volumes", name))
         alike: dict[str, str] = {}
         for name in self.files:
+            if name in holders:
+                yield Invalid(f"`{holders[name]}` is at {name} too", "keep one", at=("files", name))
             if (other := alike.setdefault(plain_name(name), name)) != name:
                 yield Invalid(f"is too like `{other}`", "rename one", at=("files", name))
         for name, value in self.env.items():

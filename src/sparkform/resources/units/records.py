@@ -70,6 +70,8 @@ class Version(Data):
     is_essential: bool = False
     # The folders that it keeps its data in, by the path at which it sees each.
     data: dict[str, str] = field(default_factory=dict)
+    # The owner's folders that it is given. A start waits for them, and nothing else touches them.
+    mounts: list[str] = field(default_factory=list)
 
     @property
     def called(self) -> str:
@@ -183,5 +185,5 @@ def _volumes_in(text: str) -> dict[str, str]:
     return {
         one["target"]: one["source"]
         for one in mounts
-        if Path(one.get("source", "")).parent.parent.name == VOLUMES and "readonly" not in one
+        if Path(one.get("source", "")).match(f"sparkform/{VOLUMES}/*/*") and "readonly" not in one
     }

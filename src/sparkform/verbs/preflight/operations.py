@@ -21,6 +21,7 @@ from sparkform.resources.units.plan import query as units_query
 from sparkform.resources.workloads.apps.operations import data_problems
 from sparkform.resources.workloads.kind import kinds
 from sparkform.resources.workloads.managed.operations import owners_units
+from sparkform.resources.workloads.mounts import mount_problems, mount_queries
 from sparkform.runtime.operation import Change, Changes, carry_out, converging
 from sparkform.runtime.remote import Remote, here
 from sparkform.runtime.run import Refusal
@@ -37,6 +38,7 @@ def expect_every_role(node: Node, remote: Remote) -> None:
         ReadOwnership(),
         system_query(node),
         units_query(node),
+        *mount_queries(node),
         *(query for kind in kinds() for query in kind.queries(node)),
         *([passages_query(node)] if node.fleet.has_groups else []),
         *([ReadCdi()] if needs_gpu(node) else []),
@@ -68,6 +70,7 @@ def check_host(node: Node) -> Changes[None]:
         plan(node, found),
     )
     fitting.problems += data_problems(node, here(), found.platform.profile, found.units)
+    fitting.problems += mount_problems(node, here().read)
     yield from carry_out(replace(owning, problems=owning.problems or fitting.problems))
     yield from carry_out(fitting)
     yield from keeping + shrinking

@@ -53,6 +53,10 @@ class Profile(Data):
     gpu: Gpu | None
     cuda: Toolkit | None
     has_gb10_cores: bool = False
+    # The SSH user.
+    user: str = "nvidia"
+    uid: int = 1000
+    gid: int = 1000
 
     def resolve(self, path: str) -> PurePosixPath:
         return PurePosixPath(expanded(path, self.home))
@@ -135,10 +139,14 @@ class ReadPlatform(Query[PlatformFacts]):
         )
 
 
-def home() -> str:
-    """Give the SSH user's, and not root's."""
+def ssh_user() -> pwd.struct_passwd:
+    """Give who logged in, and not root."""
     user = os.environ.get("SUDO_USER")
-    return (pwd.getpwnam(user) if user else pwd.getpwuid(os.getuid())).pw_dir
+    return pwd.getpwnam(user) if user else pwd.getpwuid(os.getuid())
+
+
+def home() -> str:
+    return ssh_user().pw_dir
 
 
 def expanded(path: str, home: str) -> str:
@@ -221,4 +229,7 @@ def _profile(gpu: bool) -> Profile:
         gpu=parse_gpu(gpu_report()[1]) if gpu and gpu_report()[0] else None,
         cuda=choose_toolkit({n: run(n, "--version", check=False).stdout for n in nvccs}),
         has_gb10_cores=has_gb10_cores(cpuinfo),
+        user=ssh_user().pw_name,
+        uid=ssh_user().pw_uid,
+        gid=ssh_user().pw_gid,
     )

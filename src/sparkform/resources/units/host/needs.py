@@ -25,7 +25,7 @@ def lack_of_files(version: Version) -> str | None:
     program, user = _setting(version, "ExecStart"), _setting(version, "User") or "root"
     if disks := absent_disks(version):
         return f"{disks[0]} is not mounted"
-    paths = program, version.cache or "", *version.reads, *version.secrets.values()
+    paths = program, version.cache or "", *version.reads, *version.mounts, *version.secrets.values()
     if absent := [path for path in paths if "/" in path and not Path(path).exists()]:
         return f"{absent[0]} is missing"
     ways = [_way(Path(program), None)] if program.startswith("/") else []
@@ -38,7 +38,8 @@ def lack_of_files(version: Version) -> str | None:
 
 
 def absent_disks(version: Version) -> list[str]:
-    paths = (Path(path) for path in (*version.uses, *version.reads) if path.startswith("/"))
+    named = *version.uses, *version.reads, *version.mounts
+    paths = (Path(path) for path in named if path.startswith("/"))
     ends = {path for path in paths if path.is_symlink() or not path.exists()}
     return sorted({mount for path in ends for mount in unmounted_under(path)})
 

@@ -29,6 +29,7 @@ from sparkform.resources.units.records import Version
 from sparkform.resources.units.secret_files import FILE, secret_path, secret_variables
 from sparkform.resources.workloads.apps.host.container import WORKING_FOLDER
 from sparkform.resources.workloads.kind import new_version
+from sparkform.resources.workloads.mounts import mount_options, mounted_folders, user_options
 from sparkform.spec import App, Secret
 from sparkform.spec.app import GATEWAY_MARK, plain_name
 
@@ -79,23 +80,26 @@ def version_of(
     data = {path: str(store / VOLUMES / app.name / name) for name, path in spec.volumes.items()}
     options = _options(app) + [word for inside in data for word in mount(data[inside], inside)]
     options += _file_mounts(app, folders[0] if folders else PurePosixPath())
+    user = user_options(spec.user, profile)
+    options += mount_options(app, profile) + user
     words = list(map(app.filled, spec.command))
     if words and not words[0].startswith("-"):
         options += ["--entrypoint", words.pop(0)]
-    parts = _parts(
-        app, image, [*COMMAND, "app", "run", image, DOCKER, "run", *options, image, *words]
-    )
-    parts.folders, parts.mounts = folders, [store / VOLUMES] if data else []
+    argv = [*COMMAND, "app", "run", image, DOCKER, "run", *options, image, *words]
+    parts = _parts(app, image, argv, user)
+    stored, mounts = [store / VOLUMES] if data else [], mounted_folders(app, profile)
+    parts.folders, parts.mounts = folders, stored + mounts
     parts.settings += [("EnvironmentFile", secrets[slot]) for slot in secret_variables(spec.env)]
     # After every service, so that none waits for it at boot.
     return replace(
         new_version(app, spec.memory, f"3-{app.name}", parts),
-        uses=[image, *map(str, (*folders, *parts.mounts))],
+        uses=[image, *map(str, (*folders, *stored))],
         secrets=dict(secrets),
         reads=[str(folder / name) for folder in folders for name in spec.local_files],
         settings=_settings(app, image, folders),
         is_isolated=True,
         data=data,
+        mounts=list(map(str, mounts)),
     )
 
 
@@ -132,7 +136,7 @@ def _file_mounts(app: HostedApp, folder: PurePosixPath) -> list[str]:
     return mounts
 
 
-def _parts(app: HostedApp, image: str, argv: list[str]) -> Parts:
+def _parts(app: HostedApp, image: str, argv: list[str], user: list[str]) -> Parts:
     spec, unit = app.spec, app.unit
     probe: list[object] = [*COMMAND, "ready", unit, "--slice", app.cgroup]
     probe += ["--timeout", _START_SECONDS, *(["--port", spec.port] if spec.port else [])]
@@ -140,7 +144,7 @@ def _parts(app: HostedApp, image: str, argv: list[str]) -> Parts:
     # Docker sends the signal that the image asks for.
     stop = command([DOCKER, "stop", "-t", _STOP_SECONDS, unit.removesuffix(".service")])
     settings: Settings = [("ExecStop", f"-{stop}"), ("NoNewPrivileges", "yes")]
-    prepare: list[object] = [*COMMAND, "app", "prepare", unit, image]
+    prepare: list[object] = [*COMMAND, "app", "prepare", unit, image, *user]
     return Parts(
         argv=argv,
         probe=probe,
@@ -167,5 +171,7 @@ def _settings(app: HostedApp, image: str, folders: list[PurePosixPath]) -> dict[
     settings |= {"command": app.filled(shlex.join(spec.command))} if spec.command else {}
     plain = ((name, value) for name, value in spec.env.items() if isinstance(value, str))
     settings |= {f"env.{name}": shlex.quote(app.filled(value)) for name, value in plain}
+    settings |= {"user": spec.user} if spec.user else {}
+    settings |= {f"mounts.{source}": str(target) for source, target in spec.mounts.items()}
     settings |= {f"volumes.{name}": path for name, path in spec.volumes.items()}
     return settings | ({"files hash": folders[0].name.rpartition("-")[2][:7]} if folders else {})

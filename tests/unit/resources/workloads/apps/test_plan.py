@@ -54,6 +54,12 @@ def argv_with(folder, keys="", host=""):
             "readonly",
         ),
         ("files: {/k: {env: X}}", "", "page.service/file-k,target=/k,readonly", "/etc/sparkform"),
+        ("mounts: {~/a b: /in}", "", "source=/home/nvidia/a b,target=/in ", "readonly"),
+        ("mounts: {'/x,y/': '/in:ro'}", "", '"source=/x,y",target=/in,readonly', "--user"),
+        ("user: nvidia", "", "--user 1000:1000", "nvidia"),
+        ("user: 'nvidia:44'", "", "--user 1000:44", "nvidia"),
+        ("user: postgres", "", "--user postgres", "1000:1000"),
+        ("user: 12:30", "", "--user 12:30", "750"),
     ],
 )
 def test_its_container(folder, keys, host, present, absent):
@@ -90,6 +96,14 @@ def test_the_host_fills_in_the_working_directory_and_the_gateway(folder):
         (f"{APP}, volumes: {{a: data}}", "", "a", "not a path inside"),
         (f"{APP}, volumes: {{a: /}}", "", "a", "not a path inside"),
         (f"{APP}, files: {{a: absent.yml}}", "", "a", "absent.yml"),
+        (f"{APP}, mounts: {{pictures: /in}}", "", "pictures", "not a full path on the host"),
+        (f"{APP}, mounts: {{/a: in}}", "", "/a", "not a path inside"),
+        (f"{APP}, mounts: {{/a: '/in:z'}}", "", "/a", "end it with `:ro`"),
+        (f"{APP}, mounts: {{/a: /in, /b: /in/}}", "", "/b", "`/a` is at /in too"),
+        (f"{APP}, mounts: {{/a: /in}}, volumes: {{v: /in}}", "", "v", "`/a` is at /in too"),
+        (f"{APP}, mounts: ['/a:/in']", "", "mounts", "{HOST PATH: PATH}"),
+        (f"{APP}, user: 'a b'", "", "user", "the SSH user's"),
+        (f"{APP}, user: -1", "", "user", "is not a user"),
     ],
 )
 def test_refusals(folder, app, host, key, cause):

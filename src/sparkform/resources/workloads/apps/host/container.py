@@ -55,12 +55,13 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("unit")
     parser.add_argument("image", nargs="?")
     parser.add_argument("--gpu", action="store_true")
+    parser.add_argument("--user", help="if not the image's")
     options = parser.parse_args(arguments)
     if options.action == "finish":
         return _finish(options.unit)
     if options.gpu:
         RefreshCdi().run()
-    return _prepare(options.unit, options.image)
+    return _prepare(options.unit, options.image, options.user)
 
 
 def judge(version: Version, pids: set[int], seen: Seen) -> str | None:
@@ -94,7 +95,7 @@ def kept_apart(argv: list[str]) -> list[str]:
     return words[:at] + words[at + 2 :]
 
 
-def _prepare(unit: str, image: str) -> None:
+def _prepare(unit: str, image: str, user: str | None) -> None:
     if not ask_docker(f"/images/{image}/json"):
         raise Failure(f"No such image: {image}")
     record = record_of(unit)
@@ -105,14 +106,14 @@ def _prepare(unit: str, image: str) -> None:
     attempt(traffic.router().follow_interfaces)
     # At any other start, a volume that is missing is one to wait for.
     if read_start(unit).is_apart:
-        make_volumes(version, image)
-    _hand_over_secrets(version, image)
+        make_volumes(version, image, user)
+    _hand_over_secrets(version, image, user)
 
 
-def _hand_over_secrets(version: Version, image: str) -> None:
-    """Each is copied for the image's own user, into a folder that only root may enter."""
+def _hand_over_secrets(version: Version, image: str, user: str | None) -> None:
+    """Each is copied for the container's user, into a folder that only root may enter."""
     if files := {slot: path for slot, path in version.secrets.items() if slot.startswith("file-")}:
-        folder, owner = APP_NOTES / version.unit, user_of(version.unit, image)
+        folder, owner = APP_NOTES / version.unit, user_of(version.unit, image, user)
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         for slot, path in files.items():
             write_file(folder / slot, Path(path).read_bytes(), 0o400)

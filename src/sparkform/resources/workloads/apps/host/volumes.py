@@ -17,26 +17,26 @@ from sparkform.resources.units.records import Version
 from sparkform.resources.workloads.host.container import clear
 
 
-def make_volumes(version: Version, image: str) -> None:
+def make_volumes(version: Version, image: str, user: str | None) -> None:
     folders = {inside: Path(folder) for inside, folder in version.data.items()}
     if missing := {inside: folder for inside, folder in folders.items() if not folder.exists()}:
-        owner = user_of(version.unit, image)
+        owner = user_of(version.unit, image, user)
         with _unstarted(version.unit, image) as container:
             for inside, folder in missing.items():
                 _fill(folder, f"{container}:{inside}", owner)
 
 
-def user_of(unit: str, image: str) -> tuple[int, int]:
-    """Give the user and group that an image runs as."""
+def user_of(unit: str, image: str, given: str | None) -> tuple[int, int]:
+    """Give the user and group that a container runs as: those `given`, or its image's."""
     settings = ask_docker(f"/images/{image}/json").get("Config") or {}
-    user, _, group = (settings.get("User") or "0").partition(":")
+    user, _, group = (given or settings.get("User") or "0").partition(":")
     if user.isdecimal() and (group.isdecimal() or not group):
         return int(user), int(group or 0)
     with _unstarted(unit, image) as container:
         accounts = _text_of(f"{container}:/etc/passwd")
     if not (found := re.search(rf"(?m)^{re.escape(user)}:[^:]*:(\d+):(\d+):", accounts)):
         if not user.isdecimal():
-            raise Failure(f"its image runs as {user}, and has no such user")
+            raise Failure(f"it runs as {user}, and its image has no such user")
         return int(user), 0
     return int(found[1]), int(group if group.isdecimal() else found[2])
 
