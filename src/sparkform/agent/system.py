@@ -8,7 +8,7 @@ import signal
 import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -114,21 +114,26 @@ def read_json(path: Path) -> Json:
 
 
 @contextmanager
-def exclusively(path: Path) -> Iterator[None]:
+def exclusively(path: Path, mode: int = fcntl.LOCK_EX) -> Iterator[None]:
     """The kernel frees the lock when its holder dies."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with os.fdopen(os.open(path, os.O_CREAT | os.O_RDWR, 0o600)) as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
+        fcntl.flock(file, mode)
         yield
 
 
+def shared(path: Path) -> AbstractContextManager[None]:
+    """Any number may hold it so, while nobody holds it exclusively."""
+    return exclusively(path, fcntl.LOCK_SH)
+
+
 @contextmanager
-def if_free(path: Path) -> Iterator[bool]:
+def if_free(path: Path, mode: int = fcntl.LOCK_EX) -> Iterator[bool]:
     """As `exclusively`, but it never waits, and tells whether it has the lock."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with os.fdopen(os.open(path, os.O_CREAT | os.O_RDWR, 0o600)) as file:
         try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(file, mode | fcntl.LOCK_NB)
         except BlockingIOError:
             is_held = False
         else:

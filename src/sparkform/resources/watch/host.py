@@ -6,7 +6,6 @@ from functools import partial
 
 from sparkform.agent.jobs import is_running
 from sparkform.agent.protocol import attempt
-from sparkform.agent.system import exclusively
 from sparkform.resources.firewall.host import heads, nftables
 from sparkform.resources.gateway.host.on_demand import keep_up
 from sparkform.resources.units.host import recovery, supervision
@@ -22,10 +21,9 @@ UPKEEP = {"app": network.shield, "gateway": keep_up}
 
 
 def main(arguments: list[str]) -> None:
-    if recovery.UNFINISHED.exists() and not is_running(recovery.JOB):
-        with exclusively(recovery.LOCK):
-            if recovery.UNFINISHED.exists() and (error := attempt(recovery.recover).error):
-                print(f"<4>sparkform: a broken switch cannot be undone yet: {error}", flush=True)
+    is_broken = recovery.UNFINISHED.exists() and not is_running(recovery.JOB)
+    if is_broken and (error := recovery.undo_broken_switch()):
+        print(f"<4>sparkform: a broken switch cannot be undone yet: {error}", flush=True)
     records = read_records()
     kinds = UPKEEP.keys() & {one.kind for one in latest_versions(records)}
     looks: dict[str, Callable[[], None]] = {f"the {kind}'s network": UPKEEP[kind] for kind in kinds}

@@ -57,7 +57,7 @@ class InstallUpdates(Job[None]):
 
 
 class StopUnits(Request[None]):
-    limit_seconds = 2 * traffic.DRAIN_SECONDS
+    limit_seconds = 2 * traffic.SILENT_SECONDS
 
     def run(self) -> None:
         _stop_units(lambda doing: None)

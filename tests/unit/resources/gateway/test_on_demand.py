@@ -1,4 +1,6 @@
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from unittest.mock import patch
 
 import pytest
 
@@ -9,6 +11,7 @@ from sparkform.resources.gateway import records
 from sparkform.resources.gateway.host import on_demand
 from sparkform.resources.gateway.host.router import Usage, following
 from sparkform.resources.units.host import failed_loads
+from sparkform.resources.units.host.starts import note_stage, read_start, write_start
 from sparkform.resources.units.plan import UnitPlan
 from sparkform.resources.units.records import record_of
 from sparkform.verbs.pauses.host import SetPauses
@@ -107,6 +110,105 @@ def test_failed_loads_are_spaced_out_until_a_run(host):
         assert A.unit not in host.processes
     path.write_text(A.text)
     assert converge(host, A) == {} and not failed_loads.failed_loads(A).count
+
+
+class Waits(BaseException):
+    pass
+
+
+def try_to_wake(version):
+    """Tell whether it loads with no wait."""
+    with patch.object(on_demand.time, "sleep", side_effect=Waits), suppress(Waits):
+        wake(version)
+        return True
+    return False
+
+
+@contextmanager
+def meanwhile(host, command, act):
+    """Do `act` when a command is first run, as another process might."""
+    results = []
+
+    def fails(step):
+        if step.startswith(command):
+            host.fails = lambda step: False
+            results.append(act())
+
+    host.fails = fails
+    yield results
+
+
+@pytest.mark.parametrize("command", ["systemctl stop", "systemctl start"])
+@pytest.mark.parametrize(("claim", "is_loaded"), [(30, True), (70, True), (71, False)])
+def test_a_change_holds_up_only_one_that_does_not_fit_beside_it(host, command, claim, is_loaded):
+    changed = version("boot", "/boot2", claim=claim, port=9)
+    with meanwhile(host, f"{command} {BOOT.unit}", lambda: try_to_wake(A)) as results:
+        assert converge(host, changed) == {}
+    assert results == [is_loaded] and (A.unit in host.answering()) == is_loaded
+    assert host.peak <= 100 and host.answering()[BOOT.unit] == "/boot2"
+
+
+def test_a_load_leaves_the_room_for_the_way_back(host):
+    converge(host, version("boot", "/boot", claim=60, port=9))
+    shrunk = version("boot", "/bad", claim=10, port=9)
+    with meanwhile(host, "systemctl start", lambda: list(map(try_to_wake, (A, B)))) as results:
+        assert converge(host, shrunk)[BOOT.unit].restored
+    assert results == [[True, True]] and loaded(host) == "b" and host.peak <= 100
+
+
+def test_one_that_is_being_changed_waits_for_its_change(host):
+    changed = replace(A, text=A.text.replace("=/a", "=/d"))
+    with meanwhile(host, "systemctl stop", lambda: try_to_wake(A)) as results:
+        assert converge(host, version("boot", "/new", 30, 9), changed) == {}
+    assert results == [False]
+
+
+@pytest.mark.parametrize(("claim", "is_loaded"), [(10, True), (40, True), (41, False)])
+def test_a_swap_holds_up_only_one_that_does_not_fit_beside_it(host, claim, is_loaded):
+    other = version("d", "/d", claim=claim, port=4, is_on_demand=True)
+    converge(host, other)
+    host.reboot()
+    wake(B), wake(C)
+    with meanwhile(host, f"systemctl stop {B.unit}", lambda: try_to_wake(other)) as results:
+        wake(A)
+    assert results == [is_loaded] and "a" in loaded(host) and host.peak <= 100
+
+
+def test_a_change_waits_for_a_load_whose_memory_it_needs(host):
+    def change():
+        with patch.object(on_demand.time, "sleep", side_effect=Waits), pytest.raises(Waits):
+            converge(host, version("boot", "/boot2", claim=90, port=9))
+        return host.answering()[BOOT.unit]
+
+    with meanwhile(host, f"systemctl start {A.unit}", change) as results:
+        wake(A)
+    assert results == ["/boot"] and host.peak <= 100
+
+
+def test_of_two_that_compete_the_first_to_be_asked_for_loads_first(host, monkeypatch):
+    host.reboot()
+    monkeypatch.setitem(on_demand._waiting, B.unit, B)
+    assert not try_to_wake(A) and try_to_wake(B) and try_to_wake(A)
+
+
+@pytest.mark.parametrize("act", ["a swap", "a change", "idle"])
+def test_nothing_stops_while_an_engine_measures_the_memory(host, monkeypatch, act):
+    write_start(BOOT.unit, replace(read_start(BOOT.unit), rank="0-boot", stage="loading"))
+    later = on_demand.time.monotonic() + 61
+    acts = {
+        "a swap": lambda: wake(A),
+        "a change": lambda: converge(host, replace(B, text=B.text.replace("=/b", "=/e"))),
+        "idle": on_demand.unload_idle,
+    }
+    on_demand.unload_idle()
+    monkeypatch.setattr(on_demand.time, "monotonic", lambda: later + 61)
+    before = dict(host.processes)
+    with patch.object(on_demand.time, "sleep", side_effect=Waits), suppress(Waits):
+        acts[act]()
+    assert host.processes == before
+    note_stage(BOOT.unit, "ready")
+    acts[act]()
+    assert host.processes.get(B.unit) is not before[B.unit]
 
 
 def test_only_one_that_has_been_idle_for_its_time_is_unloaded(host, monkeypatch):

@@ -1,11 +1,13 @@
 """What a unit waits for before its program starts."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from sparkform.agent.system import Failure
-from sparkform.resources.units.host import prestart
+from sparkform.resources.units.host import loading, prestart, probe
+from sparkform.resources.units.host.loading import Starter
 from sparkform.resources.units.host.starts import Start, read_start, write_start
 from sparkform.resources.units.records import Record, write_record
 from support.facts import GIB, version
@@ -106,5 +108,45 @@ def test_units_load_one_at_a_time_and_in_order(root, monkeypatch, state, stage, 
     write_record(OTHER.unit, Record(OTHER))
     write_start(OTHER.unit, Start("1", stage=stage))
     shown = dict(zip(("ActiveState", "SubState"), state.split(), strict=True), InvocationID="1")
-    monkeypatch.setattr(prestart, "process_states", lambda *units: dict.fromkeys(units, shown))
-    assert prestart._is_turn_of("u", rank) == is_its_turn
+    monkeypatch.setattr(loading, "process_states", lambda *units: dict.fromkeys(units, shown))
+    assert loading.is_turn_of("u", rank, 0) == is_its_turn
+
+
+BOOTS, SHARE, APP = Starter("1-a"), Starter("0-a"), Starter("3-a")
+ASKED_FOR, TRIED = Starter("1-b", is_on_demand=True), Starter("1-b", is_on_trial=True)
+
+
+@pytest.mark.parametrize(
+    ("own", "waits_for"),
+    [
+        (SHARE, [BOOTS, SHARE, ASKED_FOR, TRIED]),
+        (BOOTS, [BOOTS, SHARE]),
+        (APP, [BOOTS, SHARE]),
+        (ASKED_FOR, [SHARE]),
+    ],
+)
+def test_who_waits_for_whom(own, waits_for):
+    assert list(filter(own.waits_for, [BOOTS, SHARE, APP, ASKED_FOR, TRIED])) == waits_for
+
+
+@pytest.mark.parametrize(
+    ("rank", "leaves", "is_its_turn"), [("1-b", 30, True), ("1-b", 29, False), ("3-b", 0, True)]
+)
+def test_two_load_together_only_if_there_is_memory_for_both(
+    root, monkeypatch, rank, leaves, is_its_turn
+):
+    write_record(OTHER.unit, Record(replace(OTHER, rank=rank, is_on_demand=rank == "1-b")))
+    write_start(OTHER.unit, Start("1", stage="loading", leaves=leaves))
+    shown = {"ActiveState": "activating", "SubState": "start-post", "InvocationID": "1"}
+    monkeypatch.setattr(loading, "process_states", lambda *units: dict.fromkeys(units, shown))
+    assert loading.is_turn_of("u", "1-u", 30) == is_its_turn
+
+
+def test_an_app_that_is_out_of_time_is_not_ended_under_an_engine_that_measures(monkeypatch):
+    engines = ["big"]
+    monkeypatch.setattr(probe, "measuring", lambda: engines)
+    monkeypatch.setenv("MAINPID", "1")
+    (deadline := probe.Deadline(-1, "app")).pause("answered", 0)
+    engines.clear()
+    with pytest.raises(Failure, match="had not answered"):
+        deadline.pause("answered", 0)

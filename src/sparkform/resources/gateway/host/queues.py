@@ -8,7 +8,7 @@ import re
 import socket
 import threading
 import time
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -49,8 +49,6 @@ class Queues:
     def __init__(self) -> None:
         self._queues: dict[str, _Queue] = {}
         self._lock = threading.Lock()
-        # Models are loaded in the order in which they were asked for, so none is starved.
-        self._loader = ThreadPoolExecutor(1)
 
     def serve(self, listener: socket.socket) -> None:
         listener.settimeout(_LINGER_SECONDS)
@@ -93,7 +91,7 @@ class Queues:
                 if _is_open(route):
                     self._decide(route, queue, None)
                 elif _must_load(route):
-                    self._loader.submit(self._load, route, queue).result()
+                    self._load(route, queue)
                 else:
                     time.sleep(0.2)
 
@@ -103,10 +101,10 @@ class Queues:
     def _load(self, route: str, queue: _Queue) -> None:
         if self._is_deserted(route, queue):
             return
-        with on_demand.awake(partial(_on_demand, route)):
+        with on_demand.awake(partial(_on_demand, route), lambda: bool(queue.waiting)):
             deadline = time.monotonic() + 5
             while not _is_open(route):
-                if time.monotonic() > deadline:
+                if time.monotonic() > deadline or not queue.waiting:
                     return
                 time.sleep(0.05)
             self._decide(route, queue, None)

@@ -1,6 +1,8 @@
 """The steps of a switch. No step's failure ends it: each is noted, and the way back goes on."""
 
-from collections.abc import Callable, Iterable
+import time
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from dataclasses import field, replace
 from functools import partial
 
@@ -8,11 +10,26 @@ from sparkform.agent.jobs import Progress
 from sparkform.agent.protocol import Outcome, attempt
 from sparkform.agent.records import host_record
 from sparkform.agent.system import Failure
-from sparkform.agent.systemd import is_up
+from sparkform.agent.systemd import is_up, process_states, shows_up
 from sparkform.agent.unit_text import revision
-from sparkform.resources.units.host import data, lifecycle, memory, recovery, traffic
+from sparkform.resources.units.host import (
+    data,
+    lifecycle,
+    loading,
+    memory,
+    recovery,
+    reservations,
+    traffic,
+)
 from sparkform.resources.units.host.decisions import Orders, Pressure, Stage, SwitchState
-from sparkform.resources.units.records import Version, read_records, record_of, write_record
+from sparkform.resources.units.host.reservations import Reservation, Reserved
+from sparkform.resources.units.records import (
+    Version,
+    latest_versions,
+    read_records,
+    record_of,
+    write_record,
+)
 
 
 class UnitOutcome(Outcome):
@@ -29,17 +46,24 @@ class UnitOutcome(Outcome):
 class Changeover:
     """Carries out what `SwitchState` decides, and tells it what came of each step."""
 
-    def __init__(self, orders: Orders, progress: Progress) -> None:
-        self.orders, self.progress = orders, progress
+    def __init__(self, orders: Orders, progress: Progress, reservation: Reservation) -> None:
+        self.orders, self.progress, self.reservation = orders, progress, reservation
         self.failed: set[str] = set()
         self.outcomes: dict[str, UnitOutcome] = {}
         self.is_way_back_blocked = False
 
-    def take_stock(self) -> None:
-        records = read_records()
-        self.were_up = set(filter(is_up, records))
+    def take_stock(self, also: Collection[str] = ()) -> None:
+        """Reserve its units and `also`, once the loads on demand that involve them have ended."""
+
+        def choose(taken: set[str]) -> Reserved:
+            records = read_records()
+            self.were_up = set(filter(is_up, records))
+            up = self.were_up | taken
+            self.state = SwitchState.of(self.orders, records, up, host_record().pauses)
+            return self.state.reserved(going=also)
+
+        self._reserve(choose)
         self.were_set_aside = data.set_aside_of(self.orders.start)
-        self.state = SwitchState.of(self.orders, records, self.were_up, host_record().pauses)
 
     def step(self, unit: str, act: Callable[..., None], *arguments: object) -> bool:
         if (outcome := attempt(partial(act, *arguments))).error is not None:
@@ -52,8 +76,7 @@ class Changeover:
 
     def stop(self, unit: str) -> None:
         running = self.state.running.get(unit) if unit not in self.orders.hung else None
-        with traffic.drained([running] if running else [], self.progress):
-            lifecycle.stop(unit)
+        traffic.stop(unit, running, self.progress, self._doomed())
         self.state.running.pop(unit, None)
 
     def end(self, unit: str, act: Callable[[str], None]) -> None:
@@ -173,8 +196,9 @@ class Changeover:
             write_record(unit, self.state.records[unit])
 
     def _restore(self, old: Version, withdrawn: Outcome) -> None:
-        state, outcome, pressure = self.state, self._outcome(old.unit), self._pressure()
-        if (in_the_way := state.in_the_way_back(old, pressure)) is None:
+        state, outcome = self.state, self._outcome(old.unit)
+        in_the_way, pressure = self._choose_room(old, partial(state.in_the_way_back, old))
+        if in_the_way is None:
             names = " and ".join(state.healthy[unit].service for unit in sorted(state.committed))
             outcome.not_restored = f"it does not fit beside {names}, which users may have used"
             return
@@ -192,9 +216,54 @@ class Changeover:
         self.put_back(displaced)
 
     def _make_room(self, version: Version) -> None:
-        if (in_the_way := self.state.in_the_way(version, self.failed, self._pressure())) is None:
+        rule = partial(self.state.in_the_way, version, self.failed)
+        if (in_the_way := self._choose_room(version, rule)[0]) is None:
             raise Failure("the units that stay leave it no memory or port")
         self._stop_for_sure(*in_the_way)
+
+    def _choose_room(
+        self, version: Version, rule: Callable[[Pressure], list[str] | None]
+    ) -> tuple[list[str] | None, Pressure]:
+        """Reserve room for `version`. Give those that must stop for it, and what that went by."""
+        chosen = []
+
+        def choose(taken: set[str]) -> Reserved:
+            self._follow_loads(taken)
+            chosen.append((going := rule(pressure := self._pressure()), pressure))
+            return self.state.reserved(version, going or ())
+
+        self._reserve(choose)
+        return chosen[-1]
+
+    def _reserve(self, choose: Callable[[set[str]], Reserved]) -> None:
+        """`choose` is given the units that loads on demand have reserved. They end first."""
+        while True:
+            with reservations.choosing(reservations.SWITCH) as others:
+                if others is not None:
+                    taken = reservations.units_of(others.values())
+                    self.reservation.hold(reserved := choose(taken))
+                    if not reserved.units & taken:
+                        return
+            self.progress("waiting for a model that is loading for a request")
+            time.sleep(0.25)
+
+    def _follow_loads(self, taken: set[str]) -> None:
+        """Requests load and unload those on demand that it has no orders for."""
+        known = (one for one in latest_versions(self.state.records) if one.is_on_demand)
+        others = {one.unit: one for one in known if one.unit not in self.orders.units}
+        with suppress(Failure):
+            for unit, found in process_states(*others).items():
+                if shows_up(found) or unit in taken:
+                    self.state.running[unit] = others[unit]
+                else:
+                    self.state.running.pop(unit, None)
+
+    def _doomed(self) -> list[str]:
+        """Of the engines that are measuring, those whose load it is going to end in any case."""
+        stays = *self.orders.yielding, *self.orders.resume
+        own = (u for u in loading.measuring() if u in self.orders.units and u not in stays)
+        new = self.state.incoming
+        return [unit for unit in own if not (unit in new and self._is_running(new[unit]))]
 
     def _pressure(self) -> Pressure:
         loaded = (one for one in self.state.running.values() if one.is_on_demand)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from sparkform.agent.protocol import Data
 from sparkform.agent.records import Pause
 from sparkform.resources.units.host.data import Handover
+from sparkform.resources.units.host.reservations import Reserved
 from sparkform.resources.units.host.room import must_stop
 from sparkform.resources.units.host.smoke import SmokeTest
 from sparkform.resources.units.records import Record, Version, kept_versions
@@ -34,6 +35,12 @@ class Orders(Data):
     handovers: dict[str, Handover] = field(default_factory=dict)
     smoke_tests: dict[str, SmokeTest] = field(default_factory=dict)
     secrets: dict[str, str] = field(default_factory=dict, repr=False)
+
+    @property
+    def units(self) -> set[str]:
+        """Those that are to start or stop."""
+        stopping = *self.park, *self.remove, *self.yielding, *self.switch_off
+        return {*(version.unit for version in self.start), *self.resume, *stopping}
 
 
 class Stage(Enum):
@@ -84,6 +91,24 @@ class SwitchState:
     def passed(self, failed: Collection[str]) -> list[Version]:
         units = (unit for unit, stage in self.stages.items() if stage is Stage.PASSED)
         return [self.incoming[unit] for unit in units if unit not in failed]
+
+    def reserved(self, version: Version | None = None, going: Collection[str] = ()) -> Reserved:
+        """Keep room for what is new, for the way back, and for `version` in place of `going`."""
+        units = {*self.orders.units, *going}
+        old = [one for unit, one in self.healthy.items() if unit in self.orders.units]
+        standing = [one for one in (*old, *self.orders.start) if not one.is_on_demand]
+        now = {unit: one.claim for unit, one in self.running.items() if unit in units}
+        then = {unit: claim for unit, claim in now.items() if unit not in going}
+        then |= {version.unit: version.claim} if version else {}
+        # Those on demand are proved one after another, and need not come back.
+        proved = max((one.claim for one in self.orders.start if one.is_on_demand), default=0)
+        claim = max(
+            sum(one.claim for one in old if not one.is_on_demand),
+            sum(one.claim for one in self.orders.start if not one.is_on_demand) + proved,
+            sum(now.values()),
+            sum(then.values()),
+        )
+        return Reserved(units, claim, max((one.allowance for one in standing), default=0))
 
     def sequence(self) -> tuple[list[Version], list[Version], list[Version]]:
         """Give those that start first, the members of groups, and those that start last."""

@@ -6,7 +6,7 @@ import re
 import shutil
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -20,11 +20,12 @@ from sparkform.agent.memory_usage import (
     retained_by_driver,
 )
 from sparkform.agent.network import accepts_a_client, has_address, sockets
-from sparkform.agent.paths import CUDA_CACHES, RUNTIME, STARTS, UNITS, USER
+from sparkform.agent.paths import CUDA_CACHES, RUNTIME, UNITS, USER
 from sparkform.agent.system import Failure, exclusively, format_size, read_text, run, tail
-from sparkform.agent.systemd import STARTING, process_states, unit_state
+from sparkform.agent.systemd import unit_state
 from sparkform.agent.unit_text import revision
 from sparkform.resources.units.host import data
+from sparkform.resources.units.host.loading import FREEING, MEASURES, is_turn_of
 from sparkform.resources.units.host.needs import lack_of_files
 from sparkform.resources.units.host.starts import (
     APART,
@@ -35,7 +36,7 @@ from sparkform.resources.units.host.starts import (
     read_start,
     write_start,
 )
-from sparkform.resources.units.records import Version, read_records, record_of, version_in
+from sparkform.resources.units.records import Version, record_of, version_in
 
 GPU_SECONDS = 120
 # A start that waits longer for these fails, and systemd makes the next.
@@ -198,15 +199,16 @@ def _await_turn(unit: str, rank: str, claim: int, workers: Sequence[str]) -> Non
         if not all(map(accepts_a_client, workers)):
             pause(unit, "peers", 2)
             continue
-        if not _is_turn_of(unit, rank):
-            while not _is_turn_of(unit, rank):
+        if not is_turn_of(unit, rank, claim):
+            while not is_turn_of(unit, rank, claim):
                 pause(unit, "turn", 0.25)
             continue
-        with exclusively(RUNTIME / "turn.lock"):
-            if not _is_turn_of(unit, rank):
+        no_stops = exclusively(FREEING) if rank.startswith(MEASURES) else nullcontext()
+        with no_stops, exclusively(RUNTIME / "turn.lock"):
+            if not is_turn_of(unit, rank, claim):
                 continue
             if (available := _for_the_gpu("MemAvailable")) >= claim:
-                return note_stage(unit, "loading")
+                return note_stage(unit, "loading", available - claim)
         if short_for >= MEMORY_SECONDS:
             raise Failure(
                 f"it needs {format_size(claim)} and only {format_size(available)} came free in "
@@ -217,21 +219,3 @@ def _await_turn(unit: str, rank: str, claim: int, workers: Sequence[str]) -> Non
             _drop_caches()
         pause(unit, "memory", 0.5)
         short_for += 0.5
-
-
-def _is_turn_of(unit: str, rank: str) -> bool:
-    """A turn ends when its unit leaves `activating`, however it does, so none is ever returned."""
-    ranks = {name: record.latest.rank for name, record in read_records().items() if record.latest}
-    others = {*ranks, *(path.stem for path in STARTS.glob("*.json"))} - {unit}
-    for other, state in process_states(*others).items():
-        start = read_start(other)
-        stage = start.stage if start.invocation == state["InvocationID"] else "turn"
-        starting = state["SubState"] in STARTING
-        # A rank's unit is active all the while that it waits for its head, and loads later.
-        if (starting or state["SubState"] == "running") and stage == "loading":
-            return False
-        queued = state["ActiveState"] == "inactive" and state.get("Job")
-        # The GPU comes up for all at once, so waiting for it keeps a unit's place.
-        if (starting or queued) and stage in ("turn", "gpu") and ranks.get(other, rank) < rank:
-            return False
-    return True

@@ -10,6 +10,7 @@ from sparkform.agent.docker import ask_docker
 from sparkform.agent.network import request, sockets
 from sparkform.agent.protocol import Query
 from sparkform.agent.system import Failure, process_stat, processes_in, read_text
+from sparkform.resources.units.host.loading import measuring
 from sparkform.resources.units.host.memory import shortage
 from sparkform.resources.units.host.starts import note_stage, read_start
 from sparkform.resources.units.records import Version
@@ -22,7 +23,8 @@ _ANY_ADDRESS = {"0.0.0.0": "127.0.0.1", "*": "127.0.0.1", "::": "::1"}
 
 
 class Deadline:
-    def __init__(self, seconds: int) -> None:
+    def __init__(self, seconds: int, unit: str = "") -> None:
+        self.unit = unit
         self.seconds, self.pid = seconds, int(os.environ.get("MAINPID", "0"))
         self.restart()
 
@@ -36,7 +38,8 @@ class Deadline:
         # A load fills the memory in seconds, which is too fast for the watch.
         if short := shortage():
             raise Failure(f"it was stopped before it {until}, since {short}")
-        if time.monotonic() > self.at:
+        # Its end would free memory.
+        if time.monotonic() > self.at and not (self.unit and set(measuring()) - {self.unit}):
             raise Failure(f"it had not {until} after {self.seconds} s")
         time.sleep(seconds)
 
@@ -77,7 +80,7 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--slice", help="where its container's processes are")
     parser.add_argument("--timeout", type=int, required=True)
     options = parser.parse_args(arguments)
-    deadline = Deadline(options.timeout + STAY_SECONDS)
+    deadline = Deadline(options.timeout + STAY_SECONDS, options.unit)
     probe = Probe(options.unit, options.port, options.health, options.slice)
     while lack := probe.run():
         deadline.pause(lack, 0.2)

@@ -1,21 +1,22 @@
 """Keep the way back open during a switch, and finish it for a switch that could not."""
 
 import os
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import field
 from functools import partial
 
 from sparkform.agent.paths import RUNTIME
 from sparkform.agent.protocol import Data, attempt, encode
 from sparkform.agent.records import host_record, read_note
-from sparkform.agent.system import Failure, format_size, write_json
+from sparkform.agent.system import Failure, format_size, shared, write_json
 from sparkform.agent.systemd import is_up
-from sparkform.resources.units.host import data, lifecycle
+from sparkform.resources.units.host import data, lifecycle, reservations
 from sparkform.resources.units.host.room import must_stop
 from sparkform.resources.units.records import latest_versions, read_records
 
 JOB = "switch"
+# A switch and each load on demand share this lock. Whoever needs the host still has it alone.
 LOCK, UNFINISHED, BALLAST = (RUNTIME / f"switch.{kind}" for kind in ("lock", "json", "ballast"))
 # systemd reloads only while 16 MiB of /run are free.
 _RELOAD_BYTES = 17 * 2**20
@@ -26,6 +27,20 @@ class Unfinished(Data):
 
     units: set[str] = field(default_factory=set)
     capacity: int = 0
+
+
+@contextmanager
+def switching() -> Iterator[reservations.Reservation]:
+    with shared(LOCK), reservations.reservation(reservations.SWITCH) as own:
+        yield own
+
+
+def undo_broken_switch() -> str | None:
+    """Say why that failed, if it did."""
+    if not UNFINISHED.exists() or reservations.is_held(reservations.SWITCH):
+        return None
+    with switching():
+        return attempt(recover).error if UNFINISHED.exists() else None
 
 
 def secure_way_back(units: Iterable[str], capacity: int) -> None:

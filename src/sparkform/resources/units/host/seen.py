@@ -23,6 +23,8 @@ class Seen(Data):
     moved: float = 0
     figures: list[str] = field(default_factory=list)
     traffic: list[str] = field(default_factory=list)
+    # When those last moved while it had requests in hand.
+    worked: float = 0
     # When it last used the processor, and its seconds of that so far.
     computed: float = 0
     cpu_seconds: float = 0

@@ -46,6 +46,8 @@ class Start(Data):
     stamps: dict[str, str] = field(default_factory=dict)
     # It is on a trial that users must not reach, and is stopped at the end of that.
     is_apart: bool = False
+    # What was available when its load began, less its claim.
+    leaves: int = 0
 
 
 def following(earlier: Start, start: Start, has_answered: bool, now: float) -> Start:
@@ -81,8 +83,8 @@ def write_start(unit: str, start: Start) -> None:
     write_note(STARTS / f"{unit}.json", {"format": STATE_FORMAT, "unit": unit, **encode(start)})
 
 
-def note_stage(unit: str, stage: str) -> None:
-    start = replace(read_start(unit), stage=stage, cause="")
+def note_stage(unit: str, stage: str, leaves: int = 0) -> None:
+    start = replace(read_start(unit), stage=stage, cause="", leaves=leaves)
     if stage == "loading" and (version := record_of(unit).version_with(start.revision)):
         start.stamps = reads.stamps_of(version)
     write_start(unit, start)

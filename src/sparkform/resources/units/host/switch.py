@@ -10,7 +10,7 @@ from sparkform.agent.deploy_lock import is_held_by
 from sparkform.agent.jobs import Job, Progress, Status
 from sparkform.agent.paths import JOBS
 from sparkform.agent.protocol import Outcome, Request, attempt
-from sparkform.agent.system import exclusively, read_json, write_json
+from sparkform.agent.system import read_json, write_json
 from sparkform.resources.units.host import lifecycle, recovery, traffic
 from sparkform.resources.units.host.changeover import Changeover, UnitOutcome
 from sparkform.resources.units.host.decisions import Orders
@@ -37,10 +37,12 @@ class Switch(Job[dict[str, UnitOutcome]]):
     orders: Orders
 
     def run(self, progress: Progress) -> dict[str, UnitOutcome]:
-        orders, work = self.orders, Changeover(self.orders, progress)
-        with exclusively(recovery.LOCK):
+        with recovery.switching() as reservation:
+            orders, work = self.orders, Changeover(self.orders, progress, reservation)
             if recovery.UNFINISHED.exists():
                 attempt(recovery.recover)
+            if orders.repair:
+                work.take_stock([version.unit for version in orders.repair])
             for version in orders.repair:
                 work.step(
                     version.unit, lifecycle.repair, version, orders.smoke_tests.get(version.unit)

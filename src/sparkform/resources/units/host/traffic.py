@@ -5,24 +5,28 @@ it out again from the records and from what runs.
 """
 
 import os
+import re
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from importlib import import_module
-from typing import Protocol, cast
+from typing import NamedTuple, Protocol, cast
 
 from sparkform.agent.network import sockets
 from sparkform.agent.programs import ROUTER
 from sparkform.agent.system import Failure, process_stat
-from sparkform.agent.systemd import UnitState, unit_state
+from sparkform.agent.systemd import UnitState, is_up, unit_state
 from sparkform.agent.unit_text import revision
-from sparkform.resources.units.host.seen import is_frozen
+from sparkform.resources.units.host import lifecycle, loading
+from sparkform.resources.units.host.seen import is_frozen, read_seen
 from sparkform.resources.units.host.starts import Start, read_start, write_start
 from sparkform.resources.units.records import Record, Version, record_of
 
-# Requests in flight get this long to finish.
+# Every client gets this long, and after that only an answer that has moved within as long.
 DRAIN_SECONDS = 300
+# An answer that is not streamed shows nothing until its end. The gateway waits as long for one.
+SILENT_SECONDS = 7200
 
 
 def fit_version(record: Record, state: UnitState, start: Start) -> Version | None:
@@ -76,30 +80,78 @@ def note_passed(unit: str) -> None:
     admit()
 
 
+def stop(
+    unit: str,
+    running: Version | None,
+    progress: Callable[[str], None],
+    going: Collection[str] = (),
+) -> None:
+    """Let what is `running` finish its answers, and stop it once no engine that stays measures."""
+    if set(loading.measuring()) - {unit, *going} and not is_up(unit):
+        return lifecycle.stop(unit)
+    # It goes on serving through most of that wait.
+    with loading.freeing(progress, going := [unit, *going]):
+        pass
+    with drained([running] if running else [], progress), loading.freeing(progress, going):
+        return lifecycle.stop(unit)
+
+
 @contextmanager
 def drained(versions: Sequence[Version], progress: Callable[[str], None]) -> Iterator[None]:
     """Hold new requests back, wait for those in flight, and leave the block to stop the units."""
     running: list[Version] = []
-    # Whatever fails here must not keep a rollback from stopping them.
-    with suppress(Failure, OSError):
-        running = [one for one in versions if one.takes_requests and _can_answer(one)]
-        _mark(running, os.getpid())
-        _outwait(running, progress)
     try:
+        # Whatever fails here must not keep a rollback from stopping them.
+        with suppress(Failure, OSError):
+            running = [one for one in versions if one.takes_requests and _can_answer(one)]
+            _mark(running, os.getpid())
+            _outwait(running, progress)
         yield
     finally:
         for version in running:
             write_start(version.unit, replace(read_start(version.unit), drained_by=0))
 
 
+class Client(NamedTuple):
+    """One connection, as the engine's end sees it."""
+
+    ends: tuple[str, ...]
+    received: int
+    sent: int
+    # The seconds since it last did each.
+    since_received: float
+    since_sent: float
+
+    @classmethod
+    def of(cls, line: str) -> "Client":
+        """`ss` leaves out a figure that is 0."""
+        figures = dict(re.findall(r"(\w+):(\d+)", line))
+        sizes = (int(figures.get(name, 0)) for name in ("bytes_received", "bytes_sent"))
+        times = (int(figures.get(name, 0)) / 1000 for name in ("lastrcv", "lastsnd"))
+        return cls(tuple(line.split()[2:4]), next(sizes), next(sizes), *times)
+
+    def is_being_answered(self, is_engine_working: bool) -> bool:
+        if not self.received:
+            return False
+        is_unanswered = not self.sent or self.since_received < self.since_sent
+        is_awaited = is_unanswered and self.since_received < SILENT_SECONDS
+        return is_awaited or is_engine_working or self.since_sent < DRAIN_SECONDS
+
+
 def _outwait(versions: Sequence[Version], progress: Callable[[str], None]) -> None:
     """Wait for the clients that are connected now. With no gateway, new ones would never end."""
     waiting, deadline = _clients(versions), time.monotonic() + DRAIN_SECONDS
     names = ", ".join(version.service for version in versions)
-    while waiting and time.monotonic() < deadline:
-        progress(f"{names}: waiting up to {DRAIN_SECONDS} s for requests in flight")
+    while waiting:
+        progress(f"{names}: waiting for requests in flight")
         time.sleep(0.05)
-        waiting &= _clients(versions)
+        earlier = {one.ends: one.received for one in waiting}
+        waiting = [one for one in _clients(versions) if one.ends in earlier]
+        if (now := time.monotonic()) > deadline:
+            works = any(now - read_seen(one.unit).worked < DRAIN_SECONDS for one in versions)
+            # One that has sent more has had its answer, and may go on asking for ever.
+            same = (one for one in waiting if one.received == earlier[one.ends])
+            waiting = [one for one in same if one.is_being_answered(works)]
 
 
 def _can_answer(version: Version) -> bool:
@@ -114,8 +166,8 @@ def _mark(versions: Sequence[Version], drainer: int) -> None:
         admit()
 
 
-def _clients(versions: Sequence[Version]) -> set[tuple[str, ...]]:
-    """Give both ends of each connection to them."""
+def _clients(versions: Sequence[Version]) -> list[Client]:
     ports = " or ".join(f"sport = :{version.port}" for version in versions)
-    lines = sockets("state", "established", ports, with_processes=False) if ports else ""
-    return {tuple(line.split()[2:4]) for line in lines.splitlines()}
+    selection = "--info", "--oneline", "state", "established", ports
+    lines = sockets(*selection, with_processes=False) if ports else ""
+    return list(map(Client.of, lines.splitlines()))

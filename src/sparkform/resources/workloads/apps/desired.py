@@ -25,6 +25,7 @@ from sparkform.fleet.workload import Workload
 from sparkform.resources.content.images.desired import image_of
 from sparkform.resources.content.models.desired import files_of, store_of
 from sparkform.resources.machine.platform.facts import Profile
+from sparkform.resources.units.host.loading import NO_ENGINE
 from sparkform.resources.units.records import Version
 from sparkform.resources.units.secret_files import FILE, secret_path, secret_variables
 from sparkform.resources.workloads.apps.host.container import WORKING_FOLDER
@@ -90,9 +91,8 @@ def version_of(
     stored, mounts = [store / VOLUMES] if data else [], mounted_folders(app, profile)
     parts.folders, parts.mounts = folders, stored + mounts
     parts.settings += [("EnvironmentFile", secrets[slot]) for slot in secret_variables(spec.env)]
-    # After every service, so that none waits for it at boot.
     return replace(
-        new_version(app, spec.memory, f"3-{app.name}", parts),
+        new_version(app, spec.memory, NO_ENGINE + app.name, parts),
         uses=[image, *map(str, (*folders, *stored))],
         secrets=dict(secrets),
         reads=[str(folder / name) for folder in folders for name in spec.local_files],

@@ -11,6 +11,7 @@ from sparkform.agent.system import format_size
 from sparkform.agent.unit_text import Parts, Settings, environment
 from sparkform.fleet.workload import service_unit
 from sparkform.resources.units.desired import unit_text
+from sparkform.resources.units.host.loading import NO_ENGINE
 from sparkform.resources.units.records import Version
 from sparkform.spec.host import User
 from sparkform.spec.problems import Invalid
@@ -63,8 +64,7 @@ class ManagedUnit(Section):
         settings += [("MemoryMax", self.memory), ("MemorySwapMax", 0)]
         settings += [("ProtectSystem", "full"), *environment(self.env)]
         settings += [("EnvironmentFile", path) for path in secrets.values()]
-        # After every service, so that none waits for it at boot.
-        rank, parts = f"3-{self.name}", Parts(list(self.command), probe, settings)
+        rank, parts = NO_ENGINE + self.name, Parts(list(self.command), probe, settings)
         return Version(
             unit=self.unit,
             text=unit_text(self.unit, self.name, self.memory, rank, parts),

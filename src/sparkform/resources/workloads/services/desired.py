@@ -12,6 +12,7 @@ from sparkform.resources.content.builds.facts import InstalledBuild
 from sparkform.resources.content.images.desired import image_of
 from sparkform.resources.content.models.desired import host_files, sets_of, store_of, worker_cache
 from sparkform.resources.machine.platform.facts import Profile
+from sparkform.resources.units.host.loading import MEASURES
 from sparkform.resources.units.records import Version
 from sparkform.resources.units.secret_files import secret_path, secret_variables
 from sparkform.resources.workloads.kind import new_version
@@ -75,8 +76,8 @@ def place(
 def version_of(member: Member, placed: Placement) -> Version:
     parts, workers = member.engine.unit_parts(placed), member.service.workers
     # Groups follow single services, in an order that all hosts share.
-    kind = 0 if parts.measures_free_memory else 2 if workers else 1
-    rank = f"{kind}-{member.name}@{member.head}" if workers else f"{kind}-{member.name}"
+    kind = MEASURES if parts.measures_free_memory else "2-" if workers else "1-"
+    rank = f"{kind}{member.name}@{member.head}" if workers else kind + member.name
     stored = (found.folder / file.name for found in placed.stored.values() for file in found.files)
     foreign = (file for files in placed.foreign.values() for file in files)
     settings, watched = settings_of(member, placed), _watched(member, placed)

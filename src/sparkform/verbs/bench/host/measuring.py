@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from sparkform.agent.jobs import Job, Progress
 from sparkform.agent.protocol import R, attempt
 from sparkform.agent.system import exclusively
-from sparkform.resources.units.host import lifecycle, recovery, traffic
+from sparkform.resources.units.host import lifecycle, loading, recovery, traffic
 from sparkform.resources.units.records import read_records
 
 
@@ -31,7 +31,8 @@ class InPlaceOfService(Job[R]):
             stopping = [one for one in kept if one.unit == self.unit or one.is_on_demand]
             recovery.secure_way_back([self.unit], self.capacity)
             try:
-                with traffic.drained(stopping, progress):
+                going = [version.unit for version in stopping]
+                with traffic.drained(stopping, progress), loading.freeing(progress, going):
                     for version in stopping:
                         lifecycle.stop(version.unit)
                 yield

@@ -62,6 +62,7 @@ def server_fault(watched: Watched, version: Version, pids: set[int], seen: Seen)
     # Some builds give no metrics in the middle of a batch, which is no movement.
     if (now := counted or seen.figures, traffic) != (seen.figures, seen.traffic):
         seen.moved, seen.figures, seen.traffic = seen.looked, now, traffic
+        seen.worked = seen.looked if any(map(float, busy)) else seen.worked
     if not any(map(float, busy)):
         if busy and not version.group:
             # A question would cost it the conversations that it has cached.
