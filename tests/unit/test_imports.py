@@ -22,7 +22,7 @@ RESOURCES = [
     *(f"machine.{name}" for name in ("platform", "ownership", "links", "system", "packages")),
     *(f"content.{name}" for name in ("artifacts", "models", "builds", "images", "docker")),
     *("guards", "firewall"),
-    *(f"workloads.{name}" for name in ("host", "states", "mounts", "kind")),
+    *(f"workloads.{name}" for name in ("host", "states", "mounts", "contained", "kind")),
     *(f"workloads.{name}" for name in ("services", "apps", "managed")),
     *("workloads.plan", "workloads.operations", "gateway", "watch"),
 ]

@@ -56,22 +56,15 @@ File = Annotated[
 ]
 
 
-class App(Section):
+class Container(Section):
+    """The keys that apps and jobs share."""
+
     image: ImageName = Field(
         description="Its [image](containers.md#images). A name with no `/` is one built on the host"
     )
     memory: Annotated[Size, AfterValidator(_check_memory)] = Field(
         description="A size: what the budget sets aside, and [its limit](apps.md#memory)"
     )
-    port: Port | None = Field(
-        default=None, description="Where it listens in its container, and so on the host"
-    )
-    health: Health | None = Field(
-        default=None,
-        description="A path on `port` that must answer. Default: it must listen on `port`, or "
-        "else stay up",
-    )
-    listen: Listen = Field(default="localhost", description="`lan` opens `port` to the network")
     command: Words = Field(
         default=(),
         description="A program and its arguments, or only flags for the image's own. Default: the "
@@ -86,10 +79,6 @@ class App(Section):
         description="`{NAME: PATH}` or `{NAME: SECRET}`, shown in its working directory. NAME may "
         "be a full path inside the container",
     )
-    volumes: dict[Name, Annotated[str, AfterValidator(check_inner_path)]] = Field(
-        default_factory=dict,
-        description="`{NAME: PATH}`: folders inside the container that [are kept](apps.md#volumes)",
-    )
     mounts: Mounts
     user: RunsAs | None = Field(
         default=None,
@@ -97,9 +86,6 @@ class App(Section):
         "the image, or `UID:GID`. Default: the image's",
     )
     gpu: bool = Field(default=False, description="`true` lets it use the GPU")
-    enabled: bool = Field(
-        default=True, description="`false` stops it and frees its memory, but keeps its files"
-    )
 
     @property
     def uses_gateway(self) -> bool:
@@ -115,14 +101,13 @@ class App(Section):
     def secret_files(self) -> dict[str, Secret]:
         return {name: file for name, file in self.files.items() if isinstance(file, Secret)}
 
+    @property
+    def places(self) -> dict[str, str]:
+        """The folders inside it that come from outside, each with its name in the YAML."""
+        return {target.path: source for source, target in self.mounts.items()}
+
     def objections(self) -> Iterator[Invalid]:
-        for key in ("health", "listen"):
-            if getattr(self, key) not in (None, "localhost") and not self.port:
-                yield Invalid(f"`{key}` needs a port, and none is given", "add `port`", at=(key,))
-        holders = {target.path: source for source, target in self.mounts.items()}
-        for name, path in self.volumes.items():
-            if (other := holders.setdefault(path, name)) != name:
-                yield Invalid(f"`{other}` is at {path} too", "keep one", at=("volumes", name))
+        holders = self.places
         alike: dict[str, str] = {}
         for name in self.files:
             if name in holders:
@@ -133,6 +118,39 @@ class App(Section):
             if isinstance(value, Secret) and re.match("DOCKER_|LD_", name):
                 cause = "Docker's own client would obey this variable"
                 yield Invalid(cause, "give the secret another name", at=("env", name))
+
+
+class App(Container):
+    port: Port | None = Field(
+        default=None, description="Where it listens in its container, and so on the host"
+    )
+    health: Health | None = Field(
+        default=None,
+        description="A path on `port` that must answer. Default: it must listen on `port`, or "
+        "else stay up",
+    )
+    listen: Listen = Field(default="localhost", description="`lan` opens `port` to the network")
+    volumes: dict[Name, Annotated[str, AfterValidator(check_inner_path)]] = Field(
+        default_factory=dict,
+        description="`{NAME: PATH}`: folders inside the container that [are kept](apps.md#volumes)",
+    )
+    enabled: bool = Field(
+        default=True, description="`false` stops it and frees its memory, but keeps its files"
+    )
+
+    @property
+    def places(self) -> dict[str, str]:
+        return {path: name for name, path in self.volumes.items()} | super().places
+
+    def objections(self) -> Iterator[Invalid]:
+        for key in ("health", "listen"):
+            if getattr(self, key) not in (None, "localhost") and not self.port:
+                yield Invalid(f"`{key}` needs a port, and none is given", "add `port`", at=(key,))
+        holders = super().places
+        for name, path in self.volumes.items():
+            if (other := holders.setdefault(path, name)) != name:
+                yield Invalid(f"`{other}` is at {path} too", "keep one", at=("volumes", name))
+        yield from super().objections()
 
 
 def plain_name(file: str) -> str:

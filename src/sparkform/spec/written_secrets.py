@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise
 
-from sparkform.spec.app import App
+from sparkform.spec.app import Container
 from sparkform.spec.problems import Invalid, KeyPath
 from sparkform.spec.secret_signs import LOOK, holds_secret, is_secret
 from sparkform.spec.service import Service
@@ -12,7 +12,7 @@ from sparkform.spec.service import Service
 _CAUSE = "a secret must not be written in the YAML"
 
 
-def written_secrets(workload: Service | App) -> Iterator[Invalid]:
+def written_secrets(workload: Service | Container) -> Iterator[Invalid]:
     for name, value in workload.env.items():
         if isinstance(value, str) and is_secret(name, value):
             yield Invalid(_CAUSE, "write {env: NAME} or {file: PATH}", at=("env", name))

@@ -11,7 +11,8 @@ from sparkform.resources.gateway.host.on_demand import keep_up
 from sparkform.resources.units.host import recovery, supervision
 from sparkform.resources.units.host.seen import Seen
 from sparkform.resources.units.records import Version, latest_versions, read_records
-from sparkform.resources.workloads.apps.host import container, network
+from sparkform.resources.workloads.apps.host import container
+from sparkform.resources.workloads.host import network
 from sparkform.resources.workloads.services.host import watch
 
 # By kind of workload. Any other is held to its `memory` and to its probe.

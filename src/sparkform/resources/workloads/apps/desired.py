@@ -3,64 +3,40 @@
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from hashlib import sha256
 from pathlib import PurePosixPath
 
 from sparkform.agent.paths import (
-    ALL_GPUS,
-    APP_NETWORK,
-    APP_NOTES,
     COMMAND,
     DOCKER,
-    GATEWAY_NAME,
     GATEWAY_UNIT,
-    INSIDE,
     VOLUMES,
 )
 from sparkform.agent.system import format_size
 from sparkform.agent.unit_text import Parts, Settings, command
-from sparkform.engines.docker_options import mount, unit_options
+from sparkform.engines.docker_options import mount
 from sparkform.fleet.node import Node
-from sparkform.fleet.workload import Workload
 from sparkform.resources.content.images.desired import image_of
 from sparkform.resources.content.models.desired import files_of, store_of
 from sparkform.resources.machine.platform.facts import Profile
 from sparkform.resources.units.host.loading import NO_ENGINE
 from sparkform.resources.units.records import Version
-from sparkform.resources.units.secret_files import FILE, secret_path, secret_variables
-from sparkform.resources.workloads.apps.host.container import WORKING_FOLDER
+from sparkform.resources.units.secret_files import secret_path, secret_variables
+from sparkform.resources.workloads.contained import Contained
 from sparkform.resources.workloads.kind import new_version
-from sparkform.resources.workloads.mounts import mount_options, mounted_folders, user_options
-from sparkform.spec import App, Secret
-from sparkform.spec.app import GATEWAY_MARK, plain_name
+from sparkform.resources.workloads.mounts import mounted_folders, user_options
+from sparkform.spec import App
 
 # A first start may download or migrate for minutes.
 _START_SECONDS, _STOP_SECONDS = 600, 30
 
 
 @dataclass(frozen=True)
-class HostedApp(Workload):
+class HostedApp(Contained):
     kind = "app"
-    node: Node
-    name: str
 
     @property
     def spec(self) -> App:
         return self.node.spec.apps[self.name]
-
-    @property
-    def cgroup(self) -> str:
-        """A dash in a slice's name would nest it."""
-        return f"sparkform-app{sha256(self.name.encode()).hexdigest()[:12]}.slice"
-
-    @property
-    def secrets(self) -> dict[str, Secret]:
-        files = {FILE + plain_name(name): one for name, one in self.spec.secret_files.items()}
-        return secret_variables(self.spec.env) | files
-
-    def filled(self, text: str) -> str:
-        port = self.node.spec.gateway.port if self.node.spec.gateway else 0
-        return text.replace(GATEWAY_MARK, f"http://{GATEWAY_NAME}:{port}/v1")
 
 
 def apps_of(node: Node) -> list[HostedApp]:
@@ -80,13 +56,9 @@ def version_of(
     folders = [files_of(app).folder(store)] if spec.local_files else []
     data = {path: str(store / VOLUMES / app.name / name) for name, path in spec.volumes.items()}
     options = _options(app) + [word for inside in data for word in mount(data[inside], inside)]
-    options += _file_mounts(app, folders[0] if folders else PurePosixPath())
     user = user_options(spec.user, profile)
-    options += mount_options(app, profile) + user
-    words = list(map(app.filled, spec.command))
-    if words and not words[0].startswith("-"):
-        options += ["--entrypoint", words.pop(0)]
-    argv = [*COMMAND, "app", "run", image, DOCKER, "run", *options, image, *words]
+    options += app.mount_options(folders, profile) + user
+    argv = [*COMMAND, "app", "run", image, DOCKER, "run", *options, *app.program(image)]
     parts = _parts(app, image, argv, user)
     stored, mounts = [store / VOLUMES] if data else [], mounted_folders(app, profile)
     parts.folders, parts.mounts = folders, stored + mounts
@@ -105,35 +77,10 @@ def version_of(
 
 def _options(app: HostedApp) -> list[str]:
     spec = app.spec
+    address = "0.0.0.0" if spec.listen == "lan" else "127.0.0.1"
+    published = ["--publish", f"{address}:{spec.port}:{spec.port}"] if spec.port else []
     # CUDA's memory is in no process's size, so an engine would seem the smaller one to end.
-    options = unit_options(app.unit, app.cgroup, oom_score=1000 if spec.gpu else 500)
-    options += ["--memory", str(spec.memory), "--memory-swap", str(spec.memory)]
-    options += ["--network", APP_NETWORK, "--network-alias", app.name]
-    options += ["--security-opt", "no-new-privileges"]
-    if spec.port:
-        address = "0.0.0.0" if spec.listen == "lan" else "127.0.0.1"
-        options += ["--publish", f"{address}:{spec.port}:{spec.port}"]
-    if spec.gpu:
-        # PyTorch's workers share more than Docker's 64 MiB. It counts towards the limit.
-        options += [*ALL_GPUS, "--shm-size", str(spec.memory)]
-    for name, value in sorted(spec.env.items()):
-        # With no value, Docker takes that of its own environment.
-        options += ["--env", name if isinstance(value, Secret) else f"{name}={app.filled(value)}"]
-    if "NVIDIA_VISIBLE_DEVICES" not in spec.env and not spec.gpu:
-        # CUDA's images ask for every GPU, which they get where NVIDIA's runtime is the default.
-        options += ["--env", "NVIDIA_VISIBLE_DEVICES=void"]
-    return options
-
-
-def _file_mounts(app: HostedApp, folder: PurePosixPath) -> list[str]:
-    mounts = []
-    for name, file in sorted(app.spec.files.items()):
-        source: object = folder / name.lstrip("/")
-        if isinstance(file, Secret):
-            source = APP_NOTES / app.unit / (FILE + plain_name(name))
-        places = [name] if "/" in name else [f"{WORKING_FOLDER}/{name}", f"{INSIDE}/files/{name}"]
-        mounts += [word for place in places for word in mount(source, place, "readonly")]
-    return mounts
+    return app.options(1000 if spec.gpu else 500, ["--network-alias", app.name], published)
 
 
 def _parts(app: HostedApp, image: str, argv: list[str], user: list[str]) -> Parts:

@@ -23,7 +23,7 @@ from sparkform.resources.units.host import lifecycle
 from sparkform.resources.units.host.ledger import LEDGER
 from sparkform.resources.units.host.needs import has_user
 from sparkform.resources.units.records import read_records
-from sparkform.resources.workloads.apps.host import network
+from sparkform.resources.workloads.host import network
 from sparkform.verbs.bench.host.results import RESULTS
 from sparkform.verbs.removal.host.delete import what_stays
 from sparkform.verbs.updates import host as updates

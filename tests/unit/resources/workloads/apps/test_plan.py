@@ -10,10 +10,10 @@ from sparkform.resources.workloads.apps.desired import apps_of, version_of
 from sparkform.resources.workloads.apps.host.container import (
     Overrun,
     ReadOverrun,
-    completed,
     kept_apart,
 )
 from sparkform.resources.workloads.apps.kind import KIND
+from sparkform.resources.workloads.host.launch import completed
 from sparkform.resources.workloads.states import Look
 from support.facts import GIB, running
 from support.fleets import TINY

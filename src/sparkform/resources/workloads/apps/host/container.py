@@ -2,28 +2,24 @@
 
 import argparse
 import os
-import shutil
 import time
-from contextlib import suppress
 from pathlib import Path
 
 from sparkform.agent.docker import ask_docker
-from sparkform.agent.paths import ALL_GPUS, APP_NOTES, GATEWAY_NAME, IMAGES
+from sparkform.agent.paths import ALL_GPUS, APP_NOTES, IMAGES
 from sparkform.agent.protocol import Data, Query, attempt, encode
 from sparkform.agent.records import read_note
-from sparkform.agent.system import Failure, format_size, write_file, write_note
-from sparkform.resources.content.docker.host import RefreshCdi, with_gpu
+from sparkform.agent.system import Failure, format_size, write_note
+from sparkform.resources.content.docker.host import RefreshCdi
 from sparkform.resources.units.host import traffic
 from sparkform.resources.units.host.seen import Seen
 from sparkform.resources.units.host.starts import read_start
 from sparkform.resources.units.host.supervision import beyond_its_limit, judge_health
 from sparkform.resources.units.records import Version, record_of
-from sparkform.resources.workloads.apps.host import network
-from sparkform.resources.workloads.apps.host.volumes import make_volumes, user_of
-from sparkform.resources.workloads.host.container import clear
+from sparkform.resources.workloads.apps.host.volumes import make_volumes
+from sparkform.resources.workloads.host import network
+from sparkform.resources.workloads.host.launch import as_run, hand_over, passed_limit, take_away
 
-# In the target of a mount, it stands for the image's working directory.
-WORKING_FOLDER = "WORKDIR"
 _NEWS_SECONDS = 86400
 
 
@@ -44,9 +40,7 @@ class ReadOverrun(Query[Overrun]):
 
 def main(arguments: list[str]) -> None:
     if arguments[0] == "run":
-        argv = completed(
-            with_gpu(arguments[2:]), _working_folder(arguments[1]), network.host_address()
-        )
+        argv = as_run(arguments[2:], arguments[1])
         unit = argv[argv.index("--label") + 1].partition("=")[2]
         argv = kept_apart(argv) if read_start(unit).is_apart else argv
         os.execv(argv[0], argv)
@@ -72,18 +66,6 @@ def judge(version: Version, pids: set[int], seen: Seen) -> str | None:
     return judge_health(version, pids, seen)
 
 
-def completed(argv: list[str], working_folder: str, host: str) -> list[str]:
-    """Put into a `docker run` what only the host's Docker knows."""
-    folder = working_folder.rstrip("/")
-    words = [
-        word.replace(f"target={WORKING_FOLDER}/", f"target={folder}/")
-        if flag == "--mount"
-        else word
-        for flag, word in zip(["", *argv], argv, strict=False)
-    ]
-    return [*words[:2], f"--add-host={GATEWAY_NAME}:{host}", *words[2:]]
-
-
 def kept_apart(argv: list[str]) -> list[str]:
     """Take from a `docker run` the port and the name at which users and other apps know it."""
     words = list(argv)
@@ -107,30 +89,12 @@ def _prepare(unit: str, image: str, user: str | None) -> None:
     # At any other start, a volume that is missing is one to wait for.
     if read_start(unit).is_apart:
         make_volumes(version, image, user)
-    _hand_over_secrets(version, image, user)
-
-
-def _hand_over_secrets(version: Version, image: str, user: str | None) -> None:
-    """Each is copied for the container's user, into a folder that only root may enter."""
-    if files := {slot: path for slot, path in version.secrets.items() if slot.startswith("file-")}:
-        folder, owner = APP_NOTES / version.unit, user_of(version.unit, image, user)
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for slot, path in files.items():
-            write_file(folder / slot, Path(path).read_bytes(), 0o400)
-            os.chown(folder / slot, *owner)
+    files = (pair for pair in version.secrets.items() if pair[0].startswith("file-"))
+    hand_over({slot: Path(path).read_bytes() for slot, path in files}, unit, image, user)
 
 
 def _finish(unit: str) -> None:
-    with suppress(Failure):
-        found = ask_docker(f"/containers/{unit.removesuffix('.service')}/json")
-        if found and found["State"]["OOMKilled"]:
-            overrun = Overrun(found["HostConfig"]["Memory"], time.time())
-            write_note(APP_NOTES / f"{unit}.json", encode(overrun))
-            print(f"sparkform: it took more than its `memory` of {format_size(overrun.limit)}")
-    shutil.rmtree(APP_NOTES / unit, ignore_errors=True)
-    clear(unit)
-
-
-def _working_folder(image: str) -> str:
-    settings = (ask_docker(f"/images/{image}/json") or {}).get("Config") or {}
-    return str(settings.get("WorkingDir") or "/")
+    if limit := passed_limit(unit):
+        write_note(APP_NOTES / f"{unit}.json", encode(Overrun(limit, time.time())))
+        print(f"sparkform: it took more than its `memory` of {format_size(limit)}")
+    take_away(unit)
