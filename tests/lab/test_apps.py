@@ -8,9 +8,11 @@ import yaml
 
 from support.apps import (
     CHAT_PAGE,
+    POSTGRES_CLIENT,
     PROMETHEUS,
     PYTHON,
     notes_at,
+    postgres_layer,
     prometheus_layer,
     publish_notes,
     python_layer,
@@ -22,7 +24,7 @@ from support.crowd import tiny_service, trust
 from support.registry import layer
 from support.rig import ROOT, pid, show, until
 
-VOLUMES = "/var/lib/sparkform/volumes"
+USER, VOLUMES = "nvidia", "/var/lib/sparkform/volumes"
 SCRAPE = """
 global: {scrape_interval: 1s}
 scrape_configs:
@@ -45,6 +47,15 @@ while os.path.exists("data/hungry"):
     hoard = b"x" * 2**28
 HTTPServer((os.environ.get("AT", "0.0.0.0"), 8080), SimpleHTTPRequestHandler).serve_forever()
 """
+POSTGRES_FILES = {
+    "server.conf": """
+listen_addresses = '*'
+unix_socket_directories = ''
+hba_file = '/etc/postgresql/access/hba.conf'
+shared_buffers = 16MB
+""",
+    "access/hba.conf": "host all all all trust\n",
+}
 
 
 @pytest.fixture
@@ -236,3 +247,40 @@ def test_the_example_for_a_team_converges_with_small_models(rig, registry):
     assert chat(a, "coder") and chat(b, "writer")
     until(lambda: [found["value"][1] for found in query(a, "up") or ()] == ["1"] * 6)
     assert "KEY_WEBUI-value" not in a.run("ps -efww; cat /etc/systemd/system/sparkform*").stdout
+
+
+def test_postgres_and_its_client_converge_and_return_in_order(rig, registry):
+    def starts():
+        return host.run("curl -sf -m 2 127.0.0.1:12000/starts", check=False).stdout
+
+    for name, text in POSTGRES_FILES.items():
+        (path := rig.folder / "postgresql" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    program = python_layer(POSTGRES_CLIENT)
+    image = publish(registry, "lab/client:1", program, WorkingDir="/out", **PYTHON)
+    served = {"image": image, "memory": "100 MiB", "health": "/"}
+    client = served | {"port": "12000:8080", "after": ["db"]}
+    client |= {"user": USER, "mounts": {"~/out": "/out"}}
+    page = served | {"port": ":8080", "command": "python3 -m http.server 8080"}
+    db = {"image": publish(registry, "lab/postgres:1", postgres_layer(), Entrypoint=["start"])}
+    db |= {"memory": "300 MiB", "port": ":5432", "user": "postgres", "volumes": {"data": "/data"}}
+    db |= {"files": {"/etc/postgresql": "postgresql"}, "mounts": {"/srv": "/control:ro"}}
+    rig.declare(a={"apps": {"client": client, "db": db, "page": page}})
+    host, out = rig.host("a"), f"/home/{USER}/out"
+    assert f"{out} does not exist" in rig.apply(status=1)
+    assert host.run("ls /opt/sparkform", check=False).returncode
+    host.run(f"install -d -o {USER} {out}")
+    assert "client runs at http://127.0.0.1:12000" in rig.apply()
+    # One on trial, and one for its users.
+    assert starts() == "2" and host.run(f"stat -c %U {out}/starts").stdout.strip() == USER
+    assert not host.run("ss -Hltn 'sport = :5432 or sport = :8080'").stdout
+
+    host.run("touch /srv/hold; sync")
+    host.power_off()
+    host.power_on()
+    until(lambda: show(host, "ActiveState", "sparkform-page") == "active")
+    assert "client is waiting for another app: db" in rig.sparkform("status", status=1)
+    host.run("rm /srv/hold")
+    assert until(starts) == "3" and show(host, "NRestarts", "sparkform-client") == "0"
+    rig.sparkform("destroy", "-y", "--data")
+    assert host.run(f"cat {out}/starts").stdout == "3"

@@ -1,6 +1,7 @@
 """Images for apps: Debian's real Prometheus, and small programs in Python."""
 
 import json
+import re
 import subprocess
 from functools import cache
 from pathlib import Path
@@ -36,6 +37,32 @@ class Page(BaseHTTPRequestHandler):
 
 HTTPServer(("0.0.0.0", 8080), Page).serve_forever()
 """
+_START_POSTGRES = """#!/bin/sh
+while [ -e /control/hold ]; do sleep 0.2; done
+[ -e /data/PG_VERSION ] || BIN/initdb --no-sync --no-locale /data
+exec BIN/postgres -D /data --config-file=/etc/postgresql/server.conf
+"""
+# It gives up if its database is not there. Each start adds a row, and it serves their count.
+POSTGRES_CLIENT = b"""
+import socket, struct
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+
+def send(kind, body):
+    database.sendall(kind + struct.pack("!i", len(body) + 4) + body)
+    while (head := struct.unpack("!ci", replies.read(5))) and (body := replies.read(head[1] - 4)):
+        assert head[0] != b"E", body
+        if head[0] == b"D":
+            open("starts", "wb").write(body[6:])
+        if head[0] == b"Z":
+            return
+
+database = socket.create_connection(("db", 5432))
+replies = database.makefile("rb")
+send(b"", struct.pack("!hh", 3, 0) + b"user\\0postgres\\0\\0")
+send(b"Q", b"create table if not exists starts (); insert into starts default values\\0")
+send(b"Q", b"select count(*) from starts\\0")
+HTTPServer(("0.0.0.0", 8080), SimpleHTTPRequestHandler).serve_forever()
+"""
 
 
 @cache
@@ -48,6 +75,51 @@ def prometheus_layer():
     program = cached("prometheus", unpack) / "usr/bin/prometheus"
     accounts = b"root:x:0:0::/:/bin/sh\nnobody:x:65534:65534::/:/bin/sh\n"
     return layer(shell_files() | {"bin/prometheus": program.read_bytes(), "etc/passwd": accounts})
+
+
+@cache
+def postgres_layer():
+    """Debian's server, with a shell and the libraries that they load."""
+
+    def unpack(folder):
+        def run(*argv):
+            return subprocess.check_output(argv, cwd=folder, text=True)
+
+        folder.mkdir(exist_ok=True)
+        server = re.search(r"Depends: (postgresql-\d+)", run("apt-cache", "depends", "postgresql"))
+        packages, new = set(), {server[1], "dash", "coreutils"}
+        while new:
+            packages |= new
+            named = re.findall(r"Depends: (z?lib\S+)", run("apt-cache", "depends", *new))
+            new = {name for name in named if "llvm" not in name} - packages
+        run("apt-get", "download", *packages)
+        for package in folder.glob("*.deb"):
+            run("dpkg", "--extract", package, folder)
+            package.unlink()
+
+    top = cached("postgresql", unpack)
+    (home,) = top.glob("usr/lib/postgresql/*")
+    programs = [home / "bin/postgres", home / "bin/initdb"]
+    kept = [*programs, *home.glob("lib/*.so"), *top.glob("usr/share/postgresql/**/*")]
+    files = {str(path.relative_to(top)): path for path in kept if path.is_file()}
+    for name, program in (("sh", "dash"), ("sleep", "sleep")):
+        programs.append(files.setdefault(f"bin/{name}", next(top.glob(f"**/bin/{program}"))))
+    libraries = {path.name: path for path in top.glob("**/lib/*-linux-gnu/*.so*")}
+    for name in re.findall(r"[\w+.-]+\.so[\d.]*", _loaded_by(programs, libraries.values())):
+        places = ("lib", "lib64") if name.startswith("ld-") else ("lib",)
+        files |= {f"{at}/{name}": libraries[name] for at in places if name in libraries}
+    accounts = b"root:x:0:0::/:/bin/sh\npostgres:x:999:999::/:/bin/sh\n"
+    start = _START_POSTGRES.replace("BIN", f"/{home.relative_to(top)}/bin").encode()
+    own = {"etc/passwd": accounts, "bin/start": start}
+    return layer({name: path.read_bytes() for name, path in files.items()} | own)
+
+
+def _loaded_by(programs, libraries):
+    """The loader of the same packages lists them, whatever this machine has installed."""
+    loader = next(path for path in libraries if path.name.startswith("ld-linux"))
+    folders = ":".join({str(path.parent) for path in libraries})
+    asked = ([loader, "--library-path", folders, "--list", program] for program in programs)
+    return "".join(subprocess.check_output(argv, text=True) for argv in asked)
 
 
 @cache

@@ -20,9 +20,11 @@ from sparkform.lock.mend import mended
 from sparkform.lock.pins import Lock
 from sparkform.lock.resolve import MISSING, resolve
 from sparkform.spec import BadInput, Fleet, Problem, load_fleet
+from sparkform.spec.app import Container, files_at
 from sparkform.spec.problems import MAX_PROBLEMS, Findings, Invalid
 from sparkform.spec.rules import broken_rules
 from sparkform.spec.scalars import LocalPath
+from sparkform.spec.secret import secrets_in
 
 
 def load(inventory: Path) -> Fleet:
@@ -106,12 +108,29 @@ def _engine_rules(fleet: Fleet) -> Iterator[Problem]:
                 yield fleet.problem(error, "hosts", host_name, "services", name)
 
 
+def _check_file_or_folder(name: str, path: Path, fleet: Fleet) -> None:
+    if not (files := files_at(name, path)):
+        raise Invalid(f"{path} holds no file", "check the path, or give a folder under `volumes`")
+    secrets = {one.file.path.resolve() for _, one in secrets_in(fleet.hosts) if one.file}
+    for stored, file in files.items():
+        if file != path and file.is_symlink() and file.is_dir():
+            raise Invalid(f"{file} is a link to a folder", "put the folder itself there")
+        if file != path and file.exists() and not file.is_dir() and not file.is_file():
+            raise Invalid(f"{file} is not a plain file", "move it out of the folder")
+        pin_file(file, stored)
+        if file != path and file.resolve() in secrets:
+            cause = f"{file} is a secret, and any user of the host could read its copy"
+            raise Invalid(cause, "move it out of the folder")
+
+
 def _absent_files(fleet: Fleet) -> Iterator[Problem]:
     for host_name, host in fleet.hosts.items():
         for at, workload in host.workloads.items():
             for file, source in workload.files.items():
                 try:
-                    if isinstance(source, LocalPath):
+                    if isinstance(source, LocalPath) and isinstance(workload, Container):
+                        _check_file_or_folder(file, source.path, fleet)
+                    elif isinstance(source, LocalPath):
                         pin_file(source.path, file.lstrip("/"))
                 except Invalid as error:
                     yield fleet.problem(error, "hosts", host_name, *at, "files", file)

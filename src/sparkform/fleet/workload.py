@@ -106,7 +106,12 @@ class Workload:
     @property
     def port(self) -> int:
         """0 if it has none."""
-        return getattr(self.spec, "port", None) or 0
+        return int(getattr(self.spec, "port", None) or 0)
+
+    @property
+    def inner_port(self) -> int:
+        """Where it listens in a network of its own, if not on `port`; otherwise 0."""
+        return 0
 
     @property
     def ports(self) -> Sequence[int]:

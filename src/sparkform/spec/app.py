@@ -1,5 +1,6 @@
 """A container that serves no model, such as a chat page or a monitor."""
 
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo
 
+from sparkform.spec.app_port import AppPort, Ports
 from sparkform.spec.image import ImageName
 from sparkform.spec.mounts import Mounts, RunsAs, check_inner_path
 from sparkform.spec.problems import Invalid
@@ -15,7 +17,7 @@ from sparkform.spec.scalars import (
     Health,
     LocalPath,
     Name,
-    Port,
+    Names,
     Section,
     Size,
     Variable,
@@ -77,7 +79,7 @@ class Container(Section):
     files: dict[Annotated[str, AfterValidator(_check_file_name)], File] = Field(
         default_factory=dict,
         description="`{NAME: PATH}` or `{NAME: SECRET}`, shown in its working directory. NAME may "
-        "be a full path inside the container",
+        "be a full path inside the container, and PATH a folder",
     )
     mounts: Mounts
     user: RunsAs | None = Field(
@@ -95,7 +97,8 @@ class Container(Section):
     def local_files(self) -> dict[str, Path]:
         """Those that are no secret, by their names in the host's store."""
         plain = ((name, file) for name, file in self.files.items() if isinstance(file, LocalPath))
-        return {name.lstrip("/"): file.path for name, file in sorted(plain, key=lambda p: p[0])}
+        found = (files_at(name, file.path) for name, file in sorted(plain, key=lambda p: p[0]))
+        return {name: path for files in found for name, path in files.items()}
 
     @property
     def secret_files(self) -> dict[str, Secret]:
@@ -112,6 +115,9 @@ class Container(Section):
         for name in self.files:
             if name in holders:
                 yield Invalid(f"`{holders[name]}` is at {name} too", "keep one", at=("files", name))
+            for other in self._inside(name):
+                cause = f"`{other}` lies inside it, and it is read-only"
+                yield Invalid(cause, "move that, or list the files one by one", at=("files", name))
             if (other := alike.setdefault(plain_name(name), name)) != name:
                 yield Invalid(f"is too like `{other}`", "rename one", at=("files", name))
         for name, value in self.env.items():
@@ -119,10 +125,18 @@ class Container(Section):
                 cause = "Docker's own client would obey this variable"
                 yield Invalid(cause, "give the secret another name", at=("env", name))
 
+    def _inside(self, name: str) -> Iterator[str]:
+        """A bare name and a full path share a folder of the host's store."""
+        for other in (*self.files, *(self.places if "/" in name else ())):
+            if other.lstrip("/").startswith(f"{name.lstrip('/')}/"):
+                yield other
+
 
 class App(Container):
-    port: Port | None = Field(
-        default=None, description="Where it listens in its container, and so on the host"
+    port: AppPort | None = Field(
+        default=None,
+        description='Where it listens in its container, and so on the host. `"OUTER:INNER"` gives '
+        'the host another port, and `":INNER"` [none](apps.md#the-network)',
     )
     health: Health | None = Field(
         default=None,
@@ -134,9 +148,17 @@ class App(Container):
         default_factory=dict,
         description="`{NAME: PATH}`: folders inside the container that [are kept](apps.md#volumes)",
     )
+    after: Names = Field(
+        default=(),
+        description="Apps of its host that [must be healthy](apps.md#order) before it starts",
+    )
     enabled: bool = Field(
         default=True, description="`false` stops it and frees its memory, but keeps its files"
     )
+
+    @property
+    def ports(self) -> Ports:
+        return self.port if isinstance(self.port, Ports) else Ports(self.port or 0)
 
     @property
     def places(self) -> dict[str, str]:
@@ -144,13 +166,32 @@ class App(Container):
 
     def objections(self) -> Iterator[Invalid]:
         for key in ("health", "listen"):
-            if getattr(self, key) not in (None, "localhost") and not self.port:
+            if getattr(self, key) not in (None, "localhost") and not self.ports.inner:
                 yield Invalid(f"`{key}` needs a port, and none is given", "add `port`", at=(key,))
+        if self.listen == "lan" and self.ports.inner and not self.port:
+            fix = f"write `port: {self.ports.inner}`, or remove `listen`"
+            yield Invalid(
+                "its port is not published, so the LAN cannot reach it", fix, at=("listen",)
+            )
         holders = super().places
         for name, path in self.volumes.items():
             if (other := holders.setdefault(path, name)) != name:
                 yield Invalid(f"`{other}` is at {path} too", "keep one", at=("volumes", name))
         yield from super().objections()
+
+
+def files_at(name: str, path: Path) -> dict[str, Path]:
+    """Give a file, or all that a folder holds, by their names in the host's store."""
+    if not os.path.isdir(path):  # noqa: PTH112 - it raises for nothing.
+        return {name.lstrip("/"): path}
+    found, unreadable = [], list[OSError]()
+    for parent, folders, files in os.walk(path, onerror=unreadable.append):
+        folders[:] = [folder for folder in folders if folder != ".git"]
+        # A link to a folder is not followed. It is listed, so that it is refused by name.
+        found += [Path(parent, one) for one in folders if Path(parent, one).is_symlink()]
+        found += [Path(parent, one) for one in files]
+    found += [Path(error.filename) for error in unreadable]
+    return {str(Path(name.lstrip("/"), one.relative_to(path))): one for one in sorted(found)}
 
 
 def plain_name(file: str) -> str:

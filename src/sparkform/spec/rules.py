@@ -1,6 +1,7 @@
 """Rules that span several keys or several hosts."""
 
 from collections.abc import Iterable, Iterator
+from graphlib import CycleError, TopologicalSorter
 from ipaddress import IPv4Network
 
 from sparkform.spec.fleet import Fleet, Link
@@ -28,7 +29,7 @@ def broken_rules(fleet: Fleet) -> Iterator[Problem]:
             yield fleet.problem(error, "hosts", name, "address")
         for error in (*_host_rules(host), *secrets_in_vars(host.vars)):
             yield fleet.problem(error, "hosts", name)
-        for error in _app_rules(host):
+        for error in (*_app_rules(host), *_order_rules(host)):
             yield fleet.problem(error, "hosts", name, "apps")
         for service_name, service in host.services.items():
             for error in (*_service_rules(host, service), *_worker_rules(fleet, name, service)):
@@ -85,6 +86,27 @@ def _app_rules(host: Host) -> Iterator[Invalid]:
             cause = f"{ports[app.port]} also listens on port {app.port}"
             errors.append(Invalid(cause, "have one of them use another", at=("port",)))
         yield from (Invalid(error.cause, error.fix, at=(name, *error.at)) for error in errors)
+
+
+def _order_rules(host: Host) -> Iterator[Invalid]:
+    for name, app in host.apps.items():
+        for index, other in enumerate(app.after):
+            at = name, "after", index
+            if other in host.services or other == "gateway":
+                fix = "remove it: a boot starts apps after the host's services and its gateway"
+                yield Invalid(f"`{other}` is no app", fix, at=at)
+            elif other not in host.apps:
+                fix = suggest(other, host.apps.keys() - {name}, "name an app of the same host")
+                yield Invalid(f"its host has no app named `{other}`", fix, at=at)
+            elif app.enabled and not host.apps[other].enabled:
+                cause = f"`{other}` has `enabled: false`, so `{name}` would never start"
+                yield Invalid(cause, "enable both or neither, or remove it here", at=at)
+    try:
+        TopologicalSorter({name: app.after for name, app in host.apps.items()}).prepare()
+    except CycleError as error:
+        loop = error.args[1][::-1]
+        cause = f"this is a loop, so none of them could start: {' after '.join(loop)}"
+        yield Invalid(cause, f"remove `{loop[1]}` here", at=(loop[0], "after"))
 
 
 def _build_rules(host: Host, build: LlamaCpp) -> Iterator[Invalid]:

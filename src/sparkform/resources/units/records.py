@@ -72,6 +72,10 @@ class Version(Data):
     data: dict[str, str] = field(default_factory=dict)
     # The owner's folders that it is given. A start waits for them, and nothing else touches them.
     mounts: list[str] = field(default_factory=list)
+    # Where it listens in a network of its own, if not on `port`.
+    inner_port: int = 0
+    # The units that must be healthy before it starts.
+    after: list[str] = field(default_factory=list)
 
     @property
     def called(self) -> str:
@@ -89,7 +93,8 @@ class Version(Data):
         return f"{self.service} on {self.group[0]}" if self.group else ""
 
     def is_probed_like(self, other: "Version") -> bool:
-        return all(vars(self)[key] == vars(other)[key] for key in ("port", "health", "questions"))
+        keys = "port", "inner_port", "health", "questions"
+        return all(vars(self)[key] == vars(other)[key] for key in keys)
 
 
 class Record(Data):
@@ -156,7 +161,8 @@ def version_in(unit: str, text: str) -> Version | None:
     words = words_of(text, "ExecStartPre|ExecStartPost")
     given = dict(pairwise(words))
     claim, port = given.get("--claim", ""), given.get("--port", "0")
-    if not text.startswith(HEADING) or not (claim.isdecimal() and port.isdecimal()):
+    inner = given.get("--inner-port", "0")
+    if not text.startswith(HEADING) or not all(map(str.isdecimal, (claim, port, inner))):
         return None
     images = [word for word in words_of(text, "ExecStart") if word.startswith(f"{IMAGES}/")]
     secrets = (path for path in (SECRETS / unit).glob("*") if str(path) in text)
@@ -168,6 +174,8 @@ def version_in(unit: str, text: str) -> Version | None:
         service=" ".join(words_of(text, "Description")[1:2]),
         claim=int(claim),
         port=int(port),
+        inner_port=int(inner),
+        after=[word for flag, word in pairwise(words) if flag == "--after"],
         rank=given.get("--rank", ""),
         uses=[*images, *words_of(text, "RequiresMountsFor")],
         secrets={path.stem: str(path) for path in secrets},

@@ -95,7 +95,7 @@ class Kind(Generic[W]):
     def probe(self, workload: W) -> Query[Any] | None:
         """Give what `state` reads first, so that all workloads are asked at once."""
         container = workload.cgroup if workload.image else None
-        return Probe(workload.unit, workload.port, workload.health, container)
+        return Probe(workload.unit, workload.port, workload.health, container, workload.inner_port)
 
     def state(self, workload: W, look: Look, cure: str = APPLY) -> State:
         if look.units.is_paused(workload.name):
@@ -127,6 +127,7 @@ def new_version(workload: Workload, claim: int, rank: str, parts: Parts) -> Vers
         service=workload.name,
         claim=claim,
         port=workload.port,
+        inner_port=workload.inner_port,
         rank=rank,
         is_worker=workload.is_worker,
         health=workload.health,

@@ -1,10 +1,11 @@
 """The steps of a switch. No step's failure ends it: each is noted, and the way back goes on."""
 
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import field, replace
 from functools import partial
+from itertools import islice
 
 from sparkform.agent.jobs import Progress
 from sparkform.agent.protocol import Outcome, attempt
@@ -22,6 +23,7 @@ from sparkform.resources.units.host import (
     traffic,
 )
 from sparkform.resources.units.host.decisions import Orders, Pressure, Stage, SwitchState
+from sparkform.resources.units.host.prestart import lack_of_others
 from sparkform.resources.units.host.reservations import Reservation, Reserved
 from sparkform.resources.units.records import (
     Version,
@@ -91,13 +93,13 @@ class Changeover:
             raise Failure(f"it was not switched: {lack}")
         lifecycle.stage(version, self.orders.secrets)
 
-    def bring_up(self, version: Version) -> bool:
-        return version.unit not in self.failed and self.step(version.unit, self._start, version)
+    def bring_up(self, version: Version) -> None:
+        if version.unit not in self.failed:
+            self.step(version.unit, lifecycle.follow, self._start(version), self.progress)
 
-    def switch(self, versions: Iterable[Version]) -> None:
-        for version in versions:
-            if not self.bring_up(version):
-                self.put_back([version.unit])
+    def switch(self, versions: Sequence[Version]) -> None:
+        """Each goes once those that it starts after have gone, and together where that is safe."""
+        lifecycle.follow(self._switching(list(versions)), self.progress)
 
     def resume(self, unit: str) -> None:
         if (version := self.state.healthy.get(unit)) and unit not in self.state.running:
@@ -147,18 +149,43 @@ class Changeover:
         if not self.is_way_back_blocked:
             attempt(partial(recovery.UNFINISHED.unlink, missing_ok=True))
 
-    def _start(self, version: Version) -> None:
+    def _switching(self, waiting: list[Version]) -> Iterator[str]:
+        """Only the waits overlap. Every other step is taken whole, one after another."""
+        most = len(waiting) if self.state.may_overlap(waiting) else 1
+        under_way: dict[str, Iterator[str]] = {}
+        while waiting or under_way:
+            unfinished = {*under_way, *(version.unit for version in waiting)}
+            ready = [version for version in waiting if unfinished.isdisjoint(version.after)]
+            for version in ready[: most - len(under_way)]:
+                waiting.remove(version)
+                is_sound = version.unit not in self.failed
+                under_way[version.unit] = self._start(version) if is_sound else iter(())
+            doing: list[str] = []
+            for unit, steps in list(under_way.items()):
+                told = len(doing)
+                self.step(unit, doing.extend, islice(steps, 1))
+                if len(doing) == told:
+                    del under_way[unit]
+                    self.put_back(self.failed & {unit})
+            if doing:
+                yield "; ".join(doing)
+
+    def _start(self, version: Version) -> Iterator[str]:
         unit, state = version.unit, self.state
+        failed = (one for one in self.orders.start if one.unit in self.failed & {*version.after})
+        lack = next((f"{one.service} has failed" for one in failed), None)
+        if lack := lack or lack_of_others(version.after):
+            raise Failure(f"it was not switched, since it starts after another app, and {lack}")
         recovery.secure_way_back([unit], self.orders.capacity)
         self._make_room(version)
         if version.is_isolated and data.needs_trial(version, state.handover(unit)):
-            self._try_apart(version)
+            yield from self._try_apart(version)
         elif not self._is_running(version):
             self.stop(unit)
         state.running[unit] = version
         lifecycle.load_trial(version)
         state.stages[unit] = Stage.STARTED
-        lifecycle.start(version, self.progress)
+        yield from lifecycle.starting(version)
         if unit in self.orders.suspect:
             lifecycle.soak(version, self.progress)
         state.stages[unit] = Stage.UP
@@ -166,7 +193,7 @@ class Changeover:
         traffic.note_passed(unit)
         state.stages[unit] = Stage.PASSED
 
-    def _try_apart(self, version: Version) -> None:
+    def _try_apart(self, version: Version) -> Iterator[str]:
         """Try it where no user reaches it, and keep it at once, since the next may need it."""
         unit, state = version.unit, self.state
         handover, former = state.handover(unit), state.predecessors(unit)
@@ -175,7 +202,7 @@ class Changeover:
         data.begin(version, handover, self.progress)
         state.running[unit] = version
         lifecycle.load_trial(version, is_apart=True)
-        lifecycle.start(version, self.progress)
+        yield from lifecycle.starting(version)
         self._examine(version)
         self._stop_for_sure(unit)
         lifecycle.keep(version)

@@ -118,6 +118,18 @@ class SwitchState:
         last = sorted((one for one in ranked if one.is_isolated), key=self._grows)
         return first, [one for one in ranked if one.group], last
 
+    def may_overlap(self, versions: Collection[Version]) -> bool:
+        """Whether these are no engines, and none needs what another holds, whichever go back."""
+        units = {version.unit for version in versions}
+        old = (one for unit, one in self.healthy.items() if unit in units)
+        standing = (one for one in self.running.values() if not one.is_on_demand)
+        every = sorted([*old, *standing, *versions], key=lambda one: one.claim)
+        largest = {one.unit: one.claim for one in every}
+        ports = {(one.port, one.unit) for one in every if one.port}
+        has_own_ports = len(ports) == len(dict(ports))
+        fits = sum(largest.values()) <= self.orders.capacity
+        return fits and has_own_ports and all(version.is_isolated for version in versions)
+
     def in_the_way(
         self, version: Version, failed: Collection[str], pressure: Pressure
     ) -> list[str] | None:

@@ -3,7 +3,7 @@
 import re
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -84,6 +84,17 @@ def soak(version: Version, progress: Progress) -> None:
 
 def start(version: Version, progress: Callable[[str], None]) -> None:
     """Return once it has answered."""
+    follow(starting(version), progress)
+
+
+def follow(steps: Iterable[str], progress: Callable[[str], None]) -> None:
+    for doing in steps:
+        progress(doing)
+        time.sleep(0.05)
+
+
+def starting(version: Version) -> Iterator[str]:
+    """Start it, and say what it is doing each time that this is asked, until it has answered."""
     unit = version.unit
     earlier = None if is_running(version) else read_start(unit).invocation
     run("systemctl", "reset-failed", unit, check=False)
@@ -93,14 +104,13 @@ def start(version: Version, progress: Callable[[str], None]) -> None:
         noted = read_start(unit)
         stage = noted.stage if noted.invocation != earlier else "turn"
         awaited = None if stage in ("loading", "ready") else WAITS.get(stage, "its turn")
-        progress(f"{version.service}: {f'waiting for {awaited}' if awaited else 'loading'}")
-        if stage not in ("peers", "link"):
+        if stage not in ("peers", "link", "after"):
             alone_since = time.monotonic()
         elif time.monotonic() - alone_since > PEER_SECONDS:
             starter.kill()
             starter.wait()
             raise Failure(f"it was still waiting for {awaited} after {PEER_SECONDS} s")
-        time.sleep(0.05)
+        yield f"{version.service}: {f'waiting for {awaited}' if awaited else 'loading'}"
     # The gate's note outlasts systemd's own, which a restart replaces.
     noted_id = read_start(unit).invocation
     if starter.returncode:

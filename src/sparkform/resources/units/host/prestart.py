@@ -49,6 +49,7 @@ _MAKE_NODES = "nvidia-ctk system create-device-nodes --control-devices --load-ke
 # While it waits for one of these, a unit holds up no other.
 WAITS = {
     RESTING: "its next try",
+    "after": "another app",
     "files": "its files",
     "data": "its data",
     "port": "its port",
@@ -73,6 +74,7 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--worker", action="append", default=[], metavar="ADDRESS:PORT")
     parser.add_argument("--drop-cache", action="store_true")
     parser.add_argument("--out-of-turn", action="store_true", help="it loads no model")
+    parser.add_argument("--after", action="append", default=[], metavar="UNIT")
     options = parser.parse_args(arguments)
     unit = options.unit
     opener = [options.gpu, "--list-devices"] if options.gpu else []
@@ -80,6 +82,9 @@ def main(arguments: list[str]) -> None:
     version, text = _begin(unit, options.rank)
     while time.monotonic() < read_start(unit).rests_until:
         pause(unit, RESTING, 1)
+    # No limit, since the other may take minutes, and waiting must use up no restart.
+    while lack := lack_of_others(options.after):
+        pause(unit, "after", 0.5, lack)
     # A switch that was cut short can leave a record that does not have this version.
     with_data = None if text.endswith(APART) else version or version_in(unit, text)
     if with_data:
@@ -120,6 +125,19 @@ def pause(unit: str, stage: str, seconds: float, cause: str = "") -> None:
         awaited = WAITS.get(stage, "its turn")
         print(f"sparkform: waiting for {awaited}{cause and f': {cause}'}", flush=True)
     time.sleep(seconds)
+
+
+def lack_of_others(units: Sequence[str]) -> str | None:
+    """Name the first that is not healthy. One that is gone or parked would never be."""
+    for unit in units:
+        if not (version := (record := record_of(unit)).latest) or record.parked:
+            continue
+        # In this order, so that a trial which ends meanwhile is not taken for the start after it.
+        state, start = unit_state(unit), read_start(unit)
+        is_another = start.invocation not in ("", state["InvocationID"])
+        if state["ActiveState"] != "active" or start.is_apart or is_another:
+            return f"{version.service} is not healthy"
+    return None
 
 
 def unmet_need(version: Version) -> tuple[str, str] | None:

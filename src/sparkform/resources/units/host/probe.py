@@ -50,14 +50,22 @@ class Probe(Query[str | None]):
     health: str | None
     # The slice of a container that has a network of its own.
     container: str | None = None
+    # Where it listens there, if not on `port`.
+    inner_port: int = 0
 
     def run(self) -> str | None:
         """Say what the unit has yet to do, if anything."""
         port, health, address = self.port, self.health, "127.0.0.1"
         if self.container:
-            if lack := _lack_inside(processes_in(f"/{re.escape(self.container)}/"), port):
+            pids, inner = processes_in(f"/{re.escape(self.container)}/"), self.inner_port or port
+            if lack := _lack_inside(pids, inner):
                 return lack
-            port = _port_on_trial(self.unit, port) if read_start(self.unit).is_apart else port
+            if health and not port:
+                if not (address := _address_inside(min(pids))):
+                    return "joined its network"
+                port = inner
+            elif read_start(self.unit).is_apart:
+                port = _port_on_trial(self.unit, inner)
         elif port:
             # Only root can see whose a socket is.
             own = processes_in(f"/{re.escape(self.unit)}") if os.geteuid() == 0 else None
@@ -69,22 +77,23 @@ class Probe(Query[str | None]):
 
 def probe_of(version: Version) -> Probe:
     container = version.cgroup if version.is_isolated else None
-    return Probe(version.unit, version.port, version.health, container)
+    return Probe(version.unit, version.port, version.health, container, version.inner_port)
 
 
 def main(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser("ready")
     parser.add_argument("unit")
     parser.add_argument("--port", type=int, default=0)
+    parser.add_argument("--inner-port", type=int, default=0)
     parser.add_argument("--health", help="a path that must answer")
     parser.add_argument("--slice", help="where its container's processes are")
     parser.add_argument("--timeout", type=int, required=True)
     options = parser.parse_args(arguments)
     deadline = Deadline(options.timeout + STAY_SECONDS, options.unit)
-    probe = Probe(options.unit, options.port, options.health, options.slice)
+    probe = Probe(options.unit, options.port, options.health, options.slice, options.inner_port)
     while lack := probe.run():
         deadline.pause(lack, 0.2)
-    for _ in range(0 if options.port else 10 * STAY_SECONDS):
+    for _ in range(0 if options.port or options.inner_port else 10 * STAY_SECONDS):
         deadline.pause(f"stayed up for {STAY_SECONDS} s")
     note_stage(options.unit, "ready")
 
@@ -94,6 +103,13 @@ def _port_on_trial(unit: str, port: int) -> int:
     container = ask_docker(f"/containers/{unit.removesuffix('.service')}/json")
     published = container and (container["NetworkSettings"]["Ports"] or {}).get(f"{port}/tcp")
     return int(published[0]["HostPort"]) if published else 0
+
+
+def _address_inside(pid: int) -> str:
+    """The host reaches a port that is not published at the container's own address."""
+    routes = read_text(Path(f"/proc/{pid}/net/fib_trie"))
+    own = re.findall(r"-- ([\d.]+)\n\s+/32 host LOCAL", routes)
+    return next((address for address in own if not address.startswith("127.")), "")
 
 
 def _lack_inside(pids: set[int], port: int) -> str | None:

@@ -15,6 +15,7 @@ from sparkform.agent.system import format_size
 from sparkform.agent.unit_text import Parts, Settings, command
 from sparkform.engines.docker_options import mount
 from sparkform.fleet.node import Node
+from sparkform.fleet.workload import service_unit
 from sparkform.resources.content.images.desired import image_of
 from sparkform.resources.content.models.desired import files_of, store_of
 from sparkform.resources.machine.platform.facts import Profile
@@ -37,6 +38,14 @@ class HostedApp(Contained):
     @property
     def spec(self) -> App:
         return self.node.spec.apps[self.name]
+
+    @property
+    def inner_port(self) -> int:
+        return 0 if self.spec.ports.inner == self.port else self.spec.ports.inner
+
+    @property
+    def after(self) -> list[str]:
+        return sorted(set(map(service_unit, self.spec.after)))
 
 
 def apps_of(node: Node) -> list[HostedApp]:
@@ -71,6 +80,7 @@ def version_of(
         settings=_settings(app, image, folders),
         is_isolated=True,
         data=data,
+        after=app.after,
         mounts=list(map(str, mounts)),
     )
 
@@ -78,7 +88,7 @@ def version_of(
 def _options(app: HostedApp) -> list[str]:
     spec = app.spec
     address = "0.0.0.0" if spec.listen == "lan" else "127.0.0.1"
-    published = ["--publish", f"{address}:{spec.port}:{spec.port}"] if spec.port else []
+    published = ["--publish", f"{address}:{app.port}:{spec.ports.inner}"] if app.port else []
     # CUDA's memory is in no process's size, so an engine would seem the smaller one to end.
     return app.options(1000 if spec.gpu else 500, ["--network-alias", app.name], published)
 
@@ -86,17 +96,19 @@ def _options(app: HostedApp) -> list[str]:
 def _parts(app: HostedApp, image: str, argv: list[str], user: list[str]) -> Parts:
     spec, unit = app.spec, app.unit
     probe: list[object] = [*COMMAND, "ready", unit, "--slice", app.cgroup]
-    probe += ["--timeout", _START_SECONDS, *(["--port", spec.port] if spec.port else [])]
+    probe += ["--timeout", _START_SECONDS, *(["--port", app.port] if app.port else [])]
+    probe += ["--inner-port", app.inner_port] if app.inner_port else []
     probe += ["--health", spec.health] if spec.health else []
     # Docker sends the signal that the image asks for.
     stop = command([DOCKER, "stop", "-t", _STOP_SECONDS, unit.removesuffix(".service")])
     settings: Settings = [("ExecStop", f"-{stop}"), ("NoNewPrivileges", "yes")]
     prepare: list[object] = [*COMMAND, "app", "prepare", unit, image, *user]
+    gate: list[object] = [word for other in app.after for word in ("--after", other)]
     return Parts(
         argv=argv,
         probe=probe,
         settings=settings,
-        gate=["--gpu-for-container"] if spec.gpu else [],
+        gate=gate + (["--gpu-for-container"] if spec.gpu else []),
         needs=["docker.service", *([GATEWAY_UNIT] if spec.uses_gateway else [])],
         before_gate=[[*COMMAND, "container", "clear", unit]],
         after_gate=[prepare + (["--gpu"] if spec.gpu else [])],
@@ -109,7 +121,9 @@ def _settings(app: HostedApp, image: str, folders: list[PurePosixPath]) -> dict[
     spec = app.spec
     settings = {"image": spec.image, "image hash": image.rpartition(":")[2][:7]}
     settings |= {"memory": format_size(spec.memory), "storage": app.node.spec.storage}
-    given = {"port": spec.port, "health": spec.health, "listen": spec.listen, "gpu": spec.gpu}
+    port, after = spec.ports.inner and spec.ports.written, ", ".join(sorted(set(spec.after)))
+    given = {"port": port, "health": spec.health, "listen": spec.listen, "gpu": spec.gpu}
+    given["after"] = after
     settings |= {
         key: str(value).lower() if value is True else str(value)
         for key, value in given.items()

@@ -1,11 +1,15 @@
 """An app's keys and its unit."""
 
+import os
+from pathlib import Path
+
 import pytest
 
 from sparkform.agent.unit_text import words_of
 from sparkform.fleet.budget import budget_of
 from sparkform.resources.machine.platform.desired import STOCK_SPARK
 from sparkform.resources.units.host import probe
+from sparkform.resources.units.records import version_in
 from sparkform.resources.workloads.apps.desired import apps_of, version_of
 from sparkform.resources.workloads.apps.host.container import (
     Overrun,
@@ -37,6 +41,9 @@ def argv_with(folder, keys="", host=""):
         ("", "", "--network sparkform", "--publish"),
         ("port: 80", "", "--publish 127.0.0.1:80:80", "0.0.0.0"),
         ("port: 80, listen: lan", "", "--publish 0.0.0.0:80:80", "127.0.0.1"),
+        ("port: '12000:8188'", "", "--publish 127.0.0.1:12000:8188", "0.0.0.0"),
+        ("port: 12:30", "", "--publish 127.0.0.1:12:30", "750"),
+        ("port: ':5432', health: /", "", "--network-alias page", "--publish"),
         ("gpu: true", "", "--gpus all", "void"),
         ("command: --flag 1", "", ":local --flag 1", "--entrypoint"),
         (
@@ -104,11 +111,76 @@ def test_the_host_fills_in_the_working_directory_and_the_gateway(folder):
         (f"{APP}, mounts: ['/a:/in']", "", "mounts", "{HOST PATH: PATH}"),
         (f"{APP}, user: 'a b'", "", "user", "the SSH user's"),
         (f"{APP}, user: -1", "", "user", "is not a user"),
+        (f"{APP}, port: '127.0.0.1:80:80'", "", "port", "`listen: lan`"),
+        (f"{APP}, port: '80:80/udp'", "", "port", '"12000:8080"'),
+        (f"{APP}, port: '80:'", "", "port", "is not a port"),
+        (f"{APP}, port: '0:80'", "", "port", "from 1 to 65535"),
+        (f"{APP}, port: '80:65536'", "", "port", "from 1 to 65535"),
+        (f"{APP}, port: ['80:80']", "", "port", "has one port"),
+        (f"{APP}, port: '4001:80'", "gateway: {}", "port", "also listens on port 4001"),
+        (f"{APP}, port: ':80', listen: lan", "", "listen", "is not published"),
+        (f"{APP}, after: [db]", "", "after[0]", "no app named `db`"),
+        (f"{APP}, after: page", "", "after", "page after page"),
+        (f"{APP}, after: [c]", f"services: {{c: {{model: {TINY}}}}}", "after[0]", "is no app"),
+        (f"{APP}, after: [b]}}, b: {{{APP}, enabled: false", "", "after[0]", "never start"),
+        (
+            f"{APP}, after: [b]}}, b: {{{APP}, after: [c]}}, c: {{{APP}, after: [page]",
+            "",
+            "page.after",
+            "page after b after c after page",
+        ),
     ],
 )
 def test_refusals(folder, app, host, key, cause):
     problem = folder.host(f"apps: {{page: {{{app}}}}}, {host}").problem()
     assert problem.place.key.endswith(key) and cause in str(problem)
+
+
+def test_a_folder_under_files_is_one_mount_that_follows_its_contents(folder, tmp_path):
+    for name in ("top.yml", "deep/er.yml", ".git/config"):
+        (file := tmp_path / "conf" / name).parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(name)
+    app = app_with(folder, f"files: {{/etc/page: {tmp_path}/conf}}")
+    assert list(app.local_files) == ["etc/page/deep/er.yml", "etc/page/top.yml"]
+    before = version_of(app, STOCK_SPARK).text
+    assert before.count("--mount") == 1 and "/etc/page,target=/etc/page,readonly" in before
+    (tmp_path / "conf/deep/new.yml").touch()
+    assert version_of(app, STOCK_SPARK).text != before
+
+
+@pytest.mark.parametrize(
+    ("make", "keys", "cause"),
+    [
+        (Path.mkdir, "", "holds no file"),
+        (lambda path: path.symlink_to(path.parent), "", "is a link to a folder"),
+        (lambda path: path.symlink_to("nowhere"), "", "cannot be read"),
+        (os.mkfifo, "", "is not a plain file"),
+        (lambda path: path.write_text("key"), "env: {KEY: {file: FILE}}", "is a secret"),
+        (Path.touch, "volumes: {v: /conf/data}", "`/conf/data` lies inside it"),
+    ],
+)
+def test_folders_that_are_refused(folder, tmp_path_factory, make, keys, cause):
+    make(file := tmp_path_factory.mktemp("conf") / "one")
+    app = f"{APP}, files: {{/conf: {file.parent}}}, {keys.replace('FILE', str(file))}"
+    problem = folder.host(f"apps: {{page: {{{app}}}}}").problem()
+    assert problem.place.key.endswith("files./conf") and cause in str(problem)
+
+
+@pytest.mark.parametrize(
+    ("port", "asked"), [("'12000:8080'", (12000, "127.0.0.1")), ("':8080'", (8080, "172.18.0.2"))]
+)
+def test_its_probe_finds_the_inner_port_even_with_no_record(folder, monkeypatch, port, asked):
+    def request(port, path, address):
+        return 200 if (port, address) == asked else 0, ""
+
+    routes = "".join(f"  |-- {at}\n     /32 host LOCAL\n" for at in ("127.0.0.1", "172.18.0.2"))
+    tables = {"tcp": "   0: 00000000:1F90 00000000:0000 0A 0\n", "fib_trie": routes}
+    monkeypatch.setattr(probe, "processes_in", lambda cgroup: {7})
+    monkeypatch.setattr(probe, "read_text", lambda path: tables.get(path.name, ""))
+    monkeypatch.setattr(probe, "request", request)
+    version = version_of(app_with(folder, f"port: {port}, health: /"), STOCK_SPARK)
+    for one in (version, version_in(version.unit, version.text)):
+        assert probe.probe_of(one).run() is None
 
 
 def test_it_is_budgeted_and_keeps_its_port_from_services(folder, sparkform):
