@@ -3,9 +3,10 @@
 ssh: {user: nvidia}
 gateway:
   listen: lan
+  # No key has these hashes. Replace each line with the one that `sparkform key NAME` prints.
   keys:
-    laptop: {env: KEY_LAPTOP}
-    webui: {env: KEY_WEBUI}
-    prometheus: {env: KEY_PROMETHEUS}
+    laptop: {sha256: "0000000000000000000000000000000000000000000000000000000000000001"}
+    webui: {sha256: "0000000000000000000000000000000000000000000000000000000000000002"}
+    prometheus: {sha256: "0000000000000000000000000000000000000000000000000000000000000003"}
 services:
   chat: {model: gemma-31b, draft: auto}

@@ -58,7 +58,11 @@ def load_inventory(
     if internals.current_state():
         run = current_run()
         run.lock_is_due = pinned and not is_locked()
-        run.requester = Requester(identity, takes_over=is_set("SPARKFORM_TAKE_OVER"))
+        run.requester = Requester(
+            identity, is_set("SPARKFORM_TAKE_OVER"), overwrites=is_set("SPARKFORM_OVERWRITE")
+        )
+        run.forgotten = os.environ.get("SPARKFORM_FORGET", "").replace(",", " ").split()
+        internals.fail_at_the_end(lambda: bool(_old_keys(run) and run.serving))
         run.accepted_data = os.environ.get("SPARKFORM_ACCEPT_DATA", "").split(",")
         flags = (flag for flag in ("serial", "no_wait") if internals.cli_option(flag))
         run.unordered_flag = next((f"--{flag.replace('_', '-')}" for flag in flags), "")
@@ -79,6 +83,10 @@ def load_inventory(
     return groups
 
 
+def _old_keys(run: Run) -> list[str]:
+    return run.old_keys if run.state.is_executing else []
+
+
 def _end(cause: str, status: int) -> NoReturn:
     show(cause, file=sys.stderr)
     sys.exit(status)
@@ -96,7 +104,7 @@ def _tidy_bare_pyinfra(run: Run) -> None:
         for name, lines in endpoints(run).items():
             if lines:
                 show(f"{name}:", *(f"  {line}" for line in lines), file=sys.stderr)
-        for line in one_url(run):
+        for line in (*one_url(run), *_old_keys(run)):
             show(line, file=sys.stderr)
 
     if not internals.cli_option("verbosity"):

@@ -8,6 +8,7 @@ from sparkform.runtime.operation import unplanned
 from sparkform.runtime.pyinfra_internals import current_host
 from sparkform.runtime.role import Arguments, role
 from sparkform.runtime.run import current_node
+from sparkform.verbs.preflight.operations import check_checkout
 from sparkform.verbs.updates.operations import (
     download_updates,
     install_updates,
@@ -23,6 +24,7 @@ def ota(node: Node | None = None, accept_hazards: bool = False, **_: Unpack[Argu
     """Update the system, a serving group at a time, and halt at the first failure."""
     node, has_had_its_turn = node or current_node(), False
     accept_hazards = accept_hazards or is_set("SPARKFORM_ACCEPT_HAZARDS")
+    check_checkout("Check who changed the host last, and its keys", node)
     # First, so that holds count and one reboot is enough.
     system(node, takes_memory=False)
     for wave in current_host().loop(waves(node)):

@@ -2,6 +2,7 @@ from typing import Unpack
 
 from sparkform.fleet.node import Node
 from sparkform.resources.firewall.operations import try_new_workers, try_urls
+from sparkform.resources.gateway.keys.operations import record_keys
 from sparkform.resources.gateway.operations import make_identity, set_gateway, trim_gateway
 from sparkform.resources.units.operations import (
     Switching,
@@ -21,14 +22,17 @@ from sparkform.runtime.role import Arguments, role
 def serving(node: Node, **_: Unpack[Arguments]) -> None:
     """Make the host's units match its services, and roll back any that does not answer."""
     mods(node)
+    record_keys("Record the keys that come and go", node)
     if node.fleet.gateways:
         make_identity("Give each gateway a certificate", node)
         set_gateway("Set the gateway's routes and keys, and start it", node)
+        record_keys("Record the keys that the gateways have dropped", node, only_if_revoking=True)
     switch = switch_workloads("Switch services, and roll back any that does not answer", node)
     replica_by_replica(node, switch)
     finish_switch("Remove what moved away, and record the host as healthy", node, switch)
     if node.fleet.gateways:
         trim_gateway("Drop the routes to what has gone", node)
+    record_keys("Record the keys that are left", node)
     if node.fleet.serves_the_lan:
         try_urls("Try each URL on the LAN from here", node)
 

@@ -18,6 +18,7 @@ from support.apps import (
     python_layer,
     query,
 )
+from support.checkouts import hashed
 from support.clients import KEY, chat
 from support.containers import log_in, serving_registry
 from support.crowd import tiny_service, trust
@@ -236,7 +237,9 @@ def test_the_example_for_a_team_converges_with_small_models(rig, registry):
         keys |= {"gateway": shared["gateway"], "memory": {"total": "16 GiB", "reserve": "1 GiB"}}
         del keys["address"], keys["groups"]
     rig.env |= {name: f"{name}-value" for name in ("KEY_WEBUI", "KEY_PROMETHEUS", "WEBUI_SECRET")}
-    rig.env |= {"KEY_LAPTOP": KEY, "WEBUI_ADMIN_PASSWORD": "the-administrators"}
+    rig.env |= {"SPARKFORM_KEY": KEY, "WEBUI_ADMIN_PASSWORD": "the-administrators"}
+    made = hashed(laptop=KEY, webui="KEY_WEBUI-value", prometheus="KEY_PROMETHEUS-value")
+    shared["gateway"]["keys"] = {name: made[name] for name in shared["gateway"]["keys"]}
     rig.declare(a=hosts["spark-a"], b=hosts["spark-b"])
     a, b = map(rig.host, "ab")
     trust(b, registry)

@@ -7,11 +7,12 @@ from random import Random
 
 from support import host_faults
 from support.apps import notes_at, publish_notes
-from support.clients import GATEWAY, KEY, chat
+from support.checkouts import clone, commit, git, hashed, working_in
+from support.clients import GATEWAY, KEY, ask, chat
 from support.crowd import tiny_service, trust
 from support.rig import PORT, pid, send, show, until
 
-A, C = "spark-a", "spark-c"
+A, B, C = "spark-a", "spark-b", "spark-c"
 WORKER = "sparkform.rpc.pair.50052.service"
 SLEEPERS, GATEWAY_UNIT = ("early", "late"), "sparkform.gateway.service"
 PLANT = """
@@ -40,6 +41,8 @@ class Walk:
         for name in SLEEPERS:
             self.keys[name] |= {"start": "on-demand", "memory": "2 GiB"}
         rig.env["KEY"] = KEY
+        # The last is the guest's key, and the others have been replaced.
+        self.guest_keys = ["guest-0"]
         trust(self.hosts["a"], registry)
         self.images, self.notes = [publish_notes(registry, version) for version in range(3)], []
         self.app = {"name": "notes", "version": 1, "volume": "data"}
@@ -73,6 +76,8 @@ class Walk:
             self.break_the_app: 4,
             self.edit_the_app_beside_a_bad_edit: 4,
             self.kill_the_apps_switch: 5,
+            self.rotate_a_key: 6,
+            self.apply_from_a_second_checkout: 4,
         }
         (step,) = self.random.choices(list(steps), list(steps.values()))
         name = self.random.choice(list(self.where))
@@ -97,6 +102,8 @@ class Walk:
             # A gateway that has just come back takes a moment to be seen by the others.
             for name in self.where.keys() - SLEEPERS:
                 until(lambda host=host, name=name: chat(host, name)[0] == 200, 40)
+        *old, new = self.guest_keys
+        assert self.takers(new) == {A, B, C} and not any(map(self.takers, old))
 
     def expected_states(self):
         loaded = [name for name in self.where if self.is_active(name)]
@@ -143,6 +150,49 @@ class Walk:
         choices = {"name": ("notes", "wiki"), "version": (1, 2), "volume": ("data", "db")}
         key = self.random.choice(list(choices))
         (self.app[key],) = set(choices[key]) - {self.app[key]}
+
+    def rotate_a_key(self, _):
+        """The first run may leave hosts out, and must then name each of them."""
+        old, b = self.new_guest_key(), self.hosts["b"]
+        self.declare()
+        how = self.random.choice(["every host", "b alone", "b is off"])
+        if how == "b alone":
+            said = self.rig.apply("--limit", B, status=1)
+            assert self.takers(old) == {A, C} and f"{B} still takes" not in said
+            assert f"{A} still takes" in said and f"{C} still takes" in said
+        elif how == "b is off":
+            b.power_off()
+            assert f"{B} still takes" in self.rig.apply(status=1)
+            b.power_on()
+            until(lambda: self.takers(old) == {B}, 120)
+        self.apply(0)
+        assert not self.takers(old)
+
+    def apply_from_a_second_checkout(self, _):
+        """It is one commit behind, and that commit replaced a key."""
+        self.declare()
+        commit(self.rig.folder)
+        other = clone(self.rig.folder, f"checkout-{len(self.guest_keys)}")
+        old = self.new_guest_key()
+        self.declare()
+        newer = commit(self.rig.folder)
+        self.rig.apply()
+        # With the lock file, which that run may have changed.
+        commit(self.rig.folder)
+        with working_in(self.rig, other):
+            assert f"{newer[:10]}, which this checkout lacks" in self.rig.apply(status=1)
+            assert not self.takers(old)
+            git(other, "pull", "-q")
+            self.rig.apply()
+
+    def new_guest_key(self):
+        """Give the one that it replaces."""
+        self.guest_keys.append(f"guest-{len(self.guest_keys)}")
+        return self.guest_keys[-2]
+
+    def takers(self, key):
+        hosts = self.hosts.values()
+        return {host.name for host in hosts if ask(host, "/v1/models", key=key)[0] == 200}
 
     def move(self, _):
         self.where["rover"] = "bc"[self.where["rover"] == "b"]
@@ -237,7 +287,8 @@ class Walk:
         )
 
     def declare(self):
-        hosts = {letter: {"gateway": GATEWAY, "services": {}} for letter in self.hosts}
+        gateway = GATEWAY | {"keys": GATEWAY["keys"] | hashed(guest=self.guest_keys[-1])}
+        hosts = {letter: {"gateway": gateway, "services": {}} for letter in self.hosts}
         hosts["b"]["memory"] = {"total": "6.5 GiB", "reserve": "1 GiB"}
         volumes = {"volumes": {self.app["volume"]: "/app/data"}}
         hosts["a"]["apps"] = {self.app["name"]: self.images[self.app["version"]] | volumes}

@@ -7,7 +7,7 @@ from dataclasses import field, replace
 
 from sparkform.agent.paths import DEPLOY_LOCK
 from sparkform.agent.protocol import Data, Request
-from sparkform.agent.records import HostRecord, Owner, change_host_record, host_record
+from sparkform.agent.records import Applied, HostRecord, Owner, change_host_record, host_record
 from sparkform.agent.system import (
     Failure,
     Json,
@@ -32,6 +32,10 @@ class Requester(Data):
     takes_over: bool = False
     # Set by a converge, which alone adopts a host: its inventory, and the hosts that serve in it.
     rosters: dict[str, dict[str, str]] = field(default_factory=dict)
+    # Also set by a converge: itself, and the earlier runs whose files it was found to have.
+    applied: Applied | None = None
+    follows: set[str] = field(default_factory=set)
+    overwrites: bool = False
 
     def settled(self, record: HostRecord) -> HostRecord:
         """Give a host's record as this run leaves it."""
@@ -103,9 +107,13 @@ def _settle_owner(requester: Requester) -> None:
     found = host_record()
     if (cause := objection(found.owner, requester.fleet)) and not requester.takes_over:
         raise Failure(". ".join(cause))
-    if (settled := requester.settled(found)) != found:
+    own, last = requester.applied, found.applied
+    if own and last and last.run not in (own.run, *requester.follows):
+        raise Failure(f"{last.by} has changed it since this run read it; rerun")
+    if (settled := replace(requester.settled(found), applied=own or last)) != found:
         with change_host_record() as record:
             record.owner, record.rosters = settled.owner, settled.rosters
+            record.applied = settled.applied
 
 
 def is_held_by(run_id: str) -> bool:

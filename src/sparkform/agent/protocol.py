@@ -36,6 +36,8 @@ class Request(Message, Generic[R]):
 
     # A host that takes longer over it is given up.
     limit_seconds = 300
+    # Its reply is left out of the output, however verbose that is.
+    is_private = False
 
     def run(self) -> R:
         raise NotImplementedError

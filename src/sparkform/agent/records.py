@@ -33,6 +33,22 @@ class Owner(Data):
     label: str
 
 
+class Applied(Data):
+    """A converge that changed the host."""
+
+    run: str
+    by: str
+    at: str
+    inventory: str
+    # Tells its folder from other clones.
+    checkout: str
+    # The commit and its time, if the folder is in git.
+    commit: str = ""
+    committed: int = 0
+    # By name, git's id for the text of each file that differed from that commit.
+    edits: dict[str, str] = field(default_factory=dict)
+
+
 class Enablement(Data):
     is_enabled: bool
     is_active: bool
@@ -78,6 +94,7 @@ class HostRecord(Data):
     pauses: list[Pause] = field(default_factory=list)
     # By inventory, the address of each host that served in it at this host's last converge.
     rosters: dict[str, dict[str, str]] = field(default_factory=dict)
+    applied: Applied | None = None
 
 
 def read_stored(kind: type[D], path: Path, convert: Callable[[Json], Json] = dict) -> D:
@@ -111,9 +128,9 @@ def read_state(kind: type[D], record: Path, convert: Callable[[Json], Json] = di
     return None
 
 
-def write_state(record: Path, stored: Json) -> None:
+def write_state(record: Path, stored: Json, mode: int = 0o644) -> None:
     for path in copies_of(record):
-        write_json(path, {"format": STATE_FORMAT, **stored})
+        write_json(path, {"format": STATE_FORMAT, **stored}, mode)
 
 
 def delete_state(record: Path) -> None:

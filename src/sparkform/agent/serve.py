@@ -34,6 +34,10 @@ class Inspect(Query[list[Outcome]]):
         limits = (query.limit_seconds for query in self.queries)
         return Query.limit_seconds + sum(limit - Query.limit_seconds for limit in limits)
 
+    @property
+    def is_private(self) -> bool:  # type: ignore[override]
+        return any(query.is_private for query in self.queries)
+
     def run(self) -> list[Outcome]:
         return [attempt(query.run) for query in self.queries]
 

@@ -12,6 +12,7 @@ from sparkform.fleet.certificates import expiry
 from sparkform.fleet.node import Node
 from sparkform.resources.gateway.desired import HostedGateway, version_of
 from sparkform.resources.gateway.facts import AskGateway, ReadServedCertificate
+from sparkform.resources.gateway.keys.desired import OWN_KEY, held_key
 from sparkform.resources.units.plan import UnitPlan
 from sparkform.resources.workloads.kind import WorkloadFacts
 from sparkform.spec import Gateway
@@ -37,6 +38,7 @@ def test_gateway_takes_its_keys_alone(agent: Reader, node: Node, gateway: Gatewa
         status, text = agent(node, ask(stranger))
         assert status == (401 if gateway.named_keys else 200), f"HTTP {status} {text[:160]}"
     keys = {name: secret.reveal_token() for name, secret in gateway.named_keys.items()}
+    keys |= {str(held): held.reveal_token()} if (held := held_key(node.fleet, gateway)) else {}
     refused = [name for name, key in keys.items() if key and agent(node, ask(key))[0] != 200]
     assert not refused, f"the gateway refuses the key of {', '.join(refused)}"
 
@@ -44,9 +46,9 @@ def test_gateway_takes_its_keys_alone(agent: Reader, node: Node, gateway: Gatewa
 def test_gateway_reaches_its_models(
     agent: Reader, serving: WorkloadFacts, node: Node, gateway: Gateway
 ) -> None:
-    key = next(filter(None, (key.reveal_token() for key in gateway.named_keys.values())), None)
+    key = held.reveal_token() if (held := held_key(node.fleet, gateway)) else None
     if gateway.named_keys and not key:
-        pytest.skip(f"none of the keys of {node.name}'s gateway is set here")
+        pytest.skip(f"it needs a key of {node.name}'s gateway, in {OWN_KEY}")
     status, text = agent(node, AskGateway(gateway.port, bool(gateway.tls), "/metrics", key))
     assert status == 200, f"HTTP {status} {text[:160]}"
     gauges = re.findall(r'(?m)^sparkform_(replicas_ready|peer_up){\w+=(".*")} (\d+)', text)

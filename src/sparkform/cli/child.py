@@ -33,6 +33,8 @@ class Order(Data):
     limit: list[str] | None = None
     yes: bool = False
     take_over: bool = False
+    overwrite: bool = False
+    forget: list[str] | None = None
     accept_data: list[str] | None = None
     diff: bool = False
     verbose: int = 0

@@ -1,5 +1,6 @@
 """The verbs that converge or remove: plan, apply, prune and destroy."""
 
+import sys
 from argparse import Namespace
 from collections.abc import Collection
 
@@ -20,12 +21,14 @@ def apply(options: Namespace, changed: Collection[str] = ()) -> int:
     status, report = run_pyinfra(options)
     if options.json:
         show_json(report.hosts)
+        for line in report.old_keys:
+            show(line, file=sys.stderr)
         return status
     for name, host in report.hosts.items():
         if not host.errors:
             verdict = f"{name}: {'converged' if host.changes or name in changed else 'no changes'}"
             show(verdict, *(f"  {line}" for line in report.endpoints.get(name, ())))
-    for line in (*report.gateway, *failures(report.hosts)):
+    for line in (*report.gateway, *failures(report.hosts), *report.old_keys):
         show(line)
     return status
 

@@ -2,7 +2,6 @@
 
 import os
 import re
-import secrets
 import shlex
 import sys
 from argparse import Namespace
@@ -15,12 +14,14 @@ from pydantic import ValidationError
 
 from sparkform.fleet.identity import ID_FILE, ensure_identity
 from sparkform.runtime.width import show
-from sparkform.spec import BadInput, Host, Problem
+from sparkform.spec import BadInput, Host, Problem, Secret
 from sparkform.spec.document import Element
 from sparkform.spec.explain import explain
 from sparkform.spec.gateway import parse_listen
 from sparkform.spec.host import LOCAL
+from sparkform.spec.key import new_key
 from sparkform.spec.problems import Invalid, Place
+from sparkform.spec.scalars import LocalPath
 from sparkform.ssh.shell import CommandFailed, Shell
 from sparkform.starter import cables, folder
 from sparkform.starter.folder import HostEntry
@@ -43,6 +44,7 @@ def init(options: Namespace) -> int:
     wanted = {word: _keys(word, options) for word in options.host or [LOCAL]}
     specs = {word: _validated(word, keys, options.model) for word, keys in wanted.items()}
     listen = _listen(options.listen)
+    key = _key(root / folder.KEY_FILE)
     with ExitStack() as stack:
         shells, entries = {}, list[HostEntry]()
         for word, keys in wanted.items():
@@ -53,18 +55,18 @@ def init(options: Namespace) -> int:
             own = {key: value for key, value in keys.items() if (key, value) != ("address", name)}
             entries.append(HostEntry(name, own, found, source))
             shells[name] = shell
-            show(f"{name}: {found.description}")
+            show(*(f"{name}: {line}" for line in (found.description, *found.neighbours)))
         links = _links(shells, entries)
     files = {root / name: text for name, text in shared.items()}
     if has_own_names:
         del files[root / folder.ALL]
-    _write(files | {inventory: folder.inventory_text(entries, links, listen)})
-    _write({root / folder.KEY_FILE: f"sk-{secrets.token_urlsafe(32)}\n"}, mode=0o600)
+    _write(files | {inventory: folder.inventory_text(entries, links, key, listen)})
+    _write({root / folder.KEY_FILE: f"{key}\n"}, mode=0o600)
     if listen == "localhost":
         show("The gateway will serve its own host alone. `sparkform tunnel gateway` reaches it.")
     else:
         show(f"The gateway will listen on {listen}, in plain HTTP until you give it `tls`.")
-    show(f"Its key is {folder.KEY_FILE}, which git ignores.")
+    show(f"Your key is in {folder.KEY_FILE}, which git ignores. The inventory has only its hash.")
     if ensure_identity(root):
         show(f"wrote {root / ID_FILE}")
     _show_next_steps(root, inventory)
@@ -83,6 +85,18 @@ def _new_inventory(root: Path, name: str | None) -> Path:
         cause = f"already holds {', '.join(sorted(existing))}"
         raise BadInput.at(Place(str(root / "inventories")), cause, fix)
     return root / "inventories" / f"{stem}.yaml"
+
+
+def _key(path: Path) -> str:
+    """A folder that has a key keeps it for its further inventories."""
+    if not path.exists():
+        return new_key()
+    try:
+        if key := Secret.model_construct(file=LocalPath(path, str(path))).reveal_token():
+            return key
+    except Invalid as error:
+        raise BadInput.at(Place(), error.cause, error.fix) from None
+    raise BadInput.at(Place(str(path)), "is empty", "delete it, and rerun")
 
 
 def _listen(word: str) -> str:

@@ -29,6 +29,15 @@ _FLAGS: dict[str, tuple[tuple[str, ...], dict[str, Any]]] = {
     "locked": (("--locked",), {"action": "store_true", "help": "refuse what the lock lacks"}),
     "limit": (("-l", "--limit"), {"action": "append", "help": "only these hosts or groups"}),
     "take-over": (("--take-over",), {"action": "store_true", "help": "take another fleet's hosts"}),
+    "overwrite": (
+        ("--overwrite",),
+        {"action": "store_true", "help": "go on from an older checkout, or another inventory"},
+    ),
+    "forget": (
+        ("--forget",),
+        {"action": "append", "metavar": "HOST", "help": "one that left the inventory, and is gone"},
+    ),
+    "holder": (("holder",), {"metavar": "NAME", "help": "the person or program that gets it"}),
     "accept-data": (
         ("--accept-data",),
         {"action": "append", "metavar": "APP", "help": "start it on whatever its folders hold"},
@@ -116,6 +125,7 @@ _VERBS = {
         "read hosts, and write a fleet folder",
         "host folder model listen llama-cpp ssh-config",
     ),
+    "key": ("key", "make a key for the gateway, and print the line to commit", "holder"),
     "schema": ("schema", "print the JSON Schema of the fleet's files", ""),
     "check": ("offline", "validate the fleet and show its memory budget", "json locked"),
     "fit": ("fit", "show which quants of a model fit, and for how many", "repository json limit"),
@@ -124,12 +134,12 @@ _VERBS = {
     "plan": (
         "deploy",
         "show what would change; exits 3 if anything",
-        "json locked limit take-over accept-data diff verbose",
+        "json locked limit take-over overwrite forget accept-data diff verbose",
     ),
     "apply": (
         "deploy",
         "converge the hosts",
-        "yes json locked limit take-over accept-data diff verbose",
+        "yes json locked limit take-over overwrite forget accept-data diff verbose",
     ),
     "status": (
         "status",
@@ -157,12 +167,12 @@ _VERBS = {
     "resume": (
         "day_to_day",
         "end a pause, and converge",
-        "target unasked locked limit accept-data verbose",
+        "target unasked locked limit overwrite accept-data verbose",
     ),
     "ota": (
         "ota",
         "update the system, a serving group at a time",
-        "yes dry accept-hazards locked limit verbose",
+        "yes dry accept-hazards locked limit overwrite verbose",
     ),
     "bench": (
         "bench",
@@ -177,9 +187,13 @@ _VERBS = {
     "prune": (
         "deploy",
         "free the disk of what is not in use",
-        "yes dry previous locked limit verbose",
+        "yes dry previous locked limit overwrite verbose",
     ),
-    "destroy": ("deploy", "remove what sparkform made", "yes dry models data limit verbose"),
+    "destroy": (
+        "deploy",
+        "remove what sparkform made",
+        "yes dry models data limit overwrite verbose",
+    ),
 }
 _LAB_VERBS = {
     "up": ("boot hosts, and write their inventory", "hosts name"),

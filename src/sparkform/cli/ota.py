@@ -19,6 +19,8 @@ def ota(options: Namespace) -> int:
             show(f"{name} is {_verdict(host)}")
     if failed := failures(report.hosts):
         show(*failed, "Mend the cause, and `sparkform ota` goes on from there.")
+    for line in report.old_keys:
+        show(line)
     return status
 
 

@@ -46,9 +46,11 @@ def report_of(fleet: Fleet, found: Mapping[str, Json], *, with_text: bool = Fals
         secrets += _secrets(host)
         with suppress(Invalid):
             secrets.append(token_of(host.hub) or "")
+    apps = {name for host in fleet.hosts.values() for name in host.apps}
     for one in told.values():
         hosts += one.pop("host_names", ())
         users += one.pop("user_names", ())
+        users += {name for name in one.pop("key_names", ()) if "/" not in name} - apps
         if "units" in one and not with_text:
             one["units"] = {name: _without_text(unit) for name, unit in one["units"].items()}
     versions = {name: version(name) for name in ("sparkform", "pyinfra")}

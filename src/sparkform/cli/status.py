@@ -31,7 +31,13 @@ def status(options: Namespace) -> int:
         print(json.dumps({"hosts": hosts}, indent=2))
     elif hosts:
         read = {n: decode(HostStatus, h.findings) for n, h in report.hosts.items() if h.findings}
-        parts = _platforms(hosts, read), _usage(read), _services(read), _advice(read)
+        parts = (
+            _platforms(hosts, read),
+            _usage(read),
+            _applied(read),
+            _services(read),
+            _advice(read),
+        )
         show("\n\n".join(filter(None, (*parts, _problems(hosts)))))
     if options.report and hosts:
         found = {name: host.details or hosts[name] for name, host in report.hosts.items()}
@@ -64,6 +70,15 @@ def _usage(hosts: dict[str, HostStatus]) -> str:
         memory = f"{host.memory.used / GIB:.1f} / {host.memory.claimed / GIB:.1f}"
         rows.append([name, memory, f"{host.disk_free / GIB:.0f} GiB", ", ".join(links) or "-"])
     return _table(rows, ["host", "GiB used / claimed", "disk free", "links"])
+
+
+def _applied(hosts: dict[str, HostStatus]) -> str:
+    rows = []
+    for name, host in hosts.items():
+        if last := host.applied:
+            commit = (last.commit or "-")[:10] + (" with edits" if last.uncommitted else "")
+            rows.append([name, last.by, last.at, last.inventory, commit])
+    return _table(rows, ["host", "applied by", "on", "inventory", "commit"])
 
 
 def _services(hosts: dict[str, HostStatus]) -> str:

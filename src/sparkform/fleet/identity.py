@@ -1,12 +1,11 @@
 """The id by which hosts know a fleet folder, in all its clones and for all its inventories."""
 
-import getpass
 import re
 import secrets
-import socket
 from pathlib import Path
 
 from sparkform.agent.records import Owner
+from sparkform.fleet.checkout import operator
 from sparkform.spec import BadInput
 from sparkform.spec.problems import Place
 
@@ -27,7 +26,7 @@ def read_identity(folder: Path) -> Owner | None:
         cause = "two ids were merged" if is_merge else "does not hold one id of 32 hex digits"
         fix = "keep only the id with which the hosts were converged, from version control"
         raise BadInput.at(Place(str(path), words[0][0] if words else 1), cause, fix)
-    return Owner(words[0][1].lower(), f"{getpass.getuser()}@{socket.gethostname()} from {folder}")
+    return Owner(words[0][1].lower(), f"{operator()} from {folder}")
 
 
 def ensure_identity(folder: Path) -> bool:

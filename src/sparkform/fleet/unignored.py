@@ -1,11 +1,10 @@
 """Refuse a secret's file that git would commit with the fleet."""
 
 import shlex
-import shutil
-import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
+from sparkform.fleet.checkout import git
 from sparkform.spec import Fleet, Problem
 from sparkform.spec.load import fleet_folder
 from sparkform.spec.problems import Invalid
@@ -28,15 +27,9 @@ def unignored_secrets(fleet: Fleet) -> Iterator[Problem]:
 
 
 def _state_in_git(folder: Path, name: str) -> str | None:
-    def git(*words: str) -> bytes:
-        argv = "git", "--literal-pathspecs", *words, "--", name
-        return subprocess.run(argv, cwd=folder, capture_output=True).stdout
-
-    is_checkout = any((one / ".git").exists() for one in (folder, *folder.parents))
-    if not is_checkout or not shutil.which("git"):
-        return None
-    listed = git("ls-files", "-t", "--cached", "--others", "--exclude-standard")
+    listed = git(folder, "ls-files", "-t", "--cached", "--others", "--exclude-standard", "--", name)
+    attribute = listed and git(folder, "check-attr", "filter", "--", name)
     # A filter such as git-crypt's encrypts what is committed.
-    if not listed or b"crypt" in git("check-attr", "filter").rpartition(b": ")[2]:
+    if not listed or "crypt" in (attribute or "").rpartition(": ")[2]:
         return None
-    return "new" if listed.startswith(b"?") else "tracked"
+    return "new" if listed.startswith("?") else "tracked"

@@ -199,11 +199,13 @@ def run_command(
     sudo: bool,
     seconds: int | None,
     password: str | None = None,
+    is_private: bool = False,
 ) -> tuple[bool, str]:
     """Give whether it succeeded, and its output and errors."""
     state, arguments = host.state, _arguments(host, sudo) | {"_stdin": stdin, "_timeout": seconds}
     arguments |= {"_sudo_password": password} if password else {}
-    verbosity = {"print_output": state.print_output, "print_input": state.print_input}
+    shows = state.print_output and not is_private
+    verbosity = {"print_output": shows, "print_input": state.print_input}
     succeeded, output = host.run_shell_command(StringCommand(command), **verbosity, **arguments)
     return succeeded, output.output
 
@@ -268,6 +270,16 @@ def replace_prompts(confirm: Callable[[], bool]) -> None:
             click.echo(text, **options)
 
     command.click = SimpleNamespace(**vars(click) | {"echo": show})
+
+
+def fail_at_the_end(has_failed: Callable[[], bool]) -> None:
+    """Let the command exit with 1 for a fault of the whole fleet, which is no one host's."""
+
+    def end(original: Callable[[], None]) -> None:
+        sys.exit(1) if has_failed() else original()
+
+    if command := sys.modules.get("pyinfra_cli.cli"):
+        _wrap(command, "_exit", end)
 
 
 def unwrapped(error: BaseException) -> BaseException:

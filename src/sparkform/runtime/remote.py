@@ -1,10 +1,8 @@
 """Send requests to the agent on one host."""
 
-import getpass
 import json
 import os
 import shlex
-import socket
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -22,6 +20,7 @@ from sparkform.agent.deploy_lock import LEASE_SECONDS, Holder, HoldHost, Release
 from sparkform.agent.protocol import Malformed, Outcome, Query, R, Request, encode, result_of
 from sparkform.agent.serve import Inspect, InstallAgent
 from sparkform.engines import likely_cause
+from sparkform.fleet.checkout import operator
 from sparkform.runtime import pyinfra_internals as internals
 from sparkform.runtime.run import Refusal, current_run, node_of
 from sparkform.runtime.width import fitted
@@ -155,10 +154,8 @@ class Remote:
                 self.warn(f"its deploy lock was not renewed, and is tried again: {refusal}")
 
     def _holder(self) -> Holder:
-        owner = f"{getpass.getuser()}@{socket.gethostname()}"
-        return Holder(
-            self.run.id, owner, os.getpid() if self.is_local else None, self.run.requester
-        )
+        pid = os.getpid() if self.is_local else None
+        return Holder(self.run.id, operator(), pid, self.run.requester)
 
     def _exchange(
         self,
@@ -180,6 +177,7 @@ class Remote:
                 sudo=sudo,
                 seconds=request.limit_seconds,
                 password=self.sudo_password,
+                is_private=request.is_private,
             )
         except TimeoutError:
             cause = f"it had not answered after {request.limit_seconds} s"

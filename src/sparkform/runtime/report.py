@@ -19,7 +19,7 @@ def report_of(run: Run, is_plan: bool) -> Report:
         for host in hosts
         if (node := node_of(host))
     }
-    return Report(reports, is_complete)
+    return Report(reports, is_complete, old_keys=run.old_keys)
 
 
 def _host_report(run: Run, host: Host, name: str, is_complete: bool) -> HostReport:

@@ -36,3 +36,5 @@ class Report(Data):
     endpoints: dict[str, list[str]] = field(default_factory=dict)
     # The lines that say where the fleet's gateway is.
     gateway: list[str] = field(default_factory=list)
+    # A line for each host that still takes a revoked or replaced key.
+    old_keys: list[str] = field(default_factory=list)

@@ -66,6 +66,10 @@ class Run:
     requester: Requester = field(default_factory=Requester)
     # The apps that their owner has said to start on whatever their folders hold.
     accepted_data: list[str] = field(default_factory=list)
+    # The hosts that have left the inventory, and that their owner has said are gone.
+    forgotten: list[str] = field(default_factory=list)
+    # A line for each host that still takes a revoked or replaced key.
+    old_keys: list[str] = field(default_factory=list)
     # By host, the name or address that its SSH alias stands for.
     hostnames: dict[str, str] = field(default_factory=dict)
     # By host, the address of the interface that its gateway listens on.

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field, ValidatorFunctionWrapHandler, WrapValidator
 
+from sparkform.spec.key import Key
 from sparkform.spec.problems import Invalid
 from sparkform.spec.scalars import NONE, ControllerPath, Name, Section
 from sparkform.spec.secret import Secret
@@ -46,14 +47,14 @@ def _is_near_miss(text: str) -> bool:
 def _parse_keys(value: object, parse: ValidatorFunctionWrapHandler) -> object:
     if isinstance(value, str) and value.lower() == "none":
         return "none"
-    if not isinstance(value, dict) or (value and value.keys() <= {"env", "file"}):
-        fix = "write it like {laptop: {env: KEY_LAPTOP}}, or `none` to let anyone in"
+    if not isinstance(value, dict) or (value and value.keys() <= Key.model_fields.keys()):
+        fix = "write it like {laptop: {sha256: HASH}}, or `none` to let anyone in"
         raise Invalid("expected a name for each key", fix)
     return parse(value)
 
 
 Listen = Annotated[str, BeforeValidator(parse_listen, json_schema_input_type=str | dict[str, str])]
-_NamedKeys = dict[Name, Secret]
+_NamedKeys = dict[Name, Key]
 # "none" passes the validator around it.
 Keys = Annotated[_NamedKeys, WrapValidator(_parse_keys, json_schema_input_type=_NamedKeys | NONE)]
 
@@ -74,7 +75,8 @@ class Gateway(Section):
     )
     keys: Keys | None = Field(
         default=None,
-        description="`{NAME: SECRET}`, one for each person; or `none`, to let anyone in",
+        description="`{NAME: {sha256: HASH}}`, one for each person, as `sparkform key NAME` prints "
+        "it. A secret may stand in the place of a hash. `none` lets anyone in",
     )
     tls: Tls | None = Field(default=None, description="Serves HTTPS in the place of HTTP")
 
@@ -83,5 +85,5 @@ class Gateway(Section):
         return self.port + 1
 
     @property
-    def named_keys(self) -> dict[str, Secret]:
+    def named_keys(self) -> dict[str, Key]:
         return self.keys if isinstance(self.keys, dict) else {}

@@ -30,7 +30,7 @@ def broken_gateway_rules(fleet: Fleet) -> Iterator[Problem]:
 
 def _of_gateway(host: Host, gateway: Gateway) -> Iterator[Invalid]:
     if gateway.listen != "localhost" and not gateway.keys:
-        fix = "add `keys: {laptop: {env: NAME}}`, or `keys: none` to let anyone in"
+        fix = "add `keys` with a line from `sparkform key NAME`, or `keys: none` to let anyone in"
         yield Invalid("a gateway beyond localhost needs keys", fix, at=("gateway", "listen"))
     elif gateway.keys == {}:
         # Revoking the last key must not open the gateway.

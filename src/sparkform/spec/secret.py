@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
-from typing import Self
+from typing import ClassVar, Self
 
 from pydantic import BaseModel, Field, field_validator, model_validator
 
@@ -12,6 +12,7 @@ from sparkform.spec.scalars import ControllerPath, Section, check_text
 
 
 class Secret(Section):
+    FORMS: ClassVar[str] = "write {env: NAME} or {file: PATH}"
     env: str | None = Field(default=None, description="The name of a variable on the controller")
     file: ControllerPath | None = Field(default=None, description="A file on the controller")
 
@@ -21,8 +22,9 @@ class Secret(Section):
         # An unknown key is not named, since it may be the secret.
         is_reference = isinstance(value, dict) and value.keys() <= cls.model_fields.keys()
         if not is_reference and not isinstance(value, Secret):
-            cause = "a secret must not be written in the YAML"
-            raise Invalid(cause, "write {env: NAME} or {file: PATH}")
+            raise Invalid("a secret must not be written in the YAML", cls.FORMS)
+        if isinstance(value, Secret):
+            return {key: source for key, source in vars(value).items() if source}
         return value
 
     @field_validator("env")
@@ -35,8 +37,8 @@ class Secret(Section):
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
-        if (self.env is None) == (self.file is None):
-            raise Invalid("a secret has one source", "write {env: NAME} or {file: PATH}")
+        if sum(source is not None for source in vars(self).values()) != 1:
+            raise Invalid("a secret has one source", self.FORMS)
         return self
 
     def __str__(self) -> str:
@@ -54,6 +56,12 @@ class Secret(Section):
             raise Invalid(f"{self} is not UTF-8 text", "save it as UTF-8") from None
         except OSError as error:
             raise Invalid(f"{self} cannot be read: {error.strerror}", "check the file") from None
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether its variable or its file is there, and holds nothing."""
+        is_there = self.file.path.is_file() if self.file else str(self.env) in os.environ
+        return is_there and not (self.reveal() or "").strip()
 
     def reveal_token(self) -> str | None:
         """The value as one word that fits in an HTTP header."""

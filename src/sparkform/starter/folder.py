@@ -2,12 +2,16 @@
 
 import sys
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 import yaml
 
+from sparkform.spec import Gateway
+from sparkform.spec.key import hash_of
 from sparkform.spec.scalars import GIB
 from sparkform.spec.schema import SCHEMA_FILE, schema_text
+from sparkform.spec.service import FIRST_PORT
 from sparkform.starter.hosts import Found
 from sparkform.starter.scripts import SCRIPTS
 
@@ -25,6 +29,8 @@ MODELS = {
     "gpt-oss-120b": "ggml-org/gpt-oss-120b-GGUF:MXFP4",
     "qwen3-235b": "Qwen/Qwen3-235B-A22B-GGUF:Q4_K_M",
 }
+# The memory that the larger model needs, with its context, the gateway and the reserve.
+_ROOM_FOR_LARGER = 40 * GIB
 _MODELINE = f"# yaml-language-server: $schema=../{SCHEMA_FILE}"
 
 
@@ -48,20 +54,27 @@ def shared_files() -> dict[str, str]:
 
 
 def default_model(found: Found) -> str:
-    return "gemma-31b" if found.identity.is_spark else "gemma-e2b"
+    free = found.profile.memory - sum(found.programs.values())
+    return "gemma-31b" if found.identity.is_spark and free >= _ROOM_FOR_LARGER else "gemma-e2b"
+
+
+def key_line(name: str, key: str) -> str:
+    return f"{_inline(name)}: {{sha256: {_inline(hash_of(key))}}}"
 
 
 def inventory_text(
-    entries: list[HostEntry], links: list[dict[str, int]], listen: str = "localhost"
+    entries: list[HostEntry], links: list[dict[str, int]], key: str, listen: str = "localhost"
 ) -> str:
-    lines = [_MODELINE, "hosts:"]
+    lines, gateway = [_MODELINE, "hosts:"], _gateway(entries, key, listen)
     for entry in entries:
         keys = entry.keys | _hardware(entry.found)
-        lines += [f"  # {' '.join(entry.found.description.split())}", f"  {_inline(entry.name)}:"]
-        lines += [f"    {key}: {_inline(value)}" for key, value in keys.items()]
-        lines += ["    gateway:", f"      listen: {_inline(listen)}", "      keys:"]
-        lines += [f"        owner: {{file: {KEY_FILE}}}"]
+        remarks = entry.found.description, *entry.found.neighbours
+        lines += [f"  # {' '.join(remark.split())}" for remark in remarks]
+        lines += [f"  {_inline(entry.name)}:"]
+        lines += [f"    {name}: {_inline(value)}" for name, value in keys.items()]
+        lines += gateway if entry is entries[0] else ["    gateway: *gateway"]
         lines += ["    services:", "      chat:", f"        model: {_inline(entry.model)}"]
+        lines += _port_line(entry.found.ports, FIRST_PORT, 1, " " * 8)
         # Hosts that give one alias different models would be no replicas.
         lines += [] if entry.model == entries[0].model else ["        alias: other-chat"]
     if links:
@@ -75,13 +88,35 @@ def inventory_text(
     return "\n".join([*lines, ""])
 
 
+def _gateway(entries: list[HostEntry], key: str, listen: str) -> list[str]:
+    """It is written once, with an anchor for any further hosts."""
+    taken = {port for entry in entries for port in entry.found.ports}
+    return [
+        "    gateway: &gateway" if len(entries) > 1 else "    gateway:",
+        f"      listen: {_inline(listen)}",
+        # It needs the next port too.
+        *_port_line(taken, Gateway.model_fields["port"].default, 2, " " * 6),
+        "      # `sparkform key NAME` makes a key, and prints its line.",
+        "      keys:",
+        f"        {key_line('owner', key)}",
+    ]
+
+
+def _port_line(taken: set[int], default: int, width: int, indent: str) -> list[str]:
+    port = next(p for p in count(default) if taken.isdisjoint(range(p, p + width)))
+    return (
+        [] if port == default else [f"{indent}port: {port}  # Another program has the usual one."]
+    )
+
+
 def _hardware(found: Found) -> dict[str, object]:
-    if found.identity.is_spark:
-        return {}
+    """`check` reads no host, and would take each for a Spark of 128 GB."""
     total = found.profile.memory
+    memory = {"total": f"{total * 10 // GIB / 10} GiB"}
+    if found.identity.is_spark:
+        return {"memory": memory}
     # The default reserve suits a Spark, and may be all that a small machine has.
-    reserve = min(max(total // GIB // 8, 1), 8)
-    memory = {"total": f"{total * 10 // GIB / 10} GiB", "reserve": f"{reserve} GiB"}
+    memory["reserve"] = f"{min(max(total // GIB // 8, 1), 8)} GiB"
     return ({} if found.profile.gpu else {"accelerator": "cpu"}) | {"memory": memory}
 
 

@@ -13,7 +13,7 @@ from sparkform.resources.machine.platform.desired import STOCK_SPARK
 from sparkform.resources.workloads.kind import WorkloadFacts
 from sparkform.resources.workloads.managed.plan import OwnersUnits
 from sparkform.resources.workloads.plan import endpoint_lines, plan, resting
-from sparkform.runtime.report_format import HostReport
+from sparkform.runtime.report_format import HostReport, Report
 from sparkform.verbs.pauses.plan import still_paused
 from sparkform.verbs.tuning.desired import candidates_of, with_drafters
 from sparkform.verbs.tuning.host.job import Timings
@@ -77,7 +77,7 @@ def test_a_resume_whose_service_the_watch_started_is_no_run_without_changes(
     folder, sparkform, monkeypatch
 ):
     def reporting(**found):
-        report = SimpleNamespace(hosts={"a": HostReport(**found)}, endpoints={}, gateway=[])
+        report = Report({"a": HostReport(**found)})
         return lambda *_, **options: (0, report)
 
     folder.service().pin()
@@ -100,12 +100,12 @@ def test_tune_advises_no_change_only_after_comparing_all(folder, others, rounds,
     head, offered = with_drafters(folder.service(model=f"{GEMMA}:Q4_0").nodes()["a"].members[0])
     candidates = candidates_of(head, offered, 100)
     labels = [one.label for one in candidates]
-    entrants = [SimpleNamespace(base=labels.index(one.base)) for one in candidates]
+    contenders = [SimpleNamespace(base=labels.index(one.base)) for one in candidates]
     laps = [Timings(dict.fromkeys(range(rounds), 10))]
     laps += [
         Timings(dict.fromkeys(range(rounds * (n < others)), speed)) for n in range(len(labels) - 1)
     ]
-    job = SimpleNamespace(entrants=entrants, is_full=False)
+    job = SimpleNamespace(contenders=contenders, is_full=False)
     found = findings_of(head.service, candidates, job, laps)
     assert not found["pick"] and _without_a_pick(found, "chat").startswith(said)
     assert bool(found["compared"]) == bool(others)

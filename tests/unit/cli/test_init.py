@@ -7,6 +7,7 @@ import yaml
 
 from sparkform.resources.machine.platform.desired import STOCK_SPARK
 from sparkform.resources.machine.platform.facts import Identity
+from sparkform.spec.key import hash_of
 from sparkform.spec.scalars import GIB
 from sparkform.starter import folder as starter
 from sparkform.starter.cables import links_from
@@ -20,9 +21,9 @@ SMALL = Found("pc", Identity(False, "", None), replace(STOCK_SPARK, gpu=None, me
 def test_what_is_written_passes_check_whatever_the_names(folder, sparkform):
     odd = {"address": "fe80::1%eth0", "ssh": {"user": "007", "config": "/a b/#c: d, é"}}
     hosts = [("@local", {}, SPARK), ("null", odd, SPARK), ("1.5", {}, SMALL)]
-    entries = [starter.Entry(*host, starter.default_model(host[2])) for host in hosts]
+    entries = [starter.HostEntry(*host, starter.default_model(host[2])) for host in hosts]
     folder.write(
-        starter.inventory_text(entries, [{"@local": 0, "null": 0}]),
+        starter.inventory_text(entries, [{"@local": 0, "null": 0}], "sk-mine"),
         all=starter.shared_files()[starter.ALL],
     )
     assert sparkform("check")[::2] == (0, "")
@@ -31,7 +32,30 @@ def test_what_is_written_passes_check_whatever_the_names(folder, sparkform):
     assert fleet.hosts["null"].ssh.config.path == Path(odd["ssh"]["config"])
     assert [host.accelerator for host in fleet.hosts.values()] == ["cuda", "cuda", "cpu"]
     assert {gateway.listen for gateway in fleet.gateways.values()} == {"localhost"}
-    assert "context" not in folder.inventory.read_text()
+    assert "context" not in (text := folder.inventory.read_text())
+    assert "sk-mine" not in text and text.count(hash_of("sk-mine")) == 1
+    assert len(fleet.gateways) == 3
+
+
+@pytest.mark.parametrize(
+    ("memory", "others", "model"),
+    [(119, 0, "gemma-31b"), (59, 0, "gemma-31b"), (59, 25, "gemma-e2b")],
+)
+def test_it_works_round_what_a_host_has(folder, sparkform, memory, others, model):
+    profile, programs = replace(STOCK_SPARK, memory=memory * GIB), {"ollama": others * GIB}
+    busy = replace(SPARK, profile=profile, ports={4001, 11434, 30000, 30001}, programs=programs)
+    hosts = {"a": busy, "b": replace(SPARK, ports={4002})}
+    entries = [
+        starter.HostEntry(n, {}, one, starter.default_model(one)) for n, one in hosts.items()
+    ]
+    text = starter.inventory_text(entries, [], "sk-mine")
+    folder.write(text, all=starter.shared_files()[starter.ALL])
+    assert sparkform("check")[::2] == (0, "")
+    a, b = folder.load().hosts.values()
+    assert (a.memory.total, entries[0].model) == (memory * GIB, model)
+    assert a.gateway == b.gateway and a.gateway.port == 4003
+    assert a.services["chat"].port == 30002 and not b.services["chat"].has_own_port
+    assert "Ollama seems to run on port 11434" in text
 
 
 def git(*words):

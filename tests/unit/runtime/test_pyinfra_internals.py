@@ -29,6 +29,7 @@ assert "_parallel_load_hosts(" in inspect.getsource(util.load_func)
 assert "Inventory(groups.pop(" in inspect.getsource(inventory.make_inventory_from_files)
 assert exceptions.UnexpectedExternalError(error := OSError(), "deploy.py").exception is error
 assert '_do_confirm("Detected changes' in inspect.getsource(cli) and cli.click
+assert inspect.getsource(cli._main).rstrip().endswith("_exit()")
 assert '["Operation", ' in inspect.getsource(prints) and prints.print_rows
 options = {option.name for option in cli.cli.params}
 assert {"operations", "serial", "no_wait", "verbosity"} <= options

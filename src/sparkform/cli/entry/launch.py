@@ -29,11 +29,10 @@ from sparkform.spec.problems import Place
 
 def arguments(order: Order) -> list[str]:
     os.environ["SPARKFORM_INVENTORY"] = str(inventory := find_inventory(order.inventory))
-    os.environ |= {"SPARKFORM_VERB": "1"} | (
-        {"SPARKFORM_TAKE_OVER": "1"} if order.take_over else {}
-    )
-    if order.accept_data:
-        os.environ["SPARKFORM_ACCEPT_DATA"] = ",".join(order.accept_data)
+    switches = {"VERB": True, "TAKE_OVER": order.take_over, "OVERWRITE": order.overwrite}
+    os.environ |= {f"SPARKFORM_{name}": "1" for name, is_on in switches.items() if is_on}
+    lists = {"ACCEPT_DATA": order.accept_data, "FORGET": order.forget}
+    os.environ |= {f"SPARKFORM_{name}": ",".join(words) for name, words in lists.items() if words}
     cannot_confirm = not order.is_plan and not order.yes and not sys.stdin.isatty()
     nodes = nodes_of(load(inventory), Lock()) if order.limit or cannot_confirm else []
     flags = [f"--limit={node.name}" for node in selected(nodes, order.limit, not order.is_pinned)]

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from hashlib import sha256
 from ipaddress import IPv4Interface
 from typing import NamedTuple
 
@@ -28,6 +27,7 @@ from sparkform.resources.units.secret_files import SecretFiles, Slot
 from sparkform.resources.workloads.kind import new_version
 from sparkform.spec import Gateway
 from sparkform.spec.gateway import GATEWAY_MEMORY, Tls
+from sparkform.spec.key import digest_of
 from sparkform.spec.problems import Invalid, KeyPath
 
 NAME = "gateway"
@@ -130,7 +130,7 @@ def routing_of(
     keys, tls = {}, None
     for name, secret in gateway.named_keys.items():
         # The host only has to know a key when it is shown one.
-        digest = (key := secret.reveal_token()) and f"{sha256(key.encode()).hexdigest().upper()}\n"
+        digest = (hashed := digest_of(secret)) and f"{hashed.upper()}\n"
         in_use, at = earlier.keys.get(name, "") if earlier else "", (NAME, "keys", name)
         slot = Slot(SECRET_FOLDER.name, f"key-{name.encode().hex()}", in_use, at)
         keys[name] = files.choose(slot, secret, digest, own.units)

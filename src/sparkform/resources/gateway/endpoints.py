@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from sparkform.fleet.node import Member, Node
 from sparkform.resources.gateway.desired import HostedGateway
+from sparkform.resources.gateway.keys.desired import OWN_KEY, held_key
 from sparkform.resources.workloads.services.endpoints import curl_parts
 from sparkform.spec import Gateway
 from sparkform.spec.host import LOCAL
@@ -26,7 +27,7 @@ def endpoint_lines(
     lines = [f"The gateway is at {url}{where}", f"  models: {', '.join(names) or 'none yet'}"]
     ready = (member for member in models.values() if not doubts(member))
     if first := min(ready, key=_is_slow_to_show, default=None):
-        key = next(iter(gateway.named_keys.values()), None)
+        key = (held_key(fleet, gateway) or OWN_KEY) if gateway.named_keys else None
         lines.append("  " + ("\n    " if is_narrow else " ").join(curl_parts(first, url, key)))
     return lines
 

@@ -6,6 +6,7 @@ from sparkform.fleet.plan import Step
 from sparkform.resources.gateway.desired import NAME, HostedGateway, queue_units, version_of
 from sparkform.resources.gateway.facts import ReadGateway
 from sparkform.resources.gateway.host.routes import JOB, RemoveGateway
+from sparkform.resources.gateway.keys.facts import ReadKeys
 from sparkform.resources.units.facts import UnitFacts
 from sparkform.resources.units.records import Version
 from sparkform.resources.workloads.kind import Kind, Locality
@@ -25,8 +26,8 @@ class Gateways(Kind[HostedGateway]):
     def other_units(self, workload: HostedGateway) -> dict[str, str]:
         return queue_units()
 
-    def queries(self, node: Node) -> list[ReadGateway]:
-        return [ReadGateway()] if node.spec.gateway else []
+    def queries(self, node: Node) -> list[ReadGateway | ReadKeys]:
+        return [ReadKeys(), ReadGateway()] if node.spec.gateway else [ReadKeys()]
 
     def afterwards(self, node: Node, found: UnitFacts) -> list[Step]:
         step = Step(RemoveGateway(JOB, "the gateway"), ["remove the gateway"], gone=[NAME])

@@ -7,6 +7,8 @@ from sparkform.resources.gateway.desired import GatewayHost
 from sparkform.resources.gateway.endpoints import endpoint_lines
 from sparkform.resources.gateway.facts import ReadGateway
 from sparkform.resources.gateway.host.routes import MakeIdentity
+from sparkform.resources.gateway.keys.facts import ReadKeys
+from sparkform.resources.gateway.keys.operations import with_hashes
 from sparkform.resources.gateway.plan import plan_routes, plan_unit
 from sparkform.resources.machine.platform.facts import ReadProfile
 from sparkform.resources.units.operations import Switching, begin_switch, read_units
@@ -33,7 +35,7 @@ def set_gateway(node: Node) -> Changes[None]:
         seen = read_hosts(node, node.fleet.gateways, see)
         if address := seen[node.name].gateway.interfaces.get(gateway.listen):
             here().run.gateway_addresses[node.name] = address
-        yield from carry_out(plan_routes(node, gateway, seen))
+        yield from carry_out(plan_routes(node, with_hashes(node, gateway), seen))
         yield from begin_switch(Switching(plan_unit(node, seen[node.name])))
 
 
@@ -41,11 +43,13 @@ def set_gateway(node: Node) -> Changes[None]:
 def trim_gateway(node: Node) -> Changes[None]:
     """Drop the routes to what the switch has removed. A plan cannot know them yet."""
     if (gateway := node.spec.gateway) and here().run.state.is_executing:
-        yield from carry_out(plan_routes(node, gateway, read_hosts(node, node.fleet.gateways, see)))
+        seen = read_hosts(node, node.fleet.gateways, see)
+        yield from carry_out(plan_routes(node, with_hashes(node, gateway), seen))
 
 
 def see(node: Node, remote: Remote) -> GatewayHost:
-    remote.read_ahead(ReadGateway(), units_query(node), profile := ReadProfile(node.spec.uses_gpu))
+    profile = ReadProfile(node.spec.uses_gpu)
+    remote.read_ahead(ReadGateway(), ReadKeys(), units_query(node), profile)
     capacity = budget_of(node, remote.read(profile).memory).capacity
     return GatewayHost(remote.read(ReadGateway()), read_units(node, remote), capacity)
 

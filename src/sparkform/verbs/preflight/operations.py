@@ -1,6 +1,7 @@
 from dataclasses import replace
 
 from sparkform.fleet.node import Node
+from sparkform.fleet.plan import Plan
 from sparkform.fleet.ports import adopt_first_port
 from sparkform.fleet.prepare import is_locked
 from sparkform.lock.file import write_lock
@@ -10,6 +11,7 @@ from sparkform.resources.content.docker.plan import needs_gpu
 from sparkform.resources.content.images.plan import query as images_query
 from sparkform.resources.content.models.plan import query as store_query
 from sparkform.resources.firewall.desired import query as passages_query
+from sparkform.resources.gateway.keys.operations import plan_keys
 from sparkform.resources.guards.plan import QUERY as GUARDS
 from sparkform.resources.machine.links.plan import query as wiring_query
 from sparkform.resources.machine.ownership.facts import Ownership, ReadOwnership
@@ -22,7 +24,7 @@ from sparkform.resources.workloads.apps.operations import data_problems
 from sparkform.resources.workloads.kind import kinds
 from sparkform.resources.workloads.managed.operations import owners_units
 from sparkform.resources.workloads.mounts import mount_problems, mount_queries
-from sparkform.runtime.operation import Change, Changes, carry_out, converging
+from sparkform.runtime.operation import Change, Changes, carry_out, converging, operation
 from sparkform.runtime.remote import Remote, here
 from sparkform.runtime.run import Refusal
 from sparkform.spec.service import FIRST_PORT
@@ -56,6 +58,16 @@ def read_host(node: Node, remote: Remote) -> HostFacts:
     found = remote.read(units)
     owners = owners_units(remote, found)
     return HostFacts(remote.read(platform), remote.read(builds), remote.read(stored), found, owners)
+
+
+@operation
+def check_checkout(node: Node) -> Changes[None]:
+    """Refuse files or keys that would undo what another run has done."""
+    expect_every_role(node, here())
+    # First, since it has the best words for a host that sparkform cannot manage.
+    read_host(node, here())
+    yield from carry_out(Plan(problems=plan_ownership(node, look=read_with_every_role).problems))
+    yield from carry_out(replace(plan_keys(node), steps=[]))
 
 
 @converging

@@ -10,8 +10,9 @@ from typing import Any
 from sparkform.agent.memory_usage import gpu_processes
 from sparkform.agent.paths import SECRETS
 from sparkform.agent.protocol import Query
-from sparkform.agent.records import host_record
+from sparkform.agent.records import host_record, read_state
 from sparkform.agent.system import Json, processes_in, read_text, run, tail
+from sparkform.resources.gateway.keys.records import KEY_RECORD, KeyRecord
 from sparkform.resources.units.records import Version, latest_versions, read_records
 
 HIDDEN = "<secret>"
@@ -21,7 +22,7 @@ _USER_IDS = range(1000, 60000)
 
 
 class Describe(Query[Json]):
-    """`host_names` and `user_names` in the reply are for the controller to replace."""
+    """The lists of `_names` in the reply are for the controller to replace."""
 
     findings: Json
     asks_gpu: bool
@@ -30,12 +31,16 @@ class Describe(Query[Json]):
         hide = hiding(_stored_secrets())
         on_gpu = gpu_processes() if self.asks_gpu else None
         units = {one.unit: _unit(one, on_gpu, hide) for one in latest_versions(read_records())}
-        owner = host_record().owner
-        claimant = re.match(r"([^@\s]+)@([^:\s]+)", owner.label if owner else "")
+        owner, applied = (record := host_record()).owner, record.applied
+        labels = f"{owner.label if owner else ''}\n{applied.by if applied else ''}"
+        people = re.findall(r"(?m)^([^@\s]+)@([^:\s]+)", labels)
+        keys = read_state(KeyRecord, KEY_RECORD) or KeyRecord()
         users = [user.pw_name for user in pwd.getpwall() if user.pw_uid in _USER_IDS]
         return dict(rewritten(self.findings | {"units": units}, hide)) | {
-            "host_names": [socket.gethostname(), *([claimant[2]] if claimant else [])],
-            "user_names": users + ([claimant[1]] if claimant else []),
+            "host_names": [socket.gethostname(), *(machine for _, machine in people)],
+            # The files no longer name the holder of a revoked key.
+            "key_names": [name for one in keys.hosts for name, _ in one.keys],
+            "user_names": users + [user for user, _ in people],
         }
 
 

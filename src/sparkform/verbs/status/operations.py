@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from sparkform.agent.paths import GATEWAY_UNIT
 from sparkform.agent.protocol import encode
+from sparkform.agent.records import Applied
 from sparkform.fleet.node import Node
 from sparkform.resources.content.docker import plan as docker
 from sparkform.resources.content.docker.facts import ReadCdi
@@ -11,12 +12,13 @@ from sparkform.resources.content.images.desired import images_of
 from sparkform.resources.content.images.plan import query as images_query
 from sparkform.resources.firewall.operations import group_faults, url_faults
 from sparkform.resources.gateway.facts import ReadGateway
+from sparkform.resources.gateway.keys.operations import fleet_keys, with_hashes
 from sparkform.resources.gateway.operations import see
 from sparkform.resources.gateway.plan import expiry_of, faults_of
 from sparkform.resources.guards import plan as guards
 from sparkform.resources.machine.links import plan as links
 from sparkform.resources.machine.ownership.facts import ReadOwnership
-from sparkform.resources.machine.ownership.operations import plan_ownership
+from sparkform.resources.machine.ownership.operations import is_behind, plan_ownership
 from sparkform.resources.machine.ownership.plan import departed
 from sparkform.resources.machine.packages.plan import query as packages_query
 from sparkform.resources.machine.platform.facts import Profile
@@ -46,10 +48,11 @@ from sparkform.verbs.preflight.operations import (
 from sparkform.verbs.status import diagnosis, workloads
 from sparkform.verbs.status.facts import ReadVitals, Vitals
 from sparkform.verbs.status.host import Describe
-from sparkform.verbs.status.report import Finding, HostStatus, LinkStatus, MemoryUse
+from sparkform.verbs.status.report import Finding, HostStatus, LastApplied, LinkStatus, MemoryUse
 from sparkform.verbs.updates.facts import ReadBoot
 
 Fault = Invalid | Problem
+_CATCH_UP = "first bring this checkout's files and keys up to date; then see whether this remains"
 
 
 @operation
@@ -85,9 +88,14 @@ def report_status(node: Node) -> Changes[None]:
         *_gateway_faults(node, remote, units),
         *_boot_faults(node, remote, vitals),
         *_ownership_faults(node, remote),
+        *_key_faults(node),
         *_drift(node, remote, found),
         *orphans(found.owners, fleet_folder(node.fleet.inventory)),
     ]
+    # To apply these files would undo what they lack.
+    is_stale = is_behind(node) or fleet_keys(node).errors[node.name]
+    cures = {APPLY: _CATCH_UP} if is_stale else {}
+    findings = dict.fromkeys((_placed(f), cures.get(f.fix, f.fix)) for f in faults)
     total, hostname = platform.meminfo["MemTotal"], remote.run.hostname(node)
     claimed = sum(found.owners.budget(node, platform).counted.values())
     interfaces = remote.read(ReadGateway()).interfaces if node.spec.gateway else {}
@@ -101,7 +109,8 @@ def report_status(node: Node) -> Changes[None]:
             for i, fault in link_faults.items()
         ],
         services=[workloads.row_of(one, state, hostname, interfaces) for one, state in states],
-        problems=[Finding(*pair) for pair in dict.fromkeys((_placed(f), f.fix) for f in faults)],
+        problems=[Finding(*pair) for pair in findings],
+        applied=_last_applied(remote.read(ReadOwnership()).record.applied),
     )
     remote.run.report(node.name).findings = encode(status)
     yield from ()
@@ -123,7 +132,7 @@ def _gateway_faults(node: Node, remote: Remote, units: UnitFacts) -> Iterator[Fa
         seen = read_hosts(node, node.fleet.gateways, see)
         if (end := expiry_of(seen[node.name].gateway)) and not end.is_past:
             remote.warn(str(end.fault))
-        yield from faults_of(node, gateway, seen)
+        yield from faults_of(node, with_hashes(node, gateway), seen)
     elif GATEWAY_UNIT in units.records:
         yield Invalid("it has a gateway that is no longer declared", APPLY)
 
@@ -147,8 +156,26 @@ def _ownership_faults(node: Node, remote: Remote) -> Iterator[Fault]:
     yield from departed(node, found).values()
 
 
+def _key_faults(node: Node) -> Iterator[Fault]:
+    """The first host that was read speaks for those that were not."""
+    if is_behind(node):
+        return
+    keys = fleet_keys(node)
+    yield from keys.plan(node.name).problems
+    yield from (f for host, f in keys.still_taken() if node.name == (host or min(keys.found)))
+    for warning in keys.departures(node.name):
+        here().warn(warning)
+
+
+def _last_applied(last: Applied | None) -> LastApplied | None:
+    if not last:
+        return None
+    return LastApplied(last.by, last.at, last.inventory, last.commit or None, sorted(last.edits))
+
+
 def _placed(fault: Fault) -> str:
-    return f"{fault.place}: {fault.cause}" if isinstance(fault, Problem) else fault.cause
+    place = str(fault.place) if isinstance(fault, Problem) else ""
+    return f"{place}: {fault.cause}" if place else fault.cause
 
 
 def _docker_faults(node: Node, remote: Remote, profile: Profile) -> Iterator[Fault]:

@@ -30,6 +30,16 @@ class Finding(Data):
     cure: str
 
 
+class LastApplied(Data):
+    by: str
+    at: str
+    inventory: str
+    # None if its folder was not in git.
+    commit: str | None
+    # The files that differed from that commit.
+    uncommitted: list[str]
+
+
 class HostStatus(Data):
     platform: dict[str, str]
     reboot_pending: bool
@@ -38,3 +48,4 @@ class HostStatus(Data):
     links: list[LinkStatus]
     services: list[WorkloadStatus]
     problems: list[Finding]
+    applied: LastApplied | None = None

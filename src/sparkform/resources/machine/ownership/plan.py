@@ -11,7 +11,9 @@ from sparkform.spec.problems import Invalid
 
 
 def roster_of(fleet: Fleet) -> dict[str, dict[str, str]]:
-    serving = (n for n, host in fleet.hosts.items() if host.workloads or fleet.works_for(n))
+    serving = (
+        n for n, host in fleet.hosts.items() if host.workloads or host.gateway or fleet.works_for(n)
+    )
     return {fleet.inventory.stem: {name: fleet.hosts[name].address for name in serving}}
 
 

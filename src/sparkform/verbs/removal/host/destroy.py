@@ -14,6 +14,7 @@ from sparkform.agent.unit_text import HEADING
 from sparkform.resources.content.models.facts import STORE_SECTIONS
 from sparkform.resources.firewall.host.heads import guard_workers
 from sparkform.resources.gateway.host.routes import remove_gateway
+from sparkform.resources.gateway.keys.records import KEY_RECORD
 from sparkform.resources.gateway.records import IDENTITY
 from sparkform.resources.guards.host import remove_files, units_changed_by
 from sparkform.resources.machine.links.host import netplan
@@ -86,7 +87,7 @@ class Uninstall(Request[list[str]]):
         sections = *STORE_SECTIONS, "partial", paths.VOLUMES
         remove_if_empty(store / name for store in self.stores for name in sections)
         with_data = {store for store in self.stores if (store / paths.VOLUMES).exists()}
-        for state in (paths.HOST_RECORD, RESULTS):
+        for state in (paths.HOST_RECORD, KEY_RECORD, RESULTS):
             delete_state(state)
         # A store that still holds models or data stays on record, for a later run to find.
         held = (s for s in self.stores if (s / "models").exists() or (s / "partial").exists())
