@@ -3,6 +3,7 @@
 import os
 import select
 import time
+from contextlib import suppress
 from dataclasses import field, replace
 
 from sparkform.agent.paths import DEPLOY_LOCK
@@ -110,10 +111,13 @@ def _settle_owner(requester: Requester) -> None:
     own, last = requester.applied, found.applied
     if own and last and last.run not in (own.run, *requester.follows):
         raise Failure(f"{last.by} has changed it since this run read it; rerun")
-    if (settled := replace(requester.settled(found), applied=own or last)) != found:
+    if (settled := requester.settled(found)) != found:
         with change_host_record() as record:
             record.owner, record.rosters = settled.owner, settled.rosters
-            record.applied = settled.applied
+    if own and own != last:
+        # A full disk must not keep out the run that mends it. Each later request tries again.
+        with suppress(OSError), change_host_record() as record:
+            record.applied = own
 
 
 def is_held_by(run_id: str) -> bool:

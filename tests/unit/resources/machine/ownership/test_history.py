@@ -90,6 +90,19 @@ def test_a_host_of_the_last_release_knows_its_inventory(ours, record, is_refused
     assert ("from the inventory `team`" in refusal(ours, record)) == is_refused
 
 
+def test_a_full_disk_puts_off_the_record_and_not_the_run(root, monkeypatch):
+    def full(*_):
+        raise OSError("No space left on device")
+
+    holder = Holder("run", "me", 1, Requester(applied=Applied("1", "me", "today", "default", "")))
+    with monkeypatch.context() as patch:
+        patch.setattr("sparkform.agent.records.write_state", full)
+        take(holder)
+    assert host_record().applied is None
+    take(holder)
+    assert host_record().applied.by == "me"
+
+
 def test_the_host_refuses_a_run_that_read_it_before_another_changed_it(root):
     first = Applied("1", "pat@desk", "today", "default", "theirs")
     take(Holder("run", "pat", 1, Requester(applied=first)))
