@@ -15,10 +15,11 @@ find /run/sparkform /run/systemd/system.control /run/NetworkManager/system-conne
     -o -name 'netplan-*' -printf 'path %p: %y\\n'
 """
 # The order of a record's keys follows that of jobs. Fleets' ids differ too, as do the dates of
-# files and of accounts.
+# files, of runs and of accounts.
 _DIGESTS = """
 import contextlib, hashlib, json, re, sys
-lasting = lambda found: {k: v for k, v in found.items() if k not in ("written", "owner")}
+passing = "written", "owner", "origin", "applied"
+lasting = lambda found: {k: v for k, v in found.items() if k not in passing}
 for path in sys.argv[1:]:
     with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
         content = file.read()
