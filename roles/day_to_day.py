@@ -23,10 +23,10 @@ def restart(name: str, node: Node | None = None, **_: Unpack[Arguments]) -> None
 
 
 @role("Pause")
-def pause(name: str, node: Node | None = None, **_: Unpack[Arguments]) -> None:
-    """Free the memory of HOST/, SERVICE or HOST/SERVICE, until it is resumed."""
+def pause(name: str, node: Node | None = None, seconds: int = 0, **_: Unpack[Arguments]) -> None:
+    """Free the memory of HOST/, SERVICE or HOST/SERVICE, until it is resumed or for `seconds`."""
     node = node or current_node()
-    record_pause("Have the host remember it", node, name)
+    record_pause("Have the host remember it", node, name, seconds)
     stop_paused("Drain its services, and stop them", node, name, are_workers=False)
     stop_paused("Stop their workers", node, name, are_workers=True)
 

@@ -23,7 +23,7 @@ RESOURCES = [
     *(f"content.{name}" for name in ("artifacts", "models", "builds", "images", "docker")),
     *("guards", "firewall"),
     *(f"workloads.{name}" for name in ("host", "states", "mounts", "contained", "kind")),
-    *(f"workloads.{name}" for name in ("services", "apps", "managed")),
+    *(f"workloads.{name}" for name in ("services", "apps", "jobs", "managed")),
     *("workloads.plan", "workloads.operations", "gateway", "watch"),
 ]
 USE_PYINFRA = "runtime/*", "*/operations*", "verbs/updates/reboot.py", "roles/*"
@@ -96,7 +96,7 @@ def test_resources_stand_in_one_order():
     assert backward == []
 
 
-@pytest.mark.parametrize("kind", ["services", "apps", "managed"])
+@pytest.mark.parametrize("kind", ["services", "apps", "jobs", "managed"])
 def test_no_kind_of_workload_imports_another(kind):
     others = importers(rf"sparkform\.resources\.workloads\.{kind}\b", outside=[f"*/{kind}/*"])
     assert [path for path in others if fnmatch(path, "resources/workloads/*/*")] == []

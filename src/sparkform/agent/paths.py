@@ -12,6 +12,8 @@ AGENT = HOME / "onhost.pyz"
 BUILDS = HOME / "builds"
 # Holds the bytes below which no unit may take what is available.
 MEMORY_FLOOR = HOME / "memory-floor"
+# The name of the process that earlyoom ends first: the one that attends a job.
+FIRST_TO_END = "sparkform-job"
 STATE = Path("/var/lib/sparkform/state")
 RECORDS = STATE / "units"
 HOST_RECORD = STATE / "host.json"

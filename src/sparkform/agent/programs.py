@@ -14,6 +14,7 @@ PROGRAMS = {
     "container": "resources.workloads.host.container",
     "door": "resources.gateway.host.queues",
     "fence": "resources.firewall.host.fence",
+    "finish-job": "resources.workloads.jobs.host.ending",
     "gateway": "resources.gateway.host.process",
     "gpu": "resources.content.docker.host",
     "head": "resources.firewall.host.heads",

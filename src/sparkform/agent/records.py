@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from sparkform.agent.paths import HOST_RECORD, RUNTIME, STATE, STATE_COPY, STATE_FORMAT
 from sparkform.agent.protocol import Data, Malformed, decode, encode
-from sparkform.agent.system import Failure, Json, exclusively, read_json, write_json
+from sparkform.agent.system import Failure, Json, exclusively, format_time, read_json, write_json
 
 D = TypeVar("D", bound=Data)
 
@@ -59,6 +59,19 @@ class Pause(Data):
     host: str | None
     # None for all of this host's.
     service: str | None
+    # When it ends by itself, on the host's clock; 0 if it does not.
+    until: float = field(default=0, compare=False)
+    # The job that it makes room for. Such a pause follows from a loan, and is never stored.
+    job: str = ""
+
+    @property
+    def terms(self) -> str:
+        """It follows the name of what is paused."""
+        if self.job:
+            return f"has made room for the job {self.job}, and returns when that ends"
+        if self.until:
+            return f"is paused until {format_time(self.until)}"
+        return "is paused; `sparkform resume` brings it back"
 
 
 class _Heading(Data):

@@ -63,6 +63,11 @@ def run_pyinfra(
     return status if status in (0, BAD_INPUT) else FAILED, report
 
 
+def arguments_of(*values: object, **keywords: object) -> str:
+    """Word a role's as one. pyinfra would read 7 as a number, and A=B as a keyword."""
+    return json.dumps([values, keywords])
+
+
 def _wait(child: "subprocess.Popen[bytes]") -> int:
     """A signal goes on to the child, which would otherwise keep changing hosts unseen."""
     numbers = signal.SIGINT, signal.SIGTERM, signal.SIGHUP

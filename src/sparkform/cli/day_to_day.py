@@ -1,11 +1,11 @@
 """The verbs that act on what a host has: restart, pause and resume."""
 
-import json
 import re
 from argparse import Namespace
 from collections.abc import Callable
+from contextlib import suppress
 
-from sparkform.cli.child import run_pyinfra
+from sparkform.cli.child import arguments_of, run_pyinfra
 from sparkform.cli.deploy import apply
 from sparkform.cli.select_service import selected_nodes
 from sparkform.cli.summary import failures
@@ -13,7 +13,8 @@ from sparkform.fleet.node import Node
 from sparkform.runtime.report_format import HostReport
 from sparkform.runtime.width import show
 from sparkform.spec import BadInput
-from sparkform.spec.problems import Place, suggest
+from sparkform.spec.problems import Invalid, Place, suggest
+from sparkform.spec.scalars import parse_duration
 from sparkform.verbs.updates.desired import waves_of
 
 
@@ -27,7 +28,9 @@ def restart(options: Namespace) -> int:
 def pause(options: Namespace) -> int:
     node = selected_nodes(options)[0]
     name = _name(options.target, node)
-    return _run(options, "pause", name, node, _either("paused", "paused already"))[0]
+    seconds = 0 if options.length is None else seconds_in(options.length, "--for")
+    verdict = _either(f"paused for {options.length}" if seconds else "paused", "paused already")
+    return _run(options, "pause", name, node, verdict, seconds=seconds)[0]
 
 
 def resume(options: Namespace) -> int:
@@ -39,6 +42,13 @@ def resume(options: Namespace) -> int:
     limit = [host for wave in waves_of(node.fleet) if hosts.keys() & wave for host in wave]
     given = Namespace(**vars(options) | {"limit": limit, "yes": True, "json": False})
     return apply(given, changed=[host for host, found in hosts.items() if found.changes])
+
+
+def seconds_in(text: str, flag: str) -> int:
+    with suppress(Invalid):
+        if seconds := parse_duration(text):
+            return seconds
+    raise BadInput.at(Place(key=flag), "is not a length of time", "write it like 20m or 1h")
 
 
 def _either(done: str, otherwise: str) -> Callable[[HostReport], str]:
@@ -67,11 +77,15 @@ def _name(word: str, node: Node, may_be_host: bool = True) -> str:
 
 
 def _run(
-    options: Namespace, role: str, name: str, node: Node, verdict: Callable[[HostReport], str]
+    options: Namespace,
+    role: str,
+    name: str,
+    node: Node,
+    verdict: Callable[[HostReport], str],
+    **keywords: int,
 ) -> tuple[int, dict[str, HostReport]]:
     """Naming it is confirmation enough. Give the status, and the hosts that it concerns."""
-    # Quoted, since pyinfra would read a name such as 7 as a number.
-    deploy = f"sparkform.roles.{role}", json.dumps(name)
+    deploy = f"sparkform.roles.{role}", arguments_of(name, **keywords)
     given = Namespace(**vars(options) | {"yes": True})
     status, report = run_pyinfra(given, *deploy, is_pinned=role == "resume")
     hosts = {host: found for host, found in report.hosts.items() if found.findings.get("known")}
@@ -87,7 +101,9 @@ def _run(
 
 def _names(node: Node) -> list[str]:
     declared = (one for host in node.fleet.hosts for one in node.peer(host).declared)
-    return list(dict.fromkeys(one.name for one in declared if not one.is_essential))
+    return list(
+        dict.fromkeys(one.name for one in declared if not (one.is_essential or one.borrows))
+    )
 
 
 def _unknown(word: str, node: Node) -> BadInput:

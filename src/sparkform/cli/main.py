@@ -84,6 +84,11 @@ _FLAGS: dict[str, tuple[tuple[str, ...], dict[str, Any]]] = {
     "target": (("target",), {"metavar": "NAME", "help": "a host, a service, or HOST/SERVICE"}),
     # These verbs never ask, but a script may say so to every verb alike.
     "unasked": (("-y", "--yes"), {"action": "store_true", "help": argparse.SUPPRESS}),
+    "for": (("--for",), {"dest": "length", "metavar": "TIME", "help": "then it resumes by itself"}),
+    "job": (("job",), {"metavar": "JOB", "help": "its name, or HOST/JOB"}),
+    "words": (("words",), {"nargs": "*", "metavar": "-- WORD", "help": "added to its command"}),
+    "detach": (("--detach",), {"action": "store_true", "help": "return once it has started"}),
+    "stop": (("--stop",), {"action": "store_true", "help": "end it, if it is running"}),
     "follow": (("-f", "--follow"), {"action": "store_true", "help": "go on until Ctrl-C"}),
     "lines": (("-n", "--lines"), {"type": _whole, "default": 100, "help": "of each host (100)"}),
     "port": (("--port",), {"type": _whole, "help": "here; by default the service's, 0 for any"}),
@@ -162,12 +167,17 @@ _VERBS = {
     "pause": (
         "day_to_day",
         "free the memory of a host or a service",
-        "target unasked limit verbose",
+        "target for unasked limit verbose",
     ),
     "resume": (
         "day_to_day",
         "end a pause, and converge",
         "target unasked locked limit overwrite accept-data verbose",
+    ),
+    "run": (
+        "run",
+        "run a job once, in memory that it borrows",
+        "job words detach stop yes locked limit verbose",
     ),
     "ota": (
         "ota",
@@ -204,7 +214,12 @@ _LAB_VERBS = {
 
 def main(arguments: list[str] | None = None) -> int:
     command = parser()
-    options = command.parse_args(arguments)
+    given = sys.argv[1:] if arguments is None else arguments
+    # argparse loses the words after `--` if a flag stands before it.
+    end = given.index("--") if given[:1] == ["run"] and "--" in given else len(given)
+    options = command.parse_args(given[:end])
+    if given[end:]:
+        options.words += given[end + 1 :]
     if options.version:
         from importlib.metadata import version
 

@@ -9,22 +9,22 @@ from tabulate import tabulate
 
 from sparkform.agent.system import Json
 from sparkform.cli.bench import confirmed
-from sparkform.cli.child import run_pyinfra
+from sparkform.cli.child import arguments_of, run_pyinfra
+from sparkform.cli.day_to_day import seconds_in
 from sparkform.cli.exits import FAILED
 from sparkform.cli.select_service import service_named
 from sparkform.cli.summary import failures
 from sparkform.fleet.node import Member
 from sparkform.runtime.width import show
 from sparkform.spec import BadInput
-from sparkform.spec.problems import Invalid, Place
-from sparkform.spec.scalars import parse_duration
+from sparkform.spec.problems import Place
 from sparkform.verbs.tuning.prompts import prompts_named
 
 _HEADINGS = "Candidate", "Tokens/s", "Gain", "95% within", "Kept", "Rounds"
 
 
 def tune(options: Namespace) -> int:
-    head, seconds = service_named(options.service, options), _seconds(options.time)
+    head, seconds = service_named(options.service, options), seconds_in(options.time, "--time")
     if not head.engine.can_be_tuned or head.service.task != "chat":
         cause = f"`{head.name}` is not a llama.cpp chat service"
         raise BadInput.at(
@@ -47,9 +47,7 @@ def tune(options: Namespace) -> int:
         options.full,
     )
     given = Namespace(**vars(options) | {"yes": True, "limit": [head.head]})
-    # pyinfra would take an argument with `=` in it for a keyword.
-    words = (json.dumps(term).replace("=", r"\u003d") for term in terms)
-    status, report = run_pyinfra(given, "sparkform.roles.tune.tune", *words)
+    status, report = run_pyinfra(given, "sparkform.roles.tune.tune", arguments_of(*terms))
     found = report.hosts[head.head].findings if head.head in report.hosts else {}
     if not report.is_complete:
         show(f"If {head.name} was stopped, {head.head} restores it by itself.", file=sys.stderr)
@@ -61,15 +59,6 @@ def tune(options: Namespace) -> int:
     for line in failures(report.hosts):
         show(line, file=sys.stderr)
     return status or (0 if found.get("compared") else FAILED)
-
-
-def _seconds(text: str) -> int:
-    try:
-        if seconds := parse_duration(text):
-            return seconds
-    except Invalid:
-        pass
-    raise BadInput.at(Place(key="--time"), "is not a length of time", "write it like 20m or 1h")
 
 
 def _meanwhile(head: Member) -> str:

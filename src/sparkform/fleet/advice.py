@@ -23,6 +23,15 @@ def model_problems(node: Node, total: int) -> Iterator[Problem]:
                 yield node.fleet.problem(error, *member.at)
 
 
+def too_large_to_borrow(node: Node, budget: Budget) -> Iterator[Problem]:
+    own = (one.claim(budget.total).total for one in node.workloads if one.is_essential)
+    most = budget.capacity - sum(own)
+    for one in node.supplied:
+        if one.borrows and one.claim(budget.total).total > most:
+            cause = f"is more than the {format_size(most)} that {node.name} can free"
+            yield node.fleet.problem(Invalid(cause, "lower it", at=("memory",)), *one.at)
+
+
 def overfilled(node: Node, budget: Budget) -> Iterator[Problem]:
     if budget.fits:
         return
@@ -72,6 +81,8 @@ def notes(node: Node, budget: Budget) -> Iterator[str]:
         yield f"no gateway routes to {', '.join(own)}, since {node.name} has no `gateway`"
     for name in (w.name for w in node.workloads if w.uses_gpu and not isinstance(w, Member)):
         yield f"{name}: what it takes on the GPU escapes its limit, so `memory` must cover that"
+    for one in (one for one in node.supplied if one.borrows):
+        yield f"{one.name} borrows {format_size(one.claim(budget.total).total)} while it runs"
     is_accepted = node.spec.uses_gpu and node.spec.memory.accept_freeze_risk
     if is_accepted and budget.allowance > (spare := max(budget.spare, 0)):
         yield (

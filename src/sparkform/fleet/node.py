@@ -65,8 +65,14 @@ class Node:
         return [workload for name in KINDS for workload in kind_named(name).declared(self)]
 
     @cached_property
-    def workloads(self) -> list[Workload]:
+    def supplied(self) -> list[Workload]:
+        """Those that it must have images, files, packages and guards for."""
         return [workload for workload in self.declared if workload.is_enabled]
+
+    @cached_property
+    def workloads(self) -> list[Workload]:
+        """Those that it keeps running."""
+        return [workload for workload in self.supplied if not workload.borrows]
 
     @property
     def sources_to_compile(self) -> list[LlamaCpp]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sparkform.engines import ENGINES, check_service
 from sparkform.fleet.addresses import pin_links
-from sparkform.fleet.advice import model_problems, overfilled
+from sparkform.fleet.advice import model_problems, overfilled, too_large_to_borrow
 from sparkform.fleet.budget import budget_of
 from sparkform.fleet.drafts import pin_drafts
 from sparkform.fleet.node import Node
@@ -87,8 +87,9 @@ def nodes_of(fleet: Fleet, lock: Lock) -> list[Node]:
 
 def budget_problems(nodes: list[Node]) -> list[Problem]:
     """Refuse the overfilled hosts, but only as many as are shown, since remedies are slow."""
-    least = (node.unsized for node in nodes)
-    found = (problem for node in least for problem in overfilled(node, budget_of(node)))
+    least = ((one, budget_of(one)) for one in (node.unsized for node in nodes))
+    judges = overfilled, too_large_to_borrow
+    found = (problem for pair in least for judge in judges for problem in judge(*pair))
     return list(islice(found, MAX_PROBLEMS + 1))
 
 

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 KINDS = {
     "service": "sparkform.resources.workloads.services.kind",
     "app": "sparkform.resources.workloads.apps.kind",
+    "job": "sparkform.resources.workloads.jobs.kind",
     "gateway": "sparkform.resources.gateway.kind",
     "managed": "sparkform.resources.workloads.managed.kind",
 }
@@ -28,6 +29,8 @@ class Workload:
     kind: ClassVar[str]
     # It is sparkform's own, so it is never paused, and any host's copy will do.
     is_essential: ClassVar[bool] = False
+    # It runs only when it is asked to, in memory that it borrows, so no budget or switch has it.
+    borrows: ClassVar[bool] = False
     # Of its URL.
     path: ClassVar[str] = ""
     node: "Node"

@@ -104,12 +104,13 @@ def uses_of(name: str, host: Host, engines: Mapping[str, Inputs]) -> Iterator[Us
         elif service.image and not is_local(service.image):
             at, called = ("hosts", name, *at, "image"), frozenset({service_name, service.image})
             yield Use(service.image, "snapshot", host, at, called, service.enabled)
-    for app_name, app in host.apps.items():
-        if not is_local(app.image):
-            at = "hosts", name, "apps", app_name, "image"
-            yield Use(
-                app.image, "snapshot", host, at, frozenset({app_name, app.image}), app.enabled
-            )
+    for section, containers in (("apps", host.apps), ("jobs", host.jobs)):
+        for own_name, one in containers.items():
+            if not is_local(one.image):
+                at = "hosts", name, section, own_name, "image"
+                called = frozenset({own_name, one.image})
+                needed = getattr(one, "enabled", True)
+                yield Use(one.image, "snapshot", host, at, called, needed)
     for index, image in enumerate(host.images):
         yield Use(image, "snapshot", host, ("hosts", name, "images", index), frozenset({image}))
     for index, model in enumerate(host.prefetch):

@@ -4,6 +4,7 @@ from sparkform.spec.app import App
 from sparkform.spec.fleet import Fleet, Link
 from sparkform.spec.gateway import Gateway
 from sparkform.spec.host import Host, Hub, Memory, Ssh
+from sparkform.spec.job import Job
 from sparkform.spec.load import find_inventory, load_fleet
 from sparkform.spec.problems import BadInput, Problem
 from sparkform.spec.secret import Secret
@@ -18,6 +19,7 @@ __all__ = [
     "Gateway",
     "Host",
     "Hub",
+    "Job",
     "Link",
     "LlamaCpp",
     "Memory",

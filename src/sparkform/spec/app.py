@@ -53,6 +53,7 @@ def _parse_file(value: object, info: ValidationInfo) -> LocalPath | Secret:
     return parse_local_path(value, info)
 
 
+ContainerMemory = Annotated[Size, AfterValidator(_check_memory)]
 File = Annotated[
     LocalPath | Secret, PlainValidator(_parse_file, json_schema_input_type=str | Secret)
 ]
@@ -64,7 +65,7 @@ class Container(Section):
     image: ImageName = Field(
         description="Its [image](containers.md#images). A name with no `/` is one built on the host"
     )
-    memory: Annotated[Size, AfterValidator(_check_memory)] = Field(
+    memory: ContainerMemory = Field(
         description="A size: what the budget sets aside, and [its limit](apps.md#memory)"
     )
     command: Words = Field(

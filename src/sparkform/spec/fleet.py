@@ -79,7 +79,8 @@ class Fleet:
 
     @cached_property
     def serves_the_lan(self) -> bool:
-        places = [one.listen for host in self.hosts.values() for one in host.workloads.values()]
+        workloads = (one for host in self.hosts.values() for one in host.workloads.values())
+        places = [getattr(one, "listen", None) for one in workloads]
         return "lan" in (*places, *(gateway.listen for gateway in self.gateways.values()))
 
     @cached_property

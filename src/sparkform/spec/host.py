@@ -1,5 +1,6 @@
 """One machine's whole declared state."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from itertools import count
@@ -14,9 +15,10 @@ from pydantic import (
     model_validator,
 )
 
-from sparkform.spec.app import App
+from sparkform.spec.app import App, Container
 from sparkform.spec.gateway import Gateway
 from sparkform.spec.image import ImageName
+from sparkform.spec.job import Job
 from sparkform.spec.problems import MAX_PROBLEMS, Invalid, suggest
 from sparkform.spec.scalars import (
     GIB,
@@ -176,6 +178,9 @@ class Host(Section):
     apps: dict[Name, App] = Field(
         default_factory=dict, description="[Containers with no model](apps.md), by name"
     )
+    jobs: dict[Name, Job] = Field(
+        default_factory=dict, description="[Containers that run to their end](jobs.md), by name"
+    )
     system: System = Field(default=System(), description="[Host settings](system.md)")
     gateway: Gateway | None = Field(
         default=None,
@@ -251,10 +256,11 @@ class Host(Section):
         return {name: app for name, app in self.apps.items() if app.enabled}
 
     @property
-    def workloads(self) -> dict[tuple[str, str], Service | App]:
-        """Its enabled services and apps, by their section and name."""
-        services = {("services", name): one for name, one in self.enabled_services.items()}
-        return {**services, **{("apps", name): app for name, app in self.enabled_apps.items()}}
+    def workloads(self) -> dict[tuple[str, str], Service | Container]:
+        """Its enabled services and apps, and its jobs, by their section and name."""
+        sections: dict[str, Mapping[str, Service | Container]]
+        sections = {"services": self.enabled_services, "apps": self.enabled_apps, "jobs": self.jobs}
+        return {(key, name): one for key in sections for name, one in sections[key].items()}
 
     @property
     def fixed_ports(self) -> dict[int, str]:

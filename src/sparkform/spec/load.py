@@ -188,7 +188,7 @@ def _discard(entry: dict[str, Any], path: tuple[str | int, ...]) -> None:
     if section == "gateway":
         # With none at all, its on-demand services would be refused too.
         entry[section] = {}
-    elif len(path) == 1 or section not in ("services", "apps", "models", "ssh"):
+    elif len(path) == 1 or section not in ("services", "apps", "jobs", "models", "ssh"):
         entry.pop(section, None)
     elif section == "models" and "[key]" not in path:
         entry[section][path[1]] = STAND_IN

@@ -14,8 +14,7 @@ _REPLACED_WHOLE = (
     ("services", "*", "draft"),
     ("services", "*", "api_key"),
     ("services", "*", "env", "*"),
-    ("apps", "*", "env", "*"),
-    ("apps", "*", "files", "*"),
+    *((section, "*", key, "*") for section in ("apps", "jobs") for key in ("env", "files")),
     ("gateway", "keys", "*"),
     ("gateway", "tls", "key"),
     ("ssh", "sudo_password"),
@@ -61,7 +60,8 @@ def _slip(merged: Element, path: tuple[str, ...], place: Place, removed: Element
     lost = [name for name in removed.entries if name not in merged.entries]
     if merged.value is not None and (not lost or _matches(path, _REPLACED_WHOLE)):
         return None
-    is_one_thing = not lost or _matches(path, (*_REPLACED_WHOLE, ("services", "*"), ("apps", "*")))
+    workloads = ((section, "*") for section in ("services", "apps", "jobs"))
+    is_one_thing = not lost or _matches(path, (*_REPLACED_WHOLE, *workloads))
     names = [path[-1]] if is_one_thing else lost
     sources = [removed] if is_one_thing else [removed.entries[name] for name in lost]
     files = some_of(dict.fromkeys(source.place.file for source in sources))

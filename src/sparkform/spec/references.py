@@ -30,7 +30,7 @@ _SHELL = re.compile(r"(^|[\s/])(ba|da|a|z)?sh( +-[a-z]+)* +-[a-z]*c\s")
 # What `engine: container` fills in: always, and for each rank of a group.
 OF_A_SERVER = "model", "host", "port", "draft", "api_key_file"
 OF_A_RANK = "rank", "ranks", "head", "group_port", "rank_address"
-_PLACEHOLDERS = {"apps": ("gateway",), "services": (*OF_A_SERVER, *OF_A_RANK)}
+_PLACEHOLDERS = {"apps": ("gateway",), "jobs": ("gateway",), "services": (*OF_A_SERVER, *OF_A_RANK)}
 _AS_TEXT = "If the text itself is meant, write {literal: 'TEXT'}"
 
 
@@ -106,7 +106,7 @@ def _unquoted_placeholder(entries: dict[str, Element], path: tuple[str, ...]) ->
 
 def _misspelt_placeholder(text: str, path: tuple[str, ...]) -> Invalid | None:
     section = _section(path)
-    is_filled = path[-1:] == ("command",) or (section == "apps" and path[-2:-1] == ("env",))
+    is_filled = path[-1:] == ("command",) or (section != "services" and path[-2:-1] == ("env",))
     known = _PLACEHOLDERS.get(section, ()) if is_filled else ()
     for word in re.findall(r"(?<!\{)\{( ?[\w.-]{3,20} ?)\}", text) if known else ():
         folded = word.strip().lower()

@@ -31,6 +31,8 @@ def broken_rules(fleet: Fleet) -> Iterator[Problem]:
             yield fleet.problem(error, "hosts", name)
         for error in (*_app_rules(host), *_order_rules(host)):
             yield fleet.problem(error, "hosts", name, "apps")
+        for error in _container_rules(host):
+            yield fleet.problem(error, "hosts", name)
         for service_name, service in host.services.items():
             for error in (*_service_rules(host, service), *_worker_rules(fleet, name, service)):
                 yield fleet.problem(error, "hosts", name, "services", service_name)
@@ -73,19 +75,26 @@ def _app_rules(host: Host) -> Iterator[Invalid]:
     if gateway := host.gateway:
         ports |= dict.fromkeys((gateway.port, gateway.hop_port), "the gateway")
     for name, app in host.apps.items():
-        errors = [*app.objections(), *written_secrets(app)]
-        if name == "gateway" or name in host.services:
-            holder = "a service" if name in host.services else "the gateway"
-            errors.append(Invalid(f"{holder} has this name", "rename the app"))
-        if app.uses_gateway and not gateway:
-            cause = "it names `{gateway}`, and its host has none"
-            errors.append(Invalid(cause, "give the host `gateway: {}`"))
-        if app.gpu and not host.uses_gpu:
-            errors.append(Invalid("its host has `accelerator: cpu`", "remove `gpu`", at=("gpu",)))
         if app.enabled and app.port and ports.setdefault(app.port, f"`{name}`") != f"`{name}`":
             cause = f"{ports[app.port]} also listens on port {app.port}"
-            errors.append(Invalid(cause, "have one of them use another", at=("port",)))
-        yield from (Invalid(error.cause, error.fix, at=(name, *error.at)) for error in errors)
+            yield Invalid(cause, "have one of them use another", at=(name, "port"))
+
+
+def _container_rules(host: Host) -> Iterator[Invalid]:
+    holders = {"gateway": "the gateway"} | dict.fromkeys(host.services, "a service")
+    for kind, containers in (("app", host.apps), ("job", host.jobs)):
+        for name, one in containers.items():
+            errors = [*one.objections(), *written_secrets(one)]
+            if name in holders:
+                errors.append(Invalid(f"{holders[name]} has this name", f"rename the {kind}"))
+            if one.uses_gateway and not host.gateway:
+                cause = "it names `{gateway}`, and its host has none"
+                errors.append(Invalid(cause, "give the host `gateway: {}`"))
+            if one.gpu and not host.uses_gpu:
+                cause = "its host has `accelerator: cpu`"
+                errors.append(Invalid(cause, "write `gpu: false`", at=("gpu",)))
+            yield from (Invalid(e.cause, e.fix, at=(f"{kind}s", name, *e.at)) for e in errors)
+        holders |= dict.fromkeys(containers, "an app")
 
 
 def _order_rules(host: Host) -> Iterator[Invalid]:

@@ -22,7 +22,7 @@ from types import SimpleNamespace
 from support.fake import wire
 
 # The fake host's side of this process. With no root, as while it imports, paths are left alone.
-here = SimpleNamespace(root="")
+here = SimpleNamespace(root="", clock=0)
 _SHARED = "/dev/null", "/proc/self/fd/"
 _OF_ONE_PATH = (
     "stat lstat open listdir mkdir rmdir unlink remove chmod utime access truncate chdir "
@@ -156,6 +156,8 @@ def _replace_the_system():
         setattr(os, name, lambda *arguments, **options: None)
     rest, now, system = time.sleep, time.monotonic, os.uname()
     time.sleep, time.monotonic = sleep, lambda: now() + here.clock
+    wall = time.time
+    time.time = lambda: wall() + here.clock
     pwd.getpwall = users
     pwd.getpwnam = lambda name: {user.pw_name: user for user in users()}[name]
     pwd.getpwuid = lambda uid: {user.pw_uid: user for user in users()}[uid]

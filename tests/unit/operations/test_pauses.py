@@ -55,3 +55,31 @@ def test_another_hosts_gateway_says_that_it_is_paused_and_then_that_it_is_lost(f
     fake.host("b").power_off()
     assert chat(a)[0] == 503
     until(lambda: f"cannot reach {B}'s" in fake.sparkform("status", status=1), pause=1)
+
+
+def test_a_pause_with_an_end_outlasts_a_boot_and_no_more(fake, served):
+    def serving_after(seconds):
+        served.pass_time(seconds)
+        served.systemd.settle()
+        return served.serving()
+
+    fake.sparkform("pause", A, "--for", "2h")
+    assert "chat is paused until" in fake.sparkform("status")
+    served.reboot()
+    assert not serving_after(3600)
+    assert serving_after(3601) == {"chat"}
+    served.reboot()
+    assert serving_after(0) == {"chat"}
+
+
+def test_a_pause_with_no_end_replaces_one_that_has_one(fake, served):
+    fake.sparkform("pause", "chat", "--for", "1m")
+    fake.sparkform("pause", "chat")
+    served.pass_time(61)
+    served.systemd.settle()
+    assert not served.serving()
+
+
+def test_a_name_of_two_letters_is_not_taken_apart(fake):
+    fake.serve(db=service())
+    assert "it has no such pause" in fake.sparkform("resume", "db")

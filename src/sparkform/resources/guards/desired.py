@@ -1,6 +1,6 @@
 """Host-wide files: the timer that watches every unit, and settings of earlyoom and others."""
 
-from sparkform.agent.paths import COMMAND, MEMORY_FLOOR, UNITS
+from sparkform.agent.paths import COMMAND, FIRST_TO_END, MEMORY_FLOOR, UNITS
 from sparkform.agent.unit_text import HEADING, command, unit_file
 from sparkform.fleet.node import Node
 from sparkform.resources.guards.facts import NEEDRESTART_FOLDER
@@ -27,9 +27,9 @@ _SPARED = "^(sshd.*|systemd.*|dbus-.*|NetworkManager|dockerd|containerd.*|tailsc
 def guard_files(
     node: Node, has_earlyoom: bool = True, has_units: bool = False, has_needrestart: bool = False
 ) -> dict[str, str]:
-    is_guarded = has_earlyoom and not all(one.is_essential for one in node.workloads)
+    is_guarded = has_earlyoom and not all(one.is_essential for one in node.supplied)
     files = {EARLYOOM_SETTINGS: _earlyoom(node)} if is_guarded else {}
-    if node.workloads or has_units:
+    if node.supplied or has_units:
         # A group's members wait for each other, and its workers' caches need sealing.
         seconds = 5 if any(member.service.workers for member in node.members) else 15
         timer = [("OnActiveSec", seconds), ("OnUnitInactiveSec", seconds), ("AccuracySec", 1)]
@@ -64,6 +64,7 @@ def _earlyoom(node: Node) -> str:
     floor = _floor(node) // 1024
     # earlyoom waits until swap is low too. CUDA memory cannot swap, so any swap counts as low.
     argv = ["/usr/bin/earlyoom", "-M", f"{floor},{floor // 2}", "-s", "100,100", "-r", "0"]
+    argv += ["--prefer", f"^{FIRST_TO_END}$"] if any(one.borrows for one in node.supplied) else []
     return unit_file(
         {"Service": [("ExecStart", ""), ("ExecStart", command([*argv, "--avoid", _SPARED]))]}
     )

@@ -9,11 +9,12 @@ from pathlib import Path
 
 from sparkform.agent.paths import SECRETS, TRIAL_UNITS, UNITS
 from sparkform.agent.protocol import Data, Query
-from sparkform.agent.records import Pause, host_record
+from sparkform.agent.records import Pause
 from sparkform.agent.system import read_text
 from sparkform.agent.systemd import UnitState, inspected_units
 from sparkform.resources.units.host.data import lack_of_data
 from sparkform.resources.units.host.failed_loads import failed_loads
+from sparkform.resources.units.host.loans import Loan, current_pauses, read_loans
 from sparkform.resources.units.host.needs import closed_files, lack_of_files
 from sparkform.resources.units.host.seen import is_frozen, read_seen
 from sparkform.resources.units.host.starts import RESTING, Start, examined_start
@@ -59,6 +60,7 @@ class UnitFacts(Data):
     failed_to_wake: set[str]
     # By path, the names of the settings in each drop-in for a unit of sparkform's.
     drop_ins: dict[str, list[str]] = field(default_factory=dict, kw_only=True)
+    loans: list[Loan] = field(default_factory=list, kw_only=True)
 
     def state(self, unit: str) -> UnitState:
         return self.states.get(unit, _NOT_LOADED)
@@ -76,7 +78,14 @@ class UnitFacts(Data):
         return bool(record.kept and record.kept.is_on_demand and not is_loaded)
 
     def is_paused(self, service: str) -> bool:
-        return any(pause.service in (None, service) for pause in self.pauses)
+        return bool(self.pause_of(service))
+
+    def pause_of(self, service: str) -> Pause | None:
+        return next((pause for pause in self.pauses if pause.service in (None, service)), None)
+
+    @property
+    def owners_pauses(self) -> list[Pause]:
+        return [pause for pause in self.pauses if not pause.job]
 
     def running_revision(self, unit: str) -> str | None:
         """Give the revision with which the process started, if it is up and has answered."""
@@ -110,7 +119,8 @@ class ReadUnits(Query[UnitFacts]):
             hung={unit for unit in active if _is_hung(healthy[unit], states[unit])},
             lacks={unit: lack for unit, one in healthy.items() if (lack := _lack_of(one))},
             now=time.monotonic(),
-            pauses=host_record().pauses,
+            pauses=current_pauses(),
+            loans=read_loans(),
             drop_ins=_drop_ins(),
             failed_to_wake={
                 u for u, v in healthy.items() if v.is_on_demand and failed_loads(v).count

@@ -80,7 +80,10 @@ def begin_switch(switching: Switching) -> Changes[None]:
     remote, plan = here(), switching.plan
     shown = plan.diffs if remote.run.state.config.DIFF else plan.edited
     notes = [plan.diffs[unit] for unit in shown]
-    notes += [f"{plan.labels[u]} changes once it is resumed: {w}" for u, w in plan.deferred.items()]
+    for unit, why in plan.deferred.items():
+        is_resumed = plan.wanted[unit].is_paused(plan.found.owners_pauses)
+        when = "once it is resumed" if is_resumed else "at the first `apply` after the job"
+        notes.append(f"{plan.labels[unit]} changes {when}: {why}")
     yield from carry_out(Plan(notes=notes, warnings=plan.warnings))
 
     def begin(job: Switch) -> None:

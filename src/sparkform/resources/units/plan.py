@@ -159,7 +159,9 @@ class UnitPlan:
 
     def _leave_paused(self, version: Version, record: Record) -> None:
         unit, old = version.unit, record.current
-        self.switch_off += [] if self._is_off(unit) else [unit]
+        # One that has only made room for a job must still start at boot.
+        if version.is_paused(self.found.owners_pauses) and not self._is_off(unit):
+            self.switch_off.append(unit)
         if not old or revision(old.text) != revision(version.text):
             self.deferred[unit] = (old and differences(old, version)) or "it is new or changed"
 

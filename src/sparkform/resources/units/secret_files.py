@@ -65,11 +65,11 @@ def choose_files(unit: str, secrets: Mapping[str, Secret], found: UnitFacts) -> 
         in_use = record.latest.secrets.get(slot, "") if record and record.latest else ""
         at: KeyPath = ("files",) if slot.startswith(FILE) else ("api_key",)
         at = ("env", slot.removeprefix(_VARIABLE)) if slot.startswith(_VARIABLE) else at
-        chosen.choose(Slot(unit, slot, in_use, at), secret, _content(slot, secret), found)
+        chosen.choose(Slot(unit, slot, in_use, at), secret, content_of(slot, secret), found)
     return chosen
 
 
-def _content(slot: str, secret: Secret) -> str | None:
+def content_of(slot: str, secret: Secret) -> str | None:
     if slot.startswith(FILE):
         return (text := secret.reveal()) and (f"{text}\n" if "\n" in text else text)
     if not slot.startswith(_VARIABLE):

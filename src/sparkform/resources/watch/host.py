@@ -8,11 +8,13 @@ from sparkform.agent.jobs import is_running
 from sparkform.agent.protocol import attempt
 from sparkform.resources.firewall.host import heads, nftables
 from sparkform.resources.gateway.host.on_demand import keep_up
-from sparkform.resources.units.host import recovery, supervision
+from sparkform.resources.units.host import pauses, recovery, supervision
+from sparkform.resources.units.host.loans import read_loans
 from sparkform.resources.units.host.seen import Seen
 from sparkform.resources.units.records import Version, latest_versions, read_records
 from sparkform.resources.workloads.apps.host import container
 from sparkform.resources.workloads.host import network
+from sparkform.resources.workloads.jobs.host.ending import finish_forsaken
 from sparkform.resources.workloads.services.host import watch
 
 # By kind of workload. Any other is held to its `memory` and to its probe.
@@ -27,8 +29,11 @@ def main(arguments: list[str]) -> None:
         print(f"<4>sparkform: a broken switch cannot be undone yet: {error}", flush=True)
     records = read_records()
     kinds = UPKEEP.keys() & {one.kind for one in latest_versions(records)}
+    # Jobs are on the apps' network.
+    kinds |= {"app"} if read_loans() else set()
     looks: dict[str, Callable[[], None]] = {f"the {kind}'s network": UPKEEP[kind] for kind in kinds}
     looks |= {u: partial(supervision.supervise, u, record, judge) for u, record in records.items()}
+    looks |= {"its pauses": pauses.end_expired, "its jobs": finish_forsaken}
     looks["its memory"] = partial(supervision.relieve_shortage, records)
     if nftables.laid() or heads.workers_of(records.values()):
         looks["its packet filters"] = _keep_filters

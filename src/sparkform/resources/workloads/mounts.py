@@ -1,6 +1,6 @@
 """Give a container its owner's folders and its user, and refuse a folder that is not there."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 
 from sparkform.engines.docker_options import mount
@@ -35,13 +35,13 @@ def user_options(user: str | None, profile: Profile) -> list[str]:
 
 
 def mount_queries(node: Node) -> list[CheckMounts]:
-    sources = sorted({source for one in node.workloads for source in one.mounts})
+    sources = sorted({source for one in node.supplied for source in one.mounts})
     return [CheckMounts(sources, node.spec.storage)] if sources else []
 
 
-def mount_problems(node: Node, read: Read) -> Iterator[Problem]:
+def mount_problems(node: Node, read: Read, only: Sequence[Workload] = ()) -> Iterator[Problem]:
     for faults in map(read, mount_queries(node)):
-        for one in node.workloads:
+        for one in only or node.supplied:
             for source in (source for source in one.mounts if source in faults):
                 cause, fix = faults[source]
                 fault = Invalid(f"on {node.name}, {cause}", fix, at=("mounts", source))

@@ -1,10 +1,11 @@
 """Remember what is paused, so that neither a run nor a boot starts it."""
 
+import time
+from dataclasses import replace
+
 from sparkform.agent.protocol import Request
-from sparkform.agent.records import Pause, change_host_record
-from sparkform.agent.system import run
-from sparkform.resources.units.host import lifecycle
-from sparkform.resources.units.records import kept_versions, read_records
+from sparkform.agent.records import Pause, host_record
+from sparkform.resources.units.host.pauses import set_pauses
 
 
 class SetPauses(Request[None]):
@@ -13,13 +14,17 @@ class SetPauses(Request[None]):
     pauses: list[Pause]
 
     def run(self) -> None:
-        with change_host_record() as record:
-            before, record.pauses = record.pauses, self.pauses
-        for version in kept_versions(read_records()):
-            if version.is_paused(self.pauses):
-                run("systemctl", "disable", "--no-reload", version.unit)
-            elif version.is_paused(before) and not version.is_on_demand:
-                run("systemctl", "enable", "--no-reload", version.unit)
-                # No converge follows for one that another deploy declared.
-                lifecycle.resume(*([version.unit] if version.declared_in else []))
-        lifecycle.reload()
+        set_pauses(self.pauses)
+
+
+class AddPauses(Request[None]):
+    """Each takes the place of an earlier one of the same thing."""
+
+    pauses: list[Pause]
+    # After this long they end by themselves; never if it is 0.
+    seconds: int
+
+    def run(self) -> None:
+        until = time.time() + self.seconds if self.seconds else 0
+        others = [pause for pause in host_record().pauses if pause not in self.pauses]
+        set_pauses(others + [replace(pause, until=until) for pause in self.pauses])

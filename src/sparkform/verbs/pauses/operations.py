@@ -13,7 +13,7 @@ from sparkform.runtime.fleet_facts import read_hosts
 from sparkform.runtime.operation import Changes, carry_out, operation
 from sparkform.runtime.remote import Remote, here
 from sparkform.verbs.pauses.desired import pauses_for
-from sparkform.verbs.pauses.host import SetPauses
+from sparkform.verbs.pauses.host import AddPauses, SetPauses
 from sparkform.verbs.pauses.plan import described, plan_restart, plan_stops, still_paused
 from sparkform.verbs.preflight import plan as preflight
 from sparkform.verbs.preflight.operations import read_host
@@ -39,12 +39,12 @@ def restart_units(node: Node, name: str) -> Changes[Switching]:
 
 
 @operation
-def record_pause(node: Node, name: str) -> Changes[None]:
-    found, asked = read_units(node, here()), _concerning(node, name)
-    if new := [pause for pause in asked if pause not in found.pauses]:
+def record_pause(node: Node, name: str, seconds: int) -> Changes[None]:
+    endless = [pause for pause in read_units(node, here()).pauses if not pause.until]
+    if new := [pause for pause in _concerning(node, name) if seconds or pause not in endless]:
         yield from carry_out(plan_ownership(node))
         lines = [f"pause {described(pause)}" for pause in new]
-        yield from carry_out(Plan([Step(SetPauses(found.pauses + new), lines)]))
+        yield from carry_out(Plan([Step(AddPauses(new, seconds), lines)]))
 
 
 @operation
@@ -67,7 +67,8 @@ def lift_pause(node: Node, name: str) -> Changes[None]:
         found = read_host(node, here())
         resumed = replace(found, owners=replace(found.owners, pauses=staying))
         yield from carry_out(plan_ownership(node))
-        step = Step(SetPauses(staying), [f"resume {described(pause)}" for pause in lifted])
+        owners = [pause for pause in staying if not pause.job]
+        step = Step(SetPauses(owners), [f"resume {described(pause)}" for pause in lifted])
         yield from carry_out(Plan([step], problems=preflight.plan(node, resumed).problems))
 
 
@@ -81,7 +82,7 @@ def _restarting(name: str, node: Node, remote: Remote) -> UnitPlan:
 def _concerning(node: Node, name: str) -> list[Pause]:
     """Leave out a service that the host neither has nor should have, and note the rest."""
     found = read_units(node, here())
-    known = {one.name for one in node.declared if not one.is_essential}
+    known = {one.name for one in node.declared if not (one.is_essential or one.borrows)}
     known.update(pause.service for pause in found.pauses if pause.service)
     known.update(one.service for one in latest_versions(found.records) if not one.is_essential)
     asked = [p for p in pauses_for(name, node.fleet, node.name) if p.service in (None, *known)]

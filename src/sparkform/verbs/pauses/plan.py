@@ -40,7 +40,9 @@ def still_paused(service: str, staying: Sequence[Pause]) -> list[str]:
     """Say what a resume of a service, or with none of a host, leaves paused."""
     concerned = (pause for pause in staying if not service or pause.service in (None, service))
     return [
-        f"{service or pause.service} stays paused until "
+        f"{pause.service} {pause.terms}"
+        if pause.job
+        else f"{service or pause.service} stays paused until "
         f"`sparkform resume {pause.host or pause.service}`"
         for pause in concerned
         if service or pause.service

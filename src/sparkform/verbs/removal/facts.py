@@ -18,6 +18,7 @@ from sparkform.agent.systemd import running_jobs
 from sparkform.agent.unit_text import words_of
 from sparkform.resources.content.models.facts import STORE_SECTIONS
 from sparkform.resources.units.host.copies import size_of
+from sparkform.resources.units.host.loans import read_loans
 from sparkform.resources.units.records import Record, Version, read_records
 from sparkform.resources.workloads.apps.facts import spare_data, stores_of
 
@@ -45,6 +46,8 @@ class DiskUsage(Data):
     volumes: dict[str, Item] = field(default_factory=dict)
     # By path, the folders among those that hold data which no app runs on.
     spare: dict[str, Item] = field(default_factory=dict)
+    # The fleet's jobs that are running.
+    borrowers: list[Version] = field(default_factory=list)
 
 
 class ReadDiskUsage(Query[DiskUsage]):
@@ -72,6 +75,7 @@ class ReadDiskUsage(Query[DiskUsage]):
         usage = DiskUsage(
             records, items, is_installed, running_jobs(), [*map(str, stores)], reached
         )
+        usage.borrowers = [loan.holder for loan in read_loans()]
         usage.volumes = dict(_volumes(stores))
         usage.spare = {str(path): Item(what, size_of(path)) for path, what in spare_data(stores)}
         return usage

@@ -33,6 +33,7 @@ def plan_prune(node: Node, profile: Profile, found: DiskUsage, previous: bool) -
     in_use = led_to(
         [*_declared(node, profile), *(p for version in held for p in paths_in(version))]
     )
+    in_use.update(path for job in found.borrowers for path in job.uses)
     fallbacks = led_to(path for r in records if r.previous for path in paths_in(r.previous))
     fallbacks.update(path for path in found.spare if path.endswith(BEFORE))
     unused = {path: item for path, item in found.items.items() if _whole(path) not in in_use}
@@ -62,7 +63,8 @@ def plan_destroy(found: DiskUsage, models: bool, data: bool = False) -> Plan:
         return Plan(warnings=warnings)
     versions = (record.latest for record in found.records.values() if not record.parked)
     gone = [version.service for version in versions if version and not version.is_worker]
-    units = [f"remove {unit}" for unit in found.records]
+    units = [f"end the job {job.service}" for job in found.borrowers]
+    units += [f"remove {unit}" for unit in found.records]
     files = [f"delete {format_size(item.size)}: {item.label}" for item in doomed.values()]
     rest = ["remove sparkform's agent, settings, links and user"] if found.is_installed else []
     steps = [

@@ -98,6 +98,7 @@ def report_status(node: Node) -> Changes[None]:
     findings = dict.fromkeys((_placed(f), cures.get(f.fix, f.fix)) for f in faults)
     total, hostname = platform.meminfo["MemTotal"], remote.run.hostname(node)
     claimed = sum(found.owners.budget(node, platform).counted.values())
+    claimed += sum(loan.claim for loan in units.loans)
     interfaces = remote.read(ReadGateway()).interfaces if node.spec.gateway else {}
     status = HostStatus(
         platform=platform.versions,

@@ -6,7 +6,7 @@ from sparkform.fleet.node import Node
 from sparkform.fleet.workload import Workload
 from sparkform.resources.units.facts import UnitFacts
 from sparkform.resources.workloads.kind import kind_of, kinds
-from sparkform.resources.workloads.states import Look, Read, State
+from sparkform.resources.workloads.states import PAUSED, Look, Read, State
 from sparkform.verbs.status.facts import Vitals
 from sparkform.verbs.status.report import WorkloadStatus
 
@@ -22,7 +22,11 @@ def state_of(workload: Workload, units: UnitFacts, vitals: Vitals, read: Read) -
     if not workload.is_enabled:
         return State("running" if units.state(unit)["ActiveState"] == "active" else "parked")
     is_on_the_gpu = None if on_gpu is None else not vitals.pids[unit].isdisjoint(on_gpu)
-    return kind_of(workload).state(workload, Look(units, read, vitals.logs[unit], is_on_the_gpu))
+    state = kind_of(workload).state(workload, Look(units, read, vitals.logs[unit], is_on_the_gpu))
+    if state.word == PAUSED and (pause := units.pause_of(workload.name)):
+        ends_by_itself = pause.job or pause.until
+        return state._replace(advice=f"{workload.label} {pause.terms}") if ends_by_itself else state
+    return state
 
 
 def row_of(

@@ -76,6 +76,8 @@ def race_settings(node: Node, head: Member, offered: Offered, terms: Terms) -> C
 def _declared(head: Member, found: WorkloadFacts) -> Version:
     """Refuse a service that is not as its files say, since that is what comes back afterwards."""
     current = record.current if (record := found.records.get(head.unit)) else None
+    if found.loans:
+        raise Refusal(f"{head.name} was not tuned, since the job {found.loans[0].job} is running")
     if found.is_paused(head.name):
         raise Refusal(f"{head.name} is paused; run `sparkform resume` first")
     if current and (found.running_revision(head.unit) or found.is_asleep(head.unit)):

@@ -7,10 +7,11 @@ from sparkform.agent.deploy_lock import is_held_by
 from sparkform.agent.fwupd import flash, read_firmware
 from sparkform.agent.jobs import Job, Progress
 from sparkform.agent.protocol import Request
-from sparkform.agent.records import UpdateProgress, change_host_record, host_record
+from sparkform.agent.records import UpdateProgress, change_host_record
 from sparkform.agent.system import Failure, boot_id, exclusively, run
 from sparkform.resources.machine.packages.host import WHOLE_LISTS, Apt
 from sparkform.resources.units.host import lifecycle, recovery, traffic
+from sparkform.resources.units.host.loans import current_pauses, read_loans
 from sparkform.resources.units.records import Version, kept_versions, read_records
 
 JOB = "update"
@@ -34,6 +35,8 @@ class InstallUpdates(Job[None]):
 
     def run(self, progress: Progress) -> None:
         apt, awaits_reboot = Apt(progress, self.proxy), False
+        if loans := read_loans():
+            raise Failure(f"nothing was installed, since the job {loans[0].job} has begun")
         self._note(installed=False)
         progress("stopping services")
         try:
@@ -65,7 +68,7 @@ class StopUnits(Request[None]):
 
 class ResumeAllUnits(Request[None]):
     def run(self) -> None:
-        pauses = host_record().pauses
+        pauses = current_pauses()
         lifecycle.resume(*(v.unit for v in _kept() if not (v.is_on_demand or v.is_paused(pauses))))
 
 

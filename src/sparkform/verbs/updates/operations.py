@@ -52,7 +52,10 @@ def download_updates(node: Node, wave: Wave, is_accepted: bool) -> Changes[Rollo
             f"it was not updated: it serves together with {' and '.join(absent)}, "
             "which failed or is outside --limit"
         )
-    if here().read(units_query(node)).pauses:
+    if loans := (units := here().read(units_query(node))).loans:
+        fix = "wait for it to end, or leave the host out with --limit"
+        raise Refusal(f"it was not updated, since the job {loans[0].job} is running; {fix}")
+    if units.pauses:
         fix = "run `sparkform resume` first, or leave it out with --limit"
         raise Refusal(f"it was not updated, since it is paused, wholly or in part; {fix}")
     # A plan only tells of it, since the `system` settings that may cure it are not yet made.

@@ -53,7 +53,7 @@ def _problems(
 
 
 def needs_gpu(node: Node) -> bool:
-    return any(one.image and one.uses_gpu for one in node.workloads)
+    return any(one.image and one.uses_gpu for one in node.supplied)
 
 
 def _lacks(node: Node, found: ImageFacts, cdi: CdiFacts | None) -> Iterator[Invalid]:

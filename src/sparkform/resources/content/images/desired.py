@@ -39,7 +39,7 @@ def image_of(workload: Workload) -> WantedImage:
 
 
 def images_of(node: Node) -> list[WantedImage]:
-    wanted = [image_of(workload) for workload in node.workloads if workload.image]
+    wanted = [image_of(workload) for workload in node.supplied if workload.image]
     for index, name in enumerate(node.spec.images):
         at = "hosts", node.name, "images", index
         wanted.append(WantedImage(name, at, node.lock.images[name], is_listed=True))
@@ -47,7 +47,7 @@ def images_of(node: Node) -> list[WantedImage]:
 
 
 def local_images(node: Node) -> list[str]:
-    return sorted({one.image for one in node.workloads if one.image and is_local(one.image)})
+    return sorted({one.image for one in node.supplied if one.image and is_local(one.image)})
 
 
 def uses_docker(fleet: Fleet) -> bool:

@@ -78,7 +78,7 @@ def files_of(workload: Workload) -> FileSet:
 def wanted_sets(node: Node) -> list[FileSet]:
     """Give what its workloads read, and what it prefetches."""
     sets = [s for member in node.members if member.holds_model for s in sets_of(member).values()]
-    sets += [files_of(one) for one in node.workloads if one.local_files and not one.is_worker]
+    sets += [files_of(one) for one in node.supplied if one.local_files and not one.is_worker]
     for model in node.spec.prefetch:
         if pin := node.lock.model(model):
             sets.append(model_set(model, "gguf", pin))

@@ -7,7 +7,6 @@ from fcntl import LOCK_SH
 from itertools import takewhile
 
 from sparkform.agent.memory_usage import held_back, meminfo
-from sparkform.agent.records import host_record
 from sparkform.agent.system import Failure, if_free, run, shared
 from sparkform.agent.systemd import is_up, process_states, shows_up
 from sparkform.resources.gateway.host import process
@@ -16,6 +15,7 @@ from sparkform.resources.gateway.records import stored_routing
 from sparkform.resources.units.host import lifecycle, memory, recovery, reservations, traffic
 from sparkform.resources.units.host.failed_loads import FailedLoads, failed_loads, note_failed_load
 from sparkform.resources.units.host.loading import measuring
+from sparkform.resources.units.host.loans import current_pauses, lent, read_loans
 from sparkform.resources.units.host.reservations import Reserved, units_of
 from sparkform.resources.units.host.room import must_stop
 from sparkform.resources.units.records import Version, latest_versions, read_records
@@ -92,7 +92,8 @@ def _try_to_load(
             if (rest := failed.rests_until - time.monotonic()) > 0:
                 raise Failure(f"the model failed to load, and is not tried again for {rest:.0f} s")
             if (going := _in_the_way(version, others)) is None and not others:
-                raise Failure("the model does not fit beside those that start at boot")
+                jobs = "".join(f"the job {loan.job} and " for loan in read_loans())
+                raise Failure(f"the model does not fit beside {jobs}those that start at boot")
             ahead = takewhile(lambda one: one.unit != version.unit, list(_waiting.values()))
             if going is None or any(_may_go_first(one, others) for one in ahead):
                 return False
@@ -116,13 +117,14 @@ def _in_the_way(version: Version, others: Mapping[str, Reserved]) -> list[Versio
     if lifecycle.is_running(version):
         return []
     # Those that start at boot keep their room even while they are down.
-    pauses, taken = host_record().pauses, units_of(others.values())
+    pauses, taken = current_pauses(), units_of(others.values())
     records = (record for unit, record in read_records().items() if unit not in taken)
     kept = (r.latest for r in records if r.latest and not (r.parked or r.latest.is_on_demand))
     standing = [one for one in kept if not one.is_paused(pauses) or is_up(one.unit)]
     standing += [reserved.as_holder(name) for name, reserved in others.items()]
     loaded = {one.unit: one for one in _loaded() if one.unit not in taken}
-    holding, capacity = [*standing, *loaded.values()], routing.capacity - held_back(meminfo())
+    holding = [*standing, *loaded.values()]
+    capacity = routing.capacity - held_back(meminfo()) - lent(read_loans())
     going = must_stop(version, holding, by_last_use(loaded.values()), capacity, memory.available())
     return None if going is None else [loaded[unit] for unit in going]
 

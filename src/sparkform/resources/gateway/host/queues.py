@@ -14,7 +14,6 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from sparkform.agent.protocol import Query, attempt
-from sparkform.agent.records import host_record
 from sparkform.agent.system import Failure, if_free
 from sparkform.agent.systemd import shows_up, unit_state
 from sparkform.resources.gateway.host import haproxy, on_demand, router
@@ -27,6 +26,7 @@ from sparkform.resources.gateway.host.config import (
     error_json,
 )
 from sparkform.resources.units.host import recovery, traffic
+from sparkform.resources.units.host.loans import current_pauses
 from sparkform.resources.units.host.starts import RESTING, read_start
 from sparkform.resources.units.records import Record, Version, read_records
 
@@ -178,8 +178,8 @@ def _records(route: str) -> dict[str, Record]:
     for unit, record in read_records().items():
         for version in filter(None, (record.current, record.trial)):
             if version.takes_requests and haproxy.route_of(version.called) == route:
-                if version.is_paused(host_record().pauses):
-                    raise Failure("the model is paused; `sparkform resume` brings it back")
+                for pause in (one for one in current_pauses() if version.is_paused([one])):
+                    raise Failure(f"the model {pause.terms}")
                 if record.doubt and not record.trial:
                     raise Failure("the model's answers made no sense; `sparkform status` says more")
                 found |= {} if record.parked and not record.trial else {unit: record}

@@ -24,7 +24,7 @@ def packages_of(node: Node) -> Packages:
         required += ["cmake", "g++", "make"]
         required += ["git"] if not is_offline and not all(s.archive for s in sources) else []
         optional.append("libibverbs-dev")
-    required += [name for workload in node.workloads for name in workload.packages]
-    if not all(workload.is_essential for workload in node.workloads):
+    required += [name for workload in node.supplied for name in workload.packages]
+    if not all(workload.is_essential for workload in node.supplied):
         (optional if is_offline else required).append("earlyoom")
     return Packages(sorted(set(required)), sorted(set(optional) - set(required)))

@@ -9,7 +9,6 @@ from itertools import islice
 
 from sparkform.agent.jobs import Progress
 from sparkform.agent.protocol import Outcome, attempt
-from sparkform.agent.records import host_record
 from sparkform.agent.system import Failure
 from sparkform.agent.systemd import is_up, process_states, shows_up
 from sparkform.agent.unit_text import revision
@@ -23,6 +22,7 @@ from sparkform.resources.units.host import (
     traffic,
 )
 from sparkform.resources.units.host.decisions import Orders, Pressure, Stage, SwitchState
+from sparkform.resources.units.host.loans import current_pauses
 from sparkform.resources.units.host.prestart import lack_of_others
 from sparkform.resources.units.host.reservations import Reservation, Reserved
 from sparkform.resources.units.records import (
@@ -61,7 +61,7 @@ class Changeover:
             records = read_records()
             self.were_up = set(filter(is_up, records))
             up = self.were_up | taken
-            self.state = SwitchState.of(self.orders, records, up, host_record().pauses)
+            self.state = SwitchState.of(self.orders, records, up, current_pauses())
             return self.state.reserved(going=also)
 
         self._reserve(choose)

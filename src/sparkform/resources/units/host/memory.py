@@ -13,12 +13,13 @@ from sparkform.agent.system import format_size, read_text
 _MEMINFO = Path("/proc/meminfo")
 
 
-def shortage() -> str | None:
+def shortage(floors: int = 1) -> str | None:
     """Say so if less is left than earlyoom should ever allow, as when it is late or absent."""
     if not (floor := re.search(r"(?m)^\d+$", read_text(MEMORY_FLOOR))):
         return None
     left = parse_meminfo(_MEMINFO.read_text())["MemAvailable"]
-    return f"the host had only {format_size(left)} of memory left" if left < int(floor[0]) else None
+    is_short = left < floors * int(floor[0])
+    return f"the host had only {format_size(left)} of memory left" if is_short else None
 
 
 def available() -> int:

@@ -8,10 +8,11 @@ from functools import partial
 
 from sparkform.agent.paths import RUNTIME
 from sparkform.agent.protocol import Data, attempt, encode
-from sparkform.agent.records import host_record, read_note
+from sparkform.agent.records import read_note
 from sparkform.agent.system import Failure, format_size, shared, write_json
 from sparkform.agent.systemd import is_up
 from sparkform.resources.units.host import data, lifecycle, reservations
+from sparkform.resources.units.host.loans import current_pauses
 from sparkform.resources.units.host.room import must_stop
 from sparkform.resources.units.records import latest_versions, read_records
 
@@ -82,7 +83,7 @@ def recover() -> None:
         attempt(partial(lifecycle.forget_trial, unit))
     running = [one for one in latest_versions(records) if is_up(one.unit)]
     for healthy in filter(None, down.values()):
-        if healthy.is_on_demand or healthy.is_paused(host_record().pauses):
+        if healthy.is_on_demand or healthy.is_paused(current_pauses()):
             continue
         # One whose data has passed to another must not keep that one from its port.
         if data.lack_of_data(healthy) and any(

@@ -13,6 +13,7 @@ from sparkform.agent.protocol import encode
 from sparkform.agent.system import format_size, process_stat, processes_in, run, write_note
 from sparkform.agent.systemd import STARTING, UnitState, unit_state
 from sparkform.resources.units.host import lifecycle, memory
+from sparkform.resources.units.host.loans import read_loans
 from sparkform.resources.units.host.needs import absent_disks
 from sparkform.resources.units.host.probe import probe_of
 from sparkform.resources.units.host.seen import QUIET_SECONDS, Seen, is_frozen, read_seen
@@ -61,7 +62,9 @@ def relieve_shortage(records: Mapping[str, Record]) -> None:
     """End the unit that is furthest beyond its claim, if the host is about to freeze."""
     if not (short := memory.shortage()):
         return
-    pids = [(one, processes_of(one)) for one in latest_versions(records) if not one.is_essential]
+    units = [one for one in latest_versions(records) if not one.is_essential]
+    # A job goes before any service.
+    pids = [(one, processes_of(one)) for one in [loan.holder for loan in read_loans()] or units]
     beyond = {one.unit: memory.held_by(own) - one.claim for one, own in pids if own}
     # The figure may have been of a moment, or earlyoom may have acted meanwhile.
     if beyond and memory.shortage():

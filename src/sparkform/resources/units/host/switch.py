@@ -4,6 +4,7 @@ The whole of it runs on the host, so a controller that dies midway changes nothi
 """
 
 import time
+from dataclasses import replace
 from functools import partial
 
 from sparkform.agent.deploy_lock import is_held_by
@@ -14,6 +15,7 @@ from sparkform.agent.system import read_json, write_json
 from sparkform.resources.units.host import lifecycle, recovery, traffic
 from sparkform.resources.units.host.changeover import Changeover, UnitOutcome
 from sparkform.resources.units.host.decisions import Orders
+from sparkform.resources.units.host.loans import lent, read_loans
 from sparkform.resources.units.host.recovery import JOB
 from sparkform.resources.units.host.starts import outdate
 from sparkform.resources.units.records import Version
@@ -38,7 +40,8 @@ class Switch(Job[dict[str, UnitOutcome]]):
 
     def run(self, progress: Progress) -> dict[str, UnitOutcome]:
         with recovery.switching() as reservation:
-            orders, work = self.orders, Changeover(self.orders, progress, reservation)
+            orders = replace(self.orders, capacity=self.orders.capacity - lent(read_loans()))
+            work = Changeover(orders, progress, reservation)
             if recovery.UNFINISHED.exists():
                 attempt(recovery.recover)
             if orders.repair:
@@ -48,7 +51,8 @@ class Switch(Job[dict[str, UnitOutcome]]):
                     version.unit, lifecycle.repair, version, orders.smoke_tests.get(version.unit)
                 )
             work.take_stock()
-            for unit in orders.switch_off:
+            # A pause may have reached its end since these were chosen.
+            for unit in (u for u in orders.switch_off if u not in work.state.healthy):
                 work.end(unit, lifecycle.switch_off)
             for unit, reason in orders.outdated.items():
                 work.step(unit, outdate, unit, reason)

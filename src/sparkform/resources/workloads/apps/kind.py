@@ -1,9 +1,8 @@
 """Apps, as a kind of workload."""
 
-import time
 from collections.abc import Collection, Iterator
 
-from sparkform.agent.system import format_size
+from sparkform.agent.system import format_size, format_time
 from sparkform.fleet.node import Node
 from sparkform.resources.units.plan import UnitPlan
 from sparkform.resources.units.records import Version
@@ -62,7 +61,7 @@ class Apps(Kind[HostedApp]):
             state = State("mute", Invalid(f"{name} runs, but {why}", read_logs(workload)))
         if (overrun := look.read(ReadOverrun(workload.unit))).limit != workload.spec.memory:
             return state
-        when = time.strftime("%Y-%m-%d %H:%M", time.localtime(overrun.time))
+        when = format_time(overrun.time)
         cause = f"{name} took more than its `memory` of {format_size(overrun.limit)} at {when}"
         fault = Invalid(f"{cause}, and was ended", f"raise its `memory`, and {APPLY}")
         return state._replace(fault=fault)

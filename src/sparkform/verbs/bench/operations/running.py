@@ -30,6 +30,8 @@ class Running:
 
 
 def running(head: Member, serving: WorkloadFacts) -> Running:
+    if serving.loans:
+        raise Refusal(f"the job {serving.loans[0].job} is running on its host")
     record = serving.records.get(head.unit)
     if not record or not record.current or record.trial or not serving.running_revision(head.unit):
         raise Refusal("it is not running; see `sparkform status`")

@@ -25,6 +25,7 @@ from sparkform.resources.units.host.ledger import LEDGER
 from sparkform.resources.units.host.needs import has_user
 from sparkform.resources.units.records import read_records
 from sparkform.resources.workloads.host import network
+from sparkform.resources.workloads.jobs.records import RUNS
 from sparkform.verbs.bench.host.results import RESULTS
 from sparkform.verbs.removal.host.delete import what_stays
 from sparkform.verbs.updates import host as updates
@@ -87,7 +88,7 @@ class Uninstall(Request[list[str]]):
         sections = *STORE_SECTIONS, "partial", paths.VOLUMES
         remove_if_empty(store / name for store in self.stores for name in sections)
         with_data = {store for store in self.stores if (store / paths.VOLUMES).exists()}
-        for state in (paths.HOST_RECORD, KEY_RECORD, RESULTS):
+        for state in (paths.HOST_RECORD, KEY_RECORD, RESULTS, RUNS):
             delete_state(state)
         # A store that still holds models or data stays on record, for a later run to find.
         held = (s for s in self.stores if (s / "models").exists() or (s / "partial").exists())

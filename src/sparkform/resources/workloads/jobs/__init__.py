@@ -1,0 +1,1 @@
+"""Containers that run to their end, in memory that they borrow from the other workloads."""

@@ -1,0 +1,1 @@
+"""What runs a job on its host, with no controller."""
