@@ -9,7 +9,7 @@ LAB_TESTS = $(AS_ROOT) $(BIN)/python -B -m pytest -p no:cacheprovider $(LAB_OPTI
 	--ignore=tests/lab/test_faults.py --ignore=tests/lab/proofs
 PROVE := $(AS_ROOT) $(BIN)/python -B -m pytest -p no:cacheprovider -v
 
-.PHONY: demo test test-long bench faults proof-docker proof-webui proof-gpu
+.PHONY: demo test test-long bench faults proof-clients proof-docker proof-webui proof-gpu
 .PHONY: lint unit install constraints lab-packages lab-image
 
 demo: install lab-packages
@@ -33,6 +33,10 @@ faults: install lab-packages
 		$(BIN)/python -B -m pytest -p no:cacheprovider $(LAB_OPTIONS) \
 		tests/lab/test_walk.py tests/lab/test_gate.py tests/lab/test_on_demand.py \
 		tests/lab/test_faults.py
+
+proof-clients: lab-packages
+	@AS_ROOT="$(AS_ROOT)" .ci/apt-install chromium
+	$(PROVE) tests/lab/proofs/test_clients.py
 
 proof-docker: lab-packages
 	$(PROVE) tests/lab/proofs/test_docker.py

@@ -1,6 +1,7 @@
 """One URL, with real HAProxy, llama-server, and the clients of OpenAI and Anthropic."""
 
 import json
+import re
 import socket
 import ssl
 import subprocess
@@ -96,6 +97,15 @@ def test_a_lone_service_keeps_a_long_request_through_a_change(rig):
         assert json.loads(long.result()[1])["usage"]["completion_tokens"] == 300
     assert not tally.failures
     assert "llamacpp:" in ask(a, "/metrics/spark-b/chat")[1]
+    with streaming(b) as tally:
+        rig.sparkform("restart", "gateway")
+    large = {"unread": "x" * 2**24, "content": "Hi", "model": "chat"}
+    assert ask(a, "/tokenize", large)[0] == 200 and not tally.failures
+    assert 'sparkform_requests_total{alias="chat"} 0' not in (figures := ask(a, "/metrics")[1])
+    assert 'responses_total{key="laptop",alias="chat",status="200"}' in figures
+    assert not re.search(
+        "ALERT|WARNING", b.run(f"journalctl -o cat -u {UNIT} | grep -v peer_").stdout
+    )
     rig.sparkform("verify")
 
     # Only another gateway may use the second port.

@@ -1,68 +1,70 @@
-"""No lab host is needed, but this takes most of a gigabyte and is slow for a unit test."""
+"""No lab host is needed, but this takes a gigabyte and is slow for a unit test."""
 
 import re
+import resource
 import socket
-import threading
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+import subprocess
+import sys
+from contextlib import ExitStack
 from pathlib import Path
 
-import pytest
-
-from sparkform.resources.gateway.host import config, haproxy, process, queues
-from sparkform.resources.gateway.host.config import BODY_LIMIT, MOST_REQUESTS
+from sparkform.resources.gateway.host import lanes, reader, wire
 from sparkform.spec.gateway import GATEWAY_MEMORY
-from support.gateway import KEY, Served, short_root
+from support.gateway import KEY, Served, load_of, outcome, short_root
 from support.rig import until
 
-
-@pytest.fixture
-def served(monkeypatch):
-    with short_root(monkeypatch) as root, Served(root) as served:
-        served.open()
-        yield served
-
-
-def resident_peak(pid):
-    return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024
+READER = """
+import socket, sys
+from pathlib import Path
+from sparkform.resources.gateway.host import reader, wire
+wire.READ, wire.READER_SETTINGS, reader.SCRATCH = map(Path, sys.argv[2:])
+reader.Reader().serve(socket.socket(fileno=int(sys.argv[1])))
+"""
 
 
-def test_slow_and_oversized_requests_stay_within_the_claim(served):
-    def send(length, sent):
-        connection = stack.enter_context(socket.create_connection(("127.0.0.1", served.port), 2))
-        framing = f"content-length: {length}" if length else "transfer-encoding: chunked"
-        head = f"POST /v1/messages HTTP/1.1\r\nhost: a\r\nx-api-key: {KEY}\r\n{framing}\r\n\r\n"
-        with suppress(OSError):
-            connection.sendall(head.encode() + (b"" if length else b"fffffff\r\n"))
-            connection.sendall(sent)
+def resident(pid, kind):
+    return int(re.search(rf"{kind}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024
 
-    almost, pid = bytes(BODY_LIMIT - 1), process.worker()["Pid"]
+
+def own_reader(stack, root):
+    """In a process of its own, whose memory can be told."""
+    wire.READER.unlink()
+    listener = socket.create_server(str(wire.READER), family=socket.AF_UNIX, backlog=4096)
+    given = stack.enter_context(listener).fileno(), wire.READ, wire.READER_SETTINGS, root
+    child = subprocess.Popen([sys.executable, "-c", READER, *map(str, given)], pass_fds=given[:1])
+    stack.callback(child.wait)
+    stack.callback(child.kill)
+    return child
+
+
+def test_all_that_it_takes_fits_its_claim_through_a_reload(monkeypatch):
+    resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
     with ExitStack() as stack:
-        kinds = [(BODY_LIMIT, almost)] * 6 + [(0, almost * 2), (2**40, almost)]
-        senders = [threading.Thread(target=send, args=kind) for kind in kinds * 12]
-        for sender in senders:
-            sender.start()
-        for sender in senders:
-            sender.join()
-        peak = resident_peak(pid)
-    assert GATEWAY_MEMORY / 5 < peak < GATEWAY_MEMORY
-    assert served.chat()[0] == 200
-
-
-def test_more_requests_than_it_takes_at_once_can_all_wait_for_a_model(monkeypatch):
-    opens = threading.Event()
-    monkeypatch.setattr(queues, "_is_open", lambda route: opens.is_set() and not served.open())
-    monkeypatch.setattr(queues, "_must_load", lambda route: False)
-    monkeypatch.setattr(queues, "_LINGER_SECONDS", 2)
-    with ExitStack() as stack:
-        served = stack.enter_context(Served(stack.enter_context(short_root(monkeypatch))))
-        listener = stack.enter_context(
-            socket.create_server(str(config.QUEUE), family=socket.AF_UNIX)
-        )
-        threads = stack.enter_context(ThreadPoolExecutor(3 * MOST_REQUESTS + 1))
-        threads.submit(queues.Queues().serve, listener)
-        asked = [threads.submit(served.chat) for _ in range(3 * MOST_REQUESTS)]
-        until(lambda: haproxy.servers()["wait/door"]["scur"] == str(MOST_REQUESTS), 20, 0.05)
-        opens.set()
-        assert {request.result()[0] for request in asked} == {200}
-        assert resident_peak(process.worker()["Pid"]) < GATEWAY_MEMORY
+        root = stack.enter_context(short_root(monkeypatch))
+        served = stack.enter_context(Served(root, ("chat", "other"), ("ann", "bob", "cy")))
+        child, pids, sent = own_reader(stack, root), [], []
+        # The first process is filled with large requests, and the second with the largest small.
+        for size in (200_000, 27_000):
+            served.open()
+            pids.append(served.haproxy.pid)
+            for key in ("", 1):
+                sent += [served.send(key=key, size=size, hold="") for _ in range(1000)]
+            sent += [served.send(key=2, size=2**25 - 100, hold="") for _ in range(3)]
+            until(lambda: sum(load_of()) >= 2003, 120)
+            for _ in range(40):
+                slow = stack.enter_context(socket.create_connection(("127.0.0.1", served.port)))
+                head = f"POST /v1/messages HTTP/1.1\r\nx-api-key: {KEY}2\r\nhost: a\r\n"
+                slow.sendall(f"{head}content-length: {2**25}\r\n\r\n".encode() + bytes(2**20))
+            served.open("other")
+            assert outcome(served.send("other", size=2**25 - 100))[0] == 200
+            if size > 2**15:
+                served.haproxy.reload(served.routes)
+        peaks = [resident(pid, "VmHWM") for pid in pids]
+        own = resident(child.pid, "RssAnon") + reader._IN_MEMORY
+        print(f"HAProxy: {[peak >> 20 for peak in peaks]} MiB; the reader: {own >> 20} MiB")
+        # The kernel's share is what a socket holds of each body, at most twice its send buffer.
+        in_sockets = lanes.MOST_REQUESTS * 2 * 2**15
+        assert own + in_sockets < reader.MEMORY
+        assert 4 * max(peaks) < GATEWAY_MEMORY - reader.MEMORY
+        served.engine.releases.release(len(sent))
+        assert {outcome(one)[0] for one in sent} == {200}

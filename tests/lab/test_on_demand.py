@@ -8,6 +8,7 @@ from random import Random
 
 import pytest
 
+from support.apps import python_layer
 from support.clients import GATEWAY, KEY, ask, chat
 from support.containers import COMMAND, import_image, server_layer
 from support.crowd import tiny_service
@@ -31,6 +32,24 @@ while True:
     if (now := names.count("llama-server\\n")) > most:
         open("/run/most", "w").write(str(most := now))
     time.sleep(0.05)
+"""
+# It takes no chat, and is slow to load.
+SPEECH = b"""
+import sys, time
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+class Speech(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.rfile.read(int(self.headers.get("content-length", 0)))
+        is_served = self.path in ("/up", "/v1/audio/speech")
+        self.send_response(503 if time.monotonic() < ready else 200 if is_served else 400)
+        self.end_headers()
+        self.wfile.write(b"spoken")
+
+    do_POST = do_GET
+
+ready = time.monotonic() + 2
+HTTPServer((sys.argv[1], int(sys.argv[2])), Speech).serve_forever()
 """
 
 
@@ -83,9 +102,13 @@ def test_a_container_takes_turns_with_a_native_server(rig, llama_cpp_build):
     import_image(rig, host, server_layer(llama_cpp_build), "server")
     keys = {"start": "on-demand", "memory": "2 GiB"}
     boxed = {"engine": "container", "image": "server", "model": MODEL, "command": COMMAND} | keys
-    services = {"m0": tiny_service(rig, **keys), "m1": boxed}
+    import_image(rig, host, python_layer(SPEECH), "speech")
+    speech = {"image": "speech", "command": "python3 /app/main.py {host} {port}", "health": "/up"}
+    services = {"m0": tiny_service(rig, **keys), "m1": boxed, "m2": boxed | speech}
     rig.declare(a={"gateway": GATEWAY, "memory": MEMORY, "services": services})
     rig.apply()
     for name, containers in (("m0", 0), ("m1", 1), ("m0", 0)):
         assert chat(host, name)[0] == 200 and loaded(host) == {name}
         assert len(host.run("docker ps --all --quiet").stdout.split()) == containers
+    assert ask(host, "/v1/audio/speech", {"model": "m2", "input": "Hi"}) == (200, "spoken")
+    assert "answering" in rig.sparkform("status") and rig.sparkform("verify")

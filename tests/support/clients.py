@@ -20,7 +20,8 @@ def url_of(host):
 def ask(host, path, body=None, key=KEY, seconds=60):
     """The status and the text; status 0 if there was no reply."""
     data = body and json.dumps(body).encode()
-    request = urllib.request.Request(url_of(host) + path, data, {"x-api-key": key})
+    headers = {"x-api-key": key, "content-type": "application/json"}
+    request = urllib.request.Request(url_of(host) + path, data, headers)
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     try:
         with opener.open(request, timeout=seconds) as reply:

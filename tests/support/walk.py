@@ -2,6 +2,7 @@
 
 import json
 import time
+from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 from random import Random
 
@@ -15,6 +16,7 @@ from support.rig import PORT, pid, send, show, until
 A, B, C = "spark-a", "spark-b", "spark-c"
 WORKER = "sparkform.rpc.pair.50052.service"
 SLEEPERS, GATEWAY_UNIT = ("early", "late"), "sparkform.gateway.service"
+FLOOD = 300
 PLANT = """
 for folder in /var/lib/sparkform/{models,cache}/* /var/lib/sparkform/partial /opt/sparkform/builds/*
 do
@@ -70,6 +72,7 @@ class Walk:
             self.damage_records: 4,
             self.prune: 12,
             self.kill_a_gateway: 4,
+            self.flood: 4,
             self.restart: 3,
             self.pause_and_resume: 3,
             self.edit_the_app: 12,
@@ -220,6 +223,20 @@ class Walk:
         host = self.hosts[self.where[name]]
         host.run(f"systemctl kill --signal=KILL {GATEWAY_UNIT} sparkform.door.service", check=False)
 
+    def flood(self, name):
+        """All are answered, through a restart of the gateways, and no bystander waits for them."""
+        host, other = self.hosts[self.doors.choice("abc")], "rover" if name == "alone" else "alone"
+        self.declare()
+        with ThreadPoolExecutor(FLOOD) as threads:
+            texts = ("x" * 50_000 * (number % 2) for number in range(FLOOD))
+            bodies = ({"unread": t, "model": name, "prompt": "a", "max_tokens": 1} for t in texts)
+            asked = [threads.submit(ask, host, "/v1/completions", b, seconds=600) for b in bodies]
+            for path in ("/health", "/metrics", "/v1/models"):
+                assert ask(host, path, seconds=20)[0] == 200
+            assert chat(host, other, seconds=20)[0] == 200
+            self.rig.sparkform("restart", "gateway")
+        assert {one.result()[0] for one in asked} == {200}
+
     def restart(self, name):
         self.declare()
         self.rig.sparkform("restart", name)
@@ -275,7 +292,8 @@ class Walk:
 
     def edit_despite(self, fault, name):
         before = deepcopy(self.keys)
-        self.keys[name]["slots"] = self.keys[name].get("slots", 4) % 4 + 1
+        # Not `slots`, which the gateway would fail on before the switch is reached.
+        self.keys[name]["env"] = {"EDITED": "1"}
         with fault(self.hosts[self.where[name]]):
             self.apply(1)
         self.keys = before

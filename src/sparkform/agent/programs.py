@@ -18,8 +18,10 @@ PROGRAMS = {
     "gateway": "resources.gateway.host.process",
     "gpu": "resources.content.docker.host",
     "head": "resources.firewall.host.heads",
+    "metrics": "resources.gateway.host.metrics",
     "probe": "resources.workloads.services.host.probe",
     "ranks": "resources.workloads.services.host.ranks",
+    "reader": "resources.gateway.host.reader",
     "tensors": "resources.workloads.services.host.tensors",
     "watch": "resources.watch.host",
 }

@@ -43,6 +43,8 @@ def test_drafter_drafts(agent: Reader, serving: WorkloadFacts, drafting_server: 
 
 
 def test_key_is_enforced(agent: Reader, node: Node, keyed_server: Member) -> None:
+    if keyed_server.health:
+        pytest.skip(f"{keyed_server.name} takes no question, so only its routes are tried")
     ask = partial(Ask, keyed_server.port, keyed_server.service.task, keyed_server.alias)
     assert agent(node, ask(None)).status == 401
     assert agent(node, ask("not-the-key")).status == 401

@@ -122,6 +122,10 @@ class Engine(ABC):
     def longest_request(self, service: Service, host: Host, lock: Lock) -> int | None:
         """Give it in tokens, if it is known."""
 
+    def requests_at_once(self, service: Service, host: Host, lock: Lock) -> int:
+        """A gateway sends it no more, and keeps the rest in a queue."""
+        return service.slots
+
     def growth(self, service: Service, host: Host, lock: Lock) -> Growth:
         """Only an engine that `takes_spare_memory` is asked."""
         raise NotImplementedError

@@ -7,10 +7,13 @@ from sparkform.engines.containers import launch, placeholders
 from sparkform.engines.containers.engine import KEYED, ONE_POOL, UNCOUNTED, ContainerEngine
 from sparkform.engines.containers.flags import amounts, flags_in, not_numbers, refused, spread
 from sparkform.engines.containers.launch import CACHE, KEY_FILE, Launch, ServerCommand
-from sparkform.spec import Service
+from sparkform.lock.pins import Lock
+from sparkform.spec import Host, Service
 from sparkform.spec.problems import Invalid
 from sparkform.spec.scalars import GIB
 
+# Enough for a server that batches. One that takes fewer keeps the rest in its own queue.
+_UNKNOWN_SLOTS = 64
 _SHARE_FLAGS = dict.fromkeys(
     ("--gpu-memory-utilization", "--device-memory-utilization", "--kv-cache-memory-bytes"),
     "set `memory`, and give the server a limit to match in `command`",
@@ -30,7 +33,7 @@ _OPENS_RANK_PORTS = re.compile(r"vllm|sglang|trtllm|tensorrt_llm|torchrun|mpirun
 
 
 class AnyServer(ContainerEngine):
-    keys = frozenset({"command", "draft", "image", "mods", "workers"})
+    keys = frozenset({"command", "context", "draft", "health", "image", "mods", "slots", "workers"})
 
     def check(self, service: Service) -> Iterator[Invalid]:
         yield from refused(flags_in(service.args, _SHARE_FLAGS), KEYED, _SHARE_FLAGS)
@@ -61,6 +64,9 @@ class AnyServer(ContainerEngine):
             yield Invalid("nothing gives this key to the server", fix, at=("api_key",))
         elif not service.key and "{api_key_file}" in text:
             yield Invalid("`{api_key_file}` stands for no key", "add `api_key`", at=("command",))
+
+    def requests_at_once(self, service: Service, host: Host, lock: Lock) -> int:
+        return service.slots if service.has_own_slots else _UNKNOWN_SLOTS
 
     def beside_share(self, service: Service) -> dict[str, int]:
         given = amounts(flags_in((*service.command, *service.args)))

@@ -48,7 +48,7 @@ _VARIABLES = {
 
 
 class Max(ContainerEngine):
-    keys = frozenset({"context", "image", "mods", "slots"})
+    keys = frozenset({"context", "health", "image", "mods", "slots"})
 
     def check(self, service: Service) -> Iterator[Invalid]:
         flags = flags_in(service.args)

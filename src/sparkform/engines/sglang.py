@@ -103,7 +103,9 @@ _WITHOUT_AUTOTUNING = f"python3 -c '{_LACKS_THE_FLAG}' 2>/dev/null || set -- \"$
 
 
 class Sglang(ContainerEngine):
-    keys = frozenset({"context", "draft", "image", "mods", "parallel", "slots", "workers"})
+    keys = frozenset(
+        {"context", "draft", "health", "image", "mods", "parallel", "slots", "workers"}
+    )
     failures = _FAILURES | FAILURES
     # The last two count a request only at its end, and are all that older releases have.
     progress_metrics = (

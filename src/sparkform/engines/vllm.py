@@ -81,7 +81,9 @@ _VARIABLES = {
 
 
 class Vllm(ContainerEngine):
-    keys = frozenset({"context", "draft", "image", "mods", "parallel", "slots", "workers"})
+    keys = frozenset(
+        {"context", "draft", "health", "image", "mods", "parallel", "slots", "workers"}
+    )
     # A prompt is counted only at its first output token, and till then just the cache fills.
     progress_metrics = (*_COUNTERS, "vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc")
     cached_metric = "vllm:prefix_cache_hits_total"

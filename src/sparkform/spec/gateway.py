@@ -4,14 +4,20 @@ import re
 from difflib import get_close_matches
 from typing import Annotated
 
-from pydantic import BeforeValidator, Field, ValidatorFunctionWrapHandler, WrapValidator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+)
 
 from sparkform.spec.key import Key
 from sparkform.spec.problems import Invalid
-from sparkform.spec.scalars import NONE, ControllerPath, Name, Section
+from sparkform.spec.scalars import GIB, MIB, NONE, ControllerPath, Name, Section, Size
 from sparkform.spec.secret import Secret
 
-# Every buffer that HAProxy may allocate, with room for the program itself.
+# For HAProxy with all the requests that it takes, and for the reader of large ones.
 GATEWAY_MEMORY = 2 * 2**30
 _PLACES = {"localhost": "localhost", "127.0.0.1": "localhost", "lo": "localhost"}
 _PLACES |= {"lan": "lan", "0.0.0.0": "lan"}
@@ -53,6 +59,32 @@ def _parse_keys(value: object, parse: ValidatorFunctionWrapHandler) -> object:
     return parse(value)
 
 
+def _parse_origins(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    return [] if value.lower() == "none" else [item.strip() for item in value.split(",")]
+
+
+def _check_origin(text: str) -> str:
+    """Give it as a browser sends it."""
+    if text.lower() in ("any", "*"):
+        return "*"
+    if not re.fullmatch(r"[a-z][a-z\d+.-]*://[\w.:\[\]-]+/?|null", text.lower(), re.ASCII):
+        fix = "write it like https://chat.example.org, with no path or wildcard; or `any`"
+        raise Invalid(f"{text!a} is not a web origin", fix)
+    return re.sub(r"^(http://.*):80$|^(https://.*):443$", r"\1\2", text.lower().rstrip("/"))
+
+
+def _check_body(size: int) -> int:
+    if not MIB <= size <= GIB:
+        raise Invalid("is out of range", "write a size from `1 MiB` to `1 GiB`")
+    return size
+
+
+Origins = Annotated[
+    tuple[Annotated[str, AfterValidator(_check_origin)], ...],
+    BeforeValidator(_parse_origins, json_schema_input_type=str | list[str]),
+]
 Listen = Annotated[str, BeforeValidator(parse_listen, json_schema_input_type=str | dict[str, str])]
 _NamedKeys = dict[Name, Key]
 # "none" passes the validator around it.
@@ -79,6 +111,20 @@ class Gateway(Section):
         "it. A secret may stand in the place of a hash. `none` lets anyone in",
     )
     tls: Tls | None = Field(default=None, description="Serves HTTPS in the place of HTTP")
+    origins: Origins | None = Field(
+        default=None,
+        description="The [web origins](gateway.md#web-pages) that may call it, `any` or `none`. "
+        "Default: any where there are keys, and none where there are not",
+    )
+    max_body: Annotated[Size, AfterValidator(_check_body)] = Field(
+        default=32 * MIB, description="The largest request, up to 1 GiB. Default: 32 MiB"
+    )
+
+    @property
+    def allowed_origins(self) -> tuple[str, ...]:
+        if self.origins is None:
+            return ("*",) if self.named_keys else ()
+        return self.origins
 
     @property
     def hop_port(self) -> int:

@@ -9,12 +9,12 @@ from sparkform.spec.host import Host
 from sparkform.spec.problems import Invalid, Problem
 from sparkform.spec.service import Service
 
-# Clients escape any other letter in a way that HAProxy's reader of JSON does not undo.
 _ROUTABLE = re.compile(r"[ -~]{1,256}")
 
 
 def broken_gateway_rules(fleet: Fleet) -> Iterator[Problem]:
     first: dict[str, tuple[str, str, Service]] = {}
+    meanings: dict[str, str] = {}
     for host_name, host in fleet.hosts.items():
         for error in _of_gateway(host, host.gateway) if host.gateway else ():
             yield fleet.problem(error, "hosts", host_name)
@@ -25,6 +25,10 @@ def broken_gateway_rules(fleet: Fleet) -> Iterator[Problem]:
                 errors += _of_alias(alias, own, first.setdefault(alias, own))
                 # So that a third is compared with the one on its own host.
                 first[alias] = own
+                errors += _of_names(alias, service, meanings)
+            elif service.further_names and service.image and not host.gateway:
+                cause = f"only a gateway knows a further name, and {service.engine} only the first"
+                errors.append(Invalid(cause, "give the host `gateway: {}`", at=("alias",)))
             yield from (fleet.problem(e, "hosts", host_name, "services", name) for e in errors)
 
 
@@ -59,15 +63,27 @@ def _of_start(host: Host, service: Service) -> Iterator[Invalid]:
         yield Invalid(cause, "remove `listen`, and use the gateway's URL", at=at)
 
 
+def _of_names(alias: str, service: Service, meanings: dict[str, str]) -> Iterator[Invalid]:
+    """`meanings` has the first name that each name so far stands for."""
+    for name in (alias, *service.further_names):
+        if not _ROUTABLE.fullmatch(name):
+            cause = f"the gateway cannot route {name[:300]!a}"
+            yield Invalid(cause, "use up to 256 letters, digits and signs of ASCII", at=("alias",))
+        elif "," in name:
+            fix = f"for several names, write a list: [{name.replace(',', ', ')}]"
+            yield Invalid(f"`{name}` would be one name, with its comma", fix, at=("alias",))
+        elif (other := meanings.setdefault(name, alias)) != alias:
+            cause = f"`{name}` would stand for both `{other}` and `{alias}`"
+            fix = "remove it from one; replicas have the same first name"
+            yield Invalid(cause, fix, at=("alias",))
+
+
 def _of_alias(
     alias: str, own: tuple[str, str, Service], earlier: tuple[str, str, Service]
 ) -> Iterator[Invalid]:
     (host, name, service), (other_host, other_name, other) = own, earlier
     fix = "give one of them another `alias`"
-    if not _ROUTABLE.fullmatch(alias):
-        cause = f"the gateway cannot route {alias[:300]!a}"
-        yield Invalid(cause, "use up to 256 letters, digits and signs of ASCII", at=("alias",))
-    elif other_host == host and other_name != name:
+    if other_host == host and other_name != name:
         yield Invalid(f"`{other_name}` on this host is also called `{alias}`", fix, at=("alias",))
     elif differing := [k for k in ("model", "task") if getattr(service, k) != getattr(other, k)]:
         cause = f"`{alias}` has another {differing[0]} on {other_host}, so they are no replicas"

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     BeforeValidator,
@@ -21,6 +21,7 @@ from sparkform.spec.scalars import (
     ControllerPath,
     Count,
     Duration,
+    Health,
     Name,
     Names,
     Section,
@@ -56,6 +57,22 @@ def _parse_variable(value: object, info: ValidationInfo) -> Secret | str:
     return check_text(value)
 
 
+class Alias(str):
+    """The first of a service's names, which is the one that its engine and its replicas know."""
+
+    further: tuple[str, ...] = ()
+
+
+def _parse_alias(value: object) -> Alias:
+    names: list[Any] = list(value) if isinstance(value, list | tuple) else [value]
+    names += getattr(value, "further", ())
+    if not names or not all(name and isinstance(name, str) for name in names):
+        raise Invalid("expected a name, or a list of names", "write it like [coder, gpt-4o]")
+    first, *further = dict.fromkeys(map(check_text, names))
+    (alias := Alias(first)).further = tuple(further)
+    return alias
+
+
 def _one_or_many(value: object) -> object:
     return [value] if isinstance(value, dict) else value
 
@@ -64,6 +81,7 @@ Engine = Annotated[str, choice(*ENGINE_NAMES, llamaserver="llama.cpp")]
 _TASK_SYNONYMS = {"embedding": "embed", "embeddings": "embed", "reranking": "rerank"}
 Task = Annotated[str, choice("chat", "embed", "rerank", **_TASK_SYNONYMS)]
 Listen = Annotated[str, choice("localhost", "lan", **{"127.0.0.1": "localhost", "0.0.0.0": "lan"})]
+Aliases = Annotated[str, PlainValidator(_parse_alias, json_schema_input_type=str | list[str])]
 Setting = Annotated[
     Secret | str, PlainValidator(_parse_variable, json_schema_input_type=Secret | str)
 ]
@@ -101,8 +119,15 @@ class Service(Section):
         default=None,
         description="A secret, or `none` to open a LAN service to anyone. Default: no key",
     )
-    alias: Annotated[Text, Field(min_length=1)] | None = Field(
-        default=None, description="What clients send as `model`. Default: the service's name"
+    alias: Aliases | None = Field(
+        default=None,
+        description="What clients send as `model`: a name, or [a list](gateway.md#names). Default: "
+        "the service's name",
+    )
+    health: Health | None = Field(
+        default=None,
+        description="For a container that takes no plain chat, such as one for speech: a path that "
+        "must answer. It then gets no questions",
     )
     context: Count | None = Field(
         default=None,
@@ -114,7 +139,8 @@ class Service(Section):
     slots: Count = Field(
         default=4,
         description="The most requests at once; further ones wait. llama.cpp takes up to 256, and "
-        "runs fewer where memory allows fewer. Default: 4; for llama.cpp's chat, up to 8 by "
+        "runs fewer where memory allows fewer. For `engine: container` the gateway holds to it. "
+        "Default: 4; 64 for `engine: container`; for llama.cpp's chat, up to 8 by "
         "[spare memory](sizing.md)",
     )
     cache: Size | None = Field(
@@ -241,7 +267,18 @@ class Service(Section):
     def _only_for_chat(cls, value: object, info: ValidationInfo) -> object:
         if value and info.data.get("task", "chat") != "chat":
             raise Invalid("only a chat service answers questions", "remove `expect`")
+        if value and info.data.get("health"):
+            raise Invalid("a service with `health` gets no questions", "remove one of the two")
         return value
+
+    @property
+    def further_names(self) -> tuple[str, ...]:
+        return self.alias.further if isinstance(self.alias, Alias) else ()
+
+    @property
+    def probed_by(self) -> str:
+        """The task that it is asked to do, or the path that must answer in its place."""
+        return self.health or self.task
 
     @property
     def is_on_demand(self) -> bool:

@@ -120,10 +120,13 @@ def nft(host, *words):
 def journalctl(host, *words):
     """It selects by unit and by invocation alone."""
     text = " ".join(words)
-    names = {*re.findall(r"(?:--unit[= ]|-u |INVOCATION_ID=)(\S+)", text)}
+    names = {*re.findall(r"(?:--unit[= ]|-u |INVOCATION_ID=|_SYSTEMD_UNIT=)(\S+)", text)}
     files = sorted(host.journal(None).parent.iterdir(), key=lambda path: path.stat().st_mtime_ns)
     found = (path for path in files if names.intersection(path.name.split(" ")))
     lines = [line for path in found for line in path.read_text().splitlines()]
+    if "--show-cursor" in words:
+        after = re.search(r"--after-cursor=(\d+)", text)
+        lines = [*lines[int(after[1]) if after else 0 :], f"-- cursor: {len(lines)}"]
     if "--output=json" in words:
         lines = [
             json.dumps({"MESSAGE": line, "__REALTIME_TIMESTAMP": n, "__CURSOR": str(n)})

@@ -72,7 +72,7 @@ def group(folder, workers, links):
         (OTHER, "add `command:`"),
         (f"{OTHER}, command: serve", "listen on 127.0.0.1"),
         (f"{OTHER}, {COMMAND}, api_key: {{env: K}}", "nothing gives this key"),
-        (f"{OTHER}, {COMMAND}, context: 8k", "does not apply"),
+        (f"{OTHER}, {COMMAND}, ubatch: 512", "does not apply"),
     ],
 )
 def test_what_cannot_work_is_refused(folder, keys, words):

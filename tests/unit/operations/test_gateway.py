@@ -1,6 +1,7 @@
 """The gateway's keys and its on-demand services, behind a real HAProxy."""
 
 import json
+import re
 
 import pytest
 
@@ -56,6 +57,24 @@ def test_a_key_comes_and_goes_with_no_restart(fake):
     assert not fake.events("stop")
 
 
+def test_a_further_name_and_a_restart_of_the_gateway_stop_nothing(fake):
+    for alias in ("chat", ["chat", "gpt"]):
+        fake.declare(
+            a={"gateway": GATEWAY, "services": {"chat": service(alias=alias, context=512)}}
+        )
+        output = fake.apply()
+        assert chat(host := fake.host("a"), alias[-1] if "gpt" in alias else alias)[0] == 200
+    assert "the names of chat" in output
+    assert "start the gateway anew" in fake.sparkform("restart", "gateway")
+    assert not fake.events("stop")
+    assert json.loads(ask(host, "/v1/models/gpt")[1])["context_length"] == 512
+    assert 'sparkform_requests_total{alias="chat"} 2' in ask(host, "/metrics")[1]
+
+
+def states(host):
+    return dict(re.findall(r'service="(\w+)",state="(\w+)"} 1', ask(host, "/metrics")[1]))
+
+
 def test_destroy_takes_the_gateway_away(fake):
     fake.declare(a={"gateway": GATEWAY})
     fake.apply()
@@ -69,7 +88,8 @@ def test_only_a_request_with_a_key_wakes_one(fake, sleepers):
     ask(sleepers, "/metrics/spark-a/m1")
     assert chat(sleepers, "m0", key="wrong")[0] == 401
     listed = json.loads(ask(sleepers, "/v1/models")[1])["data"]
-    assert [model["id"] for model in listed] == ["m0", "m1", "m2"]
+    expected = {"m0": "asleep", "m1": "asleep", "m2": "answering"}
+    assert {model["id"]: model["state"] for model in listed} == expected == states(sleepers)
     assert "asleep" in fake.sparkform("status") and "m0 is asleep" in fake.sparkform("verify")
     assert "no changes" in fake.apply() and sleepers.serving() == {"m2"}
     for name in ("m1", "m0"):
@@ -104,6 +124,8 @@ def test_one_that_fails_to_load_is_shown_and_the_next_run_mends_it(fake, sleeper
     model.write_text("cut")
     status, text = chat(sleepers, "m1")
     assert status == 503 and "failed to load" in text
+    fake.sparkform("pause", "m0")
+    assert states(sleepers) == {"m0": "paused", "m1": "failed", "m2": "answering"}
     assert "m1 failed to load for a request" in fake.sparkform("status", status=1)
     fake.apply()
     until(lambda: chat(sleepers, "m1")[0] == 200)

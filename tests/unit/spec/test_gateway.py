@@ -45,6 +45,12 @@ def test_what_is_no_time(text):
         ("gateway: {keys: {a b: {env: KEY}}}", "", "gateway.keys.a b", "usable name"),
         ("gateway: {}", "port: 4001", "services.chat.port", "ports 4000 and 4001"),
         ("gateway: {}", "alias: modèle", "services.chat.alias", "cannot route"),
+        ("gateway: {}", "alias: [a, modèle]", "services.chat.alias", "cannot route"),
+        ("gateway: {}", "alias: 'a,b'", "services.chat.alias", "write a list: [a, b]"),
+        ("gateway: {}", "alias: []", "services.chat.alias", "or a list of names"),
+        ("gateway: {origins: chat.example}", "", "gateway.origins", "not a web origin"),
+        ("gateway: {origins: ['https://*.a.b']}", "", "gateway.origins[0]", "no path or wildcard"),
+        ("gateway: {max_body: 32 KiB}", "", "gateway.max_body", "from `1 MiB`"),
         ("gateway: {}", "idle: 5m", "services.chat.idle", "only an on-demand"),
         ("", "start: on-demand", "services.chat.start", "its host has none"),
         (
@@ -78,6 +84,8 @@ def test_a_group_cannot_be_on_demand(folder):
             f"chat: {{model: {TINY}}}, x: {{model: {TINY}, alias: chat}}",
             "also called",
         ),
+        ("gateway: {}", f"x: {{model: {TINY}, alias: [chat, gpt]}}", None),
+        ("gateway: {}", f"x: {{model: {TINY}, alias: [gpt, chat]}}", "both `chat` and `gpt`"),
         ("", "chat: {model: test/encoder-GGUF, task: embed}", None),
     ],
 )
@@ -86,6 +94,21 @@ def test_an_alias_means_one_thing_among_gateways(folder, gateway, other, said):
         f"hosts: {{a: {{gateway: {{}}, {CHAT}}}, b: {{services: {{{other}}}, {gateway}}}}}"
     )
     assert [said in problem.cause for problem in folder.problems()] == ([True] if said else [])
+
+
+@pytest.mark.parametrize(
+    ("keys", "origins"),
+    [
+        ("", ()),
+        ("keys: none", ()),
+        ("keys: {me: {env: ME}}", ("*",)),
+        ("keys: {me: {env: ME}}, origins: none", ()),
+        ("origins: any", ("*",)),
+        ("origins: ['HTTPS://A.b:443/', 'app://c.d']", ("https://a.b", "app://c.d")),
+    ],
+)
+def test_pages_may_call_it_where_it_has_keys_or_lists_them(folder, keys, origins):
+    assert folder.host(f"gateway: {{{keys}}}").load().gateways["a"].allowed_origins == origins
 
 
 def test_a_groups_keys_merge_and_one_can_be_revoked(folder):

@@ -197,6 +197,6 @@ def _probe(placed: Placement) -> list[object]:
         return ["--task", "rank", "--timeout", 120]
     weights = sum(found.size for found in placed.stored.values())
     seconds = _COMPILE_SECONDS + (1200 if placed.foreign else weights // 10**8)
-    probe: list[object] = ["--task", placed.service.task, "--timeout", seconds]
+    probe: list[object] = ["--task", placed.service.probed_by, "--timeout", seconds]
     probe += [f"--model={placed.alias}", "--slice", slice_of(placed.port)]
     return probe + (["--key-file", placed.secrets[API_KEY]] if API_KEY in placed.secrets else [])

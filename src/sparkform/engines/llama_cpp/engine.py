@@ -154,6 +154,9 @@ class LlamaCppEngine(Engine):
     def longest_request(self, service: Service, host: Host, lock: Lock) -> int:
         return sizes_of(service, shapes(service, lock), host.uses_gpu).context
 
+    def requests_at_once(self, service: Service, host: Host, lock: Lock) -> int:
+        return sizes_of(service, shapes(service, lock), host.uses_gpu).slots
+
     def growth(self, service: Service, host: Host, lock: Lock) -> Growth:
         return growth_of(service, lock, host.uses_gpu)
 

@@ -1,11 +1,11 @@
 """The units of a gateway, and the routes that it should have."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from ipaddress import IPv4Interface
 from typing import NamedTuple
 
-from sparkform.agent.paths import COMMAND, GATEWAY, GATEWAY_UNIT
+from sparkform.agent.paths import COMMAND, GATEWAY, GATEWAY_UNIT, SCRATCH
 from sparkform.agent.unit_text import Parts, Settings, command, unit_file
 from sparkform.engines.claim import Claim
 from sparkform.fleet.certificates import (
@@ -16,10 +16,12 @@ from sparkform.fleet.certificates import (
 )
 from sparkform.fleet.node import Node
 from sparkform.fleet.workload import Workload
-from sparkform.resources.gateway.facts import QUEUE_SERVICE, QUEUE_SOCKET, GatewayFacts
-from sparkform.resources.gateway.host.config import QUEUE, USER, wording_of
+from sparkform.resources.gateway.facts import SERVICES, SOCKETS, GatewayFacts
+from sparkform.resources.gateway.host import reader
+from sparkform.resources.gateway.host.config import wording_of
 from sparkform.resources.gateway.host.process import CONFIG, PROGRAM
-from sparkform.resources.gateway.records import SECRET_FOLDER, Peer, Routing
+from sparkform.resources.gateway.host.syntax import USER
+from sparkform.resources.gateway.records import SECRET_FOLDER, Peer, Routing, Served
 from sparkform.resources.units.facts import UnitFacts
 from sparkform.resources.units.host.traffic import DRAIN_SECONDS
 from sparkform.resources.units.records import Version, kept_versions
@@ -31,24 +33,48 @@ from sparkform.spec.key import digest_of
 from sparkform.spec.problems import Invalid, KeyPath
 
 NAME = "gateway"
+_SANDBOX: Settings = [
+    ("NoNewPrivileges", "yes"),
+    ("PrivateDevices", "yes"),
+    ("ProtectHome", "yes"),
+    ("ProtectSystem", "strict"),
+]
 _SETTINGS: Settings = [
     # This signal lets requests in flight finish.
     ("KillSignal", "SIGUSR1"),
     ("KillMode", "mixed"),
     ("SuccessExitStatus", 143),
-    ("MemoryMax", GATEWAY_MEMORY),
+    ("MemoryMax", GATEWAY_MEMORY - reader.MEMORY),
     ("MemorySwapMax", 0),
     # Ending it would free little, and cut every model off.
     ("OOMScoreAdjust", 0),
     ("LimitCORE", 0),
     # Each reload and each swap would fill its log with these.
-    ("LogFilterPatterns", "~NOTICE.|Proxy .+ stopped|maintenance|Former worker"),
-    ("NoNewPrivileges", "yes"),
-    ("PrivateDevices", "yes"),
-    ("ProtectHome", "yes"),
-    ("ProtectSystem", "strict"),
+    (
+        "LogFilterPatterns",
+        "~^.NOTICE.|Proxy .+ stopped|Former worker|(serve|ready|share)_[0-9A-F]{16}",
+    ),
+    # Requests are counted from its log.
+    ("LogRateLimitBurst", 100_000),
+    *_SANDBOX,
     ("ReadWritePaths", f"-{GATEWAY}"),
 ]
+_OF_PROGRAMS: dict[str, Settings] = {
+    # It reads what clients send, so it may do nothing else.
+    "reader": [
+        ("User", USER),
+        ("MemoryMax", reader.MEMORY),
+        ("MemorySwapMax", 0),
+        ("LimitNOFILE", 16384),
+        ("LimitCORE", 0),
+        ("TasksMax", 4096),
+        ("RestrictAddressFamilies", "AF_UNIX"),
+        *_SANDBOX,
+        ("ReadWritePaths", SCRATCH),
+    ],
+    # Scrapes would fill the journal with its starts.
+    "metrics": [("LogLevelMax", "notice")],
+}
 
 
 class GatewayHost(NamedTuple):
@@ -93,32 +119,30 @@ class HostedGateway(Workload):
         return Claim(declared=GATEWAY_MEMORY)
 
     def journals(self) -> list[tuple[str, str]]:
-        return [(self.node.name, unit) for unit in (self.unit, QUEUE_SERVICE)]
+        return [(self.node.name, unit) for unit in (self.unit, *SERVICES.values())]
 
 
 def version_of(gateway: HostedGateway) -> Version:
     """Its routes are not in it, since a change of those is a reload."""
     parts = Parts([PROGRAM, "-W", "-f", str(CONFIG)], [*COMMAND, NAME, "started"], _SETTINGS)
     parts.gate, parts.after_gate = ["--out-of-turn"], [[*COMMAND, NAME, "starting"]]
-    parts.needs, parts.stop_seconds = [QUEUE_SOCKET], DRAIN_SECONDS
+    parts.needs, parts.stop_seconds = list(SOCKETS.values()), DRAIN_SECONDS
     version = new_version(gateway, GATEWAY_MEMORY, "0", parts)
     return replace(version, settings={"port": str(gateway.port)})
 
 
 def queue_units() -> dict[str, str]:
-    heading = [("Description", "sparkform: requests that wait for a model")]
-    listening: Settings = [("ListenStream", QUEUE), ("SocketGroup", USER), ("SocketMode", "0660")]
-    return {
-        QUEUE_SOCKET: unit_file(
-            {"Unit": heading, "Socket": [*listening, ("TriggerLimitIntervalSec", 0)]}
-        ),
-        QUEUE_SERVICE: unit_file(
-            {
-                "Unit": [*heading, ("StartLimitIntervalSec", 0)],
-                "Service": [("ExecStart", command([*COMMAND, "door"]))],
-            }
-        ),
-    }
+    units = {}
+    for name in SOCKETS:
+        heading = [("Description", f"sparkform: the gateway's {name}")]
+        listening: Settings = [("ListenStream", GATEWAY / name), ("SocketGroup", USER)]
+        listening += [("SocketMode", "0660"), ("TriggerLimitIntervalSec", 0)]
+        running = [("ExecStart", command([*COMMAND, name])), *_OF_PROGRAMS.get(name, ())]
+        units[SOCKETS[name]] = unit_file({"Unit": heading, "Socket": listening})
+        units[SERVICES[name]] = unit_file(
+            {"Unit": [*heading, ("StartLimitIntervalSec", 0)], "Service": running}
+        )
+    return units
 
 
 def routing_of(
@@ -144,12 +168,18 @@ def routing_of(
         if name != node.name and (other := seen.get(name)):
             if address := _address(node.peer(name), node.name, own.gateway, other.gateway):
                 aliases = sorted(_services(node.peer(name), other.units))
-                peers[name] = Peer(address, theirs.hop_port, other.gateway.certificate, aliases)
+                served = {
+                    a: Served(s.names, s.task, s.context) for a, s in _served(node.peer(name))
+                }
+                certificate = other.gateway.certificate
+                peers[name] = Peer(address, theirs.hop_port, certificate, aliases, served)
         elif earlier and name in earlier.peers:
             peers[name] = earlier.peers[name]
     services = _services(node, own.units)
     place = node.name, gateway.port, gateway.listen
     routing = Routing(*place, services, peers, keys, tls, own.capacity, own.gateway.certificate)
+    routing.served, routing.max_body = dict(_served(node)), gateway.max_body
+    routing.origins = list(gateway.allowed_origins)
     return replace(routing, wording=wording_of(routing)), files
 
 
@@ -173,6 +203,18 @@ def _services(node: Node, found: UnitFacts) -> dict[str, str]:
     services = {v.called: v.service for v in kept_versions(found.records) if v.takes_requests}
     services |= {one.alias: one.name for one in node.workloads if one.takes_requests}
     return dict(sorted(services.items()))
+
+
+def _served(node: Node) -> Iterator[tuple[str, Served]]:
+    for member in (member for member in node.members if member.takes_requests):
+        service, engine = member.service, member.engine
+        context = engine.longest_request(service, member.head_spec, node.lock)
+        slots = engine.requests_at_once(service, member.head_spec, node.lock)
+        task = "other" if service.health and service.task == "chat" else service.task
+        yield (
+            member.alias,
+            Served(list(service.further_names), task, context, slots, service.health),
+        )
 
 
 def _address(peer: Node, asker: str, own: GatewayFacts, theirs: GatewayFacts) -> str | None:

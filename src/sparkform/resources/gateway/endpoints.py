@@ -25,7 +25,7 @@ def endpoint_lines(
     if gateway.listen == "localhost" and node.spec.address != LOCAL:
         where = f" on {node.name}, or here with `sparkform tunnel gateway`"
     lines = [f"The gateway is at {url}{where}", f"  models: {', '.join(names) or 'none yet'}"]
-    ready = (member for member in models.values() if not doubts(member))
+    ready = (one for one in models.values() if not (doubts(one) or one.health))
     if first := min(ready, key=_is_slow_to_show, default=None):
         key = (held_key(fleet, gateway) or OWN_KEY) if gateway.named_keys else None
         lines.append("  " + ("\n    " if is_narrow else " ").join(curl_parts(first, url, key)))

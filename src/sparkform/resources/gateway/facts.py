@@ -13,12 +13,14 @@ from sparkform.agent.paths import APP_BRIDGE, UNITS
 from sparkform.agent.protocol import Data, Query
 from sparkform.agent.records import has_equal_copies
 from sparkform.agent.system import read_text, run
-from sparkform.agent.systemd import is_up
+from sparkform.agent.systemd import process_states, shows_up
 from sparkform.resources.gateway.host import haproxy
 from sparkform.resources.gateway.records import IDENTITY, RECORD, Routing, stored_routing
 
-# Hosts have them installed by these names.
-QUEUE_SOCKET, QUEUE_SERVICE = QUEUE_UNITS = "sparkform.door.socket", "sparkform.door.service"
+# The programs that systemd starts when HAProxy connects to their sockets. The first holds requests.
+SOCKETS = {name: f"sparkform.{name}.socket" for name in ("door", "reader", "metrics")}
+SERVICES = {name: f"sparkform.{name}.service" for name in SOCKETS}
+QUEUE_UNITS = *SOCKETS.values(), *SERVICES.values()
 OWN_SECRETS = "key-*.[0-9]*", "tls.[0-9]*"
 # Every host has these, with addresses that lead nowhere else.
 _INWARD = "lo", "docker", "br-", "veth", "virbr", "cni", APP_BRIDGE
@@ -61,7 +63,7 @@ class ReadGateway(Query[GatewayFacts]):
             running=running and running[1],
             certificate=certificate[0] if certificate else "",
             queue_units={name: read_text(UNITS / name) for name in QUEUE_UNITS},
-            has_queue=is_up(QUEUE_SOCKET),
+            has_queue=all(map(shows_up, process_states(*SOCKETS.values()).values())),
             addresses=outward_addresses(listing, run("ip", "-json", "-4", "route").stdout),
             interfaces={
                 entry["ifname"]: next((a["local"] for a in entry.get("addr_info", ())), "")

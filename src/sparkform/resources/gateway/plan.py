@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+from sparkform.agent.system import format_size
 from sparkform.fleet.certificates import Expiry, declared_expiry, expiry
 from sparkform.fleet.node import Node
 from sparkform.fleet.plan import Plan, Step
@@ -13,9 +14,10 @@ from sparkform.resources.gateway.desired import (
     version_of,
 )
 from sparkform.resources.gateway.facts import GatewayFacts
-from sparkform.resources.gateway.host.config import peer_backend, wording_of
+from sparkform.resources.gateway.host.config import wording_of
+from sparkform.resources.gateway.host.peers import peer_backend
 from sparkform.resources.gateway.host.routes import JOB, SetRoutes
-from sparkform.resources.gateway.records import Routing
+from sparkform.resources.gateway.records import Routing, Served
 from sparkform.resources.units.plan import UnitPlan
 from sparkform.resources.units.records import latest_versions
 from sparkform.resources.workloads.states import APPLY
@@ -97,6 +99,11 @@ def _settings(old: Routing, new: Routing) -> Iterator[str]:
     for key in ("port", "listen"):
         if vars(old)[key] != vars(new)[key]:
             yield f"{key} {vars(old)[key]} -> {vars(new)[key]}"
+    if old.max_body != new.max_body:
+        yield f"max_body {format_size(old.max_body)} -> {format_size(new.max_body)}"
+    if old.origins != new.origins:
+        before, after = (" ".join(one.origins).replace("*", "any") or "none" for one in (old, new))
+        yield f"origins {before} -> {after}"
     if old.tls != new.tls:
         yield f"tls {'added' if not old.tls else 'changed' if new.tls else 'removed'}"
     if old.certificate != new.certificate:
@@ -122,6 +129,12 @@ def _hosts(old: Routing, new: Routing) -> Iterator[str]:
 
     yield from (f"add {place}" for place in sorted(places(new) - places(old)))
     yield from (f"drop {place}" for place in sorted(places(old) - places(new)))
+    for alias in sorted({*old.aliases} & {*new.aliases}):
+        pairs = list(zip(old.all_served(alias), new.all_served(alias), strict=False))
+        if changed := [
+            k for k in vars(Served()) if any(vars(a)[k] != vars(b)[k] for a, b in pairs)
+        ]:
+            yield f"the {' and '.join(changed)} of {alias}"
     for name in sorted(old.peers.keys() | new.peers.keys()):
         before, after = old.peers.get(name), new.peers.get(name)
         if not before or not after:

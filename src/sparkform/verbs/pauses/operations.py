@@ -1,13 +1,15 @@
 from dataclasses import replace
 from functools import partial
 
+from sparkform.agent.paths import GATEWAY_UNIT
 from sparkform.agent.records import Pause
 from sparkform.fleet.node import Node
 from sparkform.fleet.plan import Plan, Step
+from sparkform.resources.gateway.host.process import Reload
 from sparkform.resources.machine.ownership.operations import plan_ownership
 from sparkform.resources.machine.platform.facts import ReadProfile
 from sparkform.resources.units.operations import Switching, begin_switch, read_units, turn_of
-from sparkform.resources.units.plan import UnitPlan
+from sparkform.resources.units.plan import ASKED, UnitPlan
 from sparkform.resources.units.records import latest_versions
 from sparkform.runtime.fleet_facts import read_hosts
 from sparkform.runtime.operation import Changes, carry_out, operation
@@ -33,6 +35,10 @@ def restart_units(node: Node, name: str) -> Changes[Switching]:
         )
         return Switching(replace(own, start={}), [cause])
     yield from carry_out(plan_ownership(node) if own.start else Plan())
+    if own.start.get(GATEWAY_UNIT) == ASKED and own.found.running_revision(GATEWAY_UNIT):
+        # A stop would close its port for as long as its longest request takes.
+        del own.start[GATEWAY_UNIT]
+        yield from carry_out(Plan([Step(Reload(), ["start the gateway anew, with its port open"])]))
     if not switching.turn.number:
         yield from begin_switch(switching)
     return switching

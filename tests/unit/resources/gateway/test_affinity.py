@@ -7,8 +7,7 @@ import pytest
 from sparkform.resources.gateway.host import routes
 from sparkform.resources.gateway.host.affinity import SESSION_HEADERS
 from sparkform.resources.gateway.records import Peer
-from support.gateway import KEY, Echo, Served, short_root
-from support.rig import until
+from support.gateway import KEY, Echo, Served, short_root, until_both_replicas_are_up
 
 CHAT, SYSTEM = "/v1/chat/completions", {"role": "system", "content": "Be brief."}
 
@@ -22,7 +21,7 @@ def pair(monkeypatch):
             peers = {"b": Peer("127.0.0.1", other.port, certificate, ["chat"])}
             with Served(root, peers=peers) as served:
                 served.open()
-                until(lambda: 'ready{alias="chat"} 2' in served.ask("/metrics")[1], 10, 0.05)
+                until_both_replicas_are_up()
                 served.other = other
                 yield served
 
@@ -52,6 +51,10 @@ SHAPES = {
     "two": lambda who, turn: (CHAT, {"messages": [SYSTEM, SYSTEM, user(who), *later(turn)]}),
     "escapes": lambda who, turn: (CHAT, {"messages": [user(f"世/🙂\\u{who}"), *later(turn)]}),
     "a long one": lambda who, turn: (CHAT, {"messages": [user("x" * 2**18 + who), *later(turn)]}),
+    "one that grows": lambda who, turn: (
+        CHAT,
+        {"messages": [SYSTEM, user(f"é/\n\\u{who}"), *later(turn), user("x" * 2**15 * turn)]},
+    ),
     "an image": lambda who, turn: (CHAT, {"messages": [user(parts("", who)), *later(turn)]}),
     "anthropic": lambda who, turn: (
         "/v1/messages",
@@ -84,5 +87,5 @@ def test_a_dead_replica_is_left_at_once_and_the_new_one_is_kept(pair):
     assert [replica_of(pair, *one) for one in asking] == [pair.other.port] * 2
     pair.engine = pair.enter_context(Echo())
     pair.open()
-    until(lambda: 'ready{alias="chat"} 2' in pair.ask("/metrics")[1], 10, 0.05)
+    until_both_replicas_are_up()
     assert [replica_of(pair, *one) for one in asking] == [pair.other.port] * 2

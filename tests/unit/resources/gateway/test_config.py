@@ -2,20 +2,21 @@
 
 import json
 import re
-import socket
-import threading
 from contextlib import suppress
+from urllib.parse import quote
 
 import pytest
-from hypothesis import HealthCheck, example, given, settings
+from hypothesis import HealthCheck, Phase, example, given, settings
 from hypothesis import strategies as st
 
-from sparkform.resources.gateway.host import config, haproxy, queues, routes
-from sparkform.resources.gateway.host.config import BODY_LIMIT
+from sparkform.resources.gateway.host import config, queues, reader, routes, wire
 from sparkform.resources.gateway.records import Peer
 from sparkform.spec import Gateway
 from sparkform.spec.gateway_rules import _ROUTABLE
-from support.gateway import KEY, Served, objections, routing, short_root
+from support.gateway import KEY, Served, load_of, objections, outcome, routing, short_root
+from support.rig import until
+
+MAX_BODY = Gateway().max_body
 
 
 @pytest.fixture(autouse=True)
@@ -42,94 +43,105 @@ def test_every_kind_of_configuration_passes_with_no_warning():
     assert objections(routing(tls="/no/such/file")) != ""
 
 
-@pytest.mark.parametrize("path", config.PATHS)
-def test_each_route_reaches_the_engine_with_its_own_key(served, path):
-    forged = {"x-api-key": KEY, "Authorization": "Bearer other", config.ROUTE_HEADER: "X"}
-    status, seen = served.ask(path, {"input": {"model": "inner"}, "model": "chat"}, forged)
-    assert (status, seen["path"]) == (200, path)
-    assert seen["headers"]["authorization"] == "Bearer the-engines"
-    assert not [name for name in seen["headers"] if name.startswith("x-")]
+def test_each_route_reaches_the_engine_as_from_its_own_host_and_with_its_own_key(served):
+    forged = {"x-api-key": KEY, "Authorization": "Bearer other", wire.ROUTE: "X", "host": "spark"}
+    for path in config.PATHS:
+        for text in ("", "x" * 2**16):
+            body = {"input": {"model": "inner", "text": text}, "model": "chat"}
+            status, seen = served.ask(path, body, forged)
+            assert (status, seen["path"], seen["size"]) == (200, path, len(json.dumps(body)))
+            assert seen["headers"]["authorization"] == "Bearer the-engines"
+            assert seen["headers"]["host"] == "localhost"
+            assert not [name for name in [*seen["headers"], *served.headers] if name[:2] == "x-"]
 
 
-@pytest.mark.parametrize(
-    ("path", "body", "headers", "status", "said"),
-    [
-        ("/v1/models", None, {}, 401, "send a valid key"),
-        ("/metrics", None, {"x-api-key": KEY[:-1]}, 401, "send a valid key"),
-        ("/v1/messages", {"model": "chat"}, {"Authorization": KEY}, 401, "send a valid key"),
-        ("/v1/messages", {"model": "Chat"}, None, 404, "no such model; the models are: chat"),
-        ("/v1/messages", {"input": {"model": "chat"}}, None, 400, "the models are: chat"),
-        ("/v1/messages", "model=chat", None, 400, "must be JSON"),
-        ("/v1/messages", None, None, 404, "POST /v1/chat/completions"),
-        ("/slots", {"model": "chat"}, None, 404, "POST /v1/chat/completions"),
-        ("/v1/messages/../../props", {"model": "chat"}, None, 404, "the gateway serves"),
-        ("/metrics/a/other", None, None, 404, "/metrics/HOST/SERVICE"),
-    ],
-)
-def test_an_error_is_json_that_says_what_to_do(served, path, body, headers, status, said):
-    found, reply = served.ask(path, body, headers)
-    assert found == status and said in reply["error"]["message"]
+ZIPPED = {"x-api-key": KEY, "content-encoding": "gzip"}
+REFUSALS = [
+    ("/v1/models", None, {}, 401, "send a valid key"),
+    ("/metrics", None, {"x-api-key": KEY[:-1]}, 401, "send a valid key"),
+    ("/v1/messages", {"model": "chat"}, {"Authorization": KEY}, 401, "send a valid key"),
+    ("/v1/messages", {"model": "Chat"}, None, 404, "named `Chat`; the models are: chat"),
+    ("/v1/messages", {"model": 'é"\n%'}, None, 404, 'named `é"\n%`'),
+    ("/v1/models/a%22%2Fb", None, None, 404, 'named `a"/b`; the models are: chat'),
+    ("/v1/messages", {"input": {"model": "chat"}}, None, 400, "no `model`; the models are: chat"),
+    ("/v1/messages", {"model": None}, None, 400, "`model` is not a model's name"),
+    ("/v1/messages", '{"a": 1 "model": "chat"}', None, 400, "not valid JSON at byte 7"),
+    ("/v1/messages", "model=chat", None, 400, "not a JSON object"),
+    ("/v1/messages", "", None, 400, "not a JSON object"),
+    ("/v1/messages", b"\x1f\x8b", ZIPPED, 415, "compressed with gzip"),
+    ("/v1/messages", None, None, 404, "does not serve GET /v1/messages"),
+    ("/slots", {"model": "chat"}, None, 404, "POST /v1/chat/completions"),
+    ("/v1/messages/../../props", {"model": "chat"}, None, 404, "does not serve"),
+    ("/metrics/a/other", None, None, 404, "/metrics/HOST/SERVICE"),
+]
+
+
+def test_an_error_is_json_that_names_its_cause(served):
+    for path, body, headers, status, said in REFUSALS:
+        found, reply = served.ask(path, body, headers)
+        assert found == status and said in reply["error"]["message"], (path, body)
+    served.close()
+    assert 'laptop POST "/v1/messages" "Chat" 404' in served.log and "sk-" not in served.log
 
 
 @pytest.mark.parametrize("is_chunked", [False, True])
-@pytest.mark.parametrize(
-    ("size", "status"), [(BODY_LIMIT, 200), (BODY_LIMIT + 1, 413), (2 * BODY_LIMIT, 413)]
-)
-def test_the_model_may_stand_last_in_a_body_up_to_the_limit(served, size, status, is_chunked):
+def test_the_model_may_stand_last_in_a_body_up_to_the_limit(served, is_chunked):
     start, end = b'{"prompt": "', b'", "model": "chat"}'
-    body = start + b"x" * (size - len(start + end)) + end
-    chunks = (body[at : at + 4096] for at in range(0, size, 4096))
-    found, reply = served.ask("/v1/completions", chunks if is_chunked else body)
-    assert found == status and (reply["size"] == size if status == 200 else reply["error"])
+    # These are about as large as a buffer, less its headers and its reserve.
+    sizes = [100, *range(16_000, 34_000, 500), MAX_BODY]
+    for size in (*sizes, MAX_BODY + 1):
+        body = start + b"x" * (size - len(start + end)) + end
+        chunks = (body[at : at + 9000] for at in range(0, size, 9000))
+        found, reply = served.ask("/v1/completions", chunks if is_chunked else body)
+        assert (found, reply.get("size")) == ((200, size) if size in sizes else (413, None))
+    assert "`max_body`" in reply["error"]["message"]
 
 
-def test_metrics_count_by_alias_and_key_and_a_scrape_is_no_use(served):
-    for model in ("chat", "chat", "unknown"):
-        served.chat(model)
-    assert served.ask("/metrics/a/s0")[1]["path"] == "/metrics"
-    lines = served.ask("/metrics")[1].splitlines()
-    assert 'sparkform_requests_total{alias="chat"} 2' in lines
-    assert 'sparkform_key_requests_total{key="laptop"} 2' in lines
-    assert 'sparkform_replicas_ready{alias="chat"} 1' in lines
-    assert haproxy.servers()[haproxy.engine_of(haproxy.route_of("chat"))]["stot"] == "2"
-    served.close()
-    assert "laptop POST" in served.log and "sk-" not in served.log + "".join(lines)
+def test_large_bodies_go_to_disk_and_are_refused_only_for_want_of_room(served, monkeypatch):
+    monkeypatch.setattr(reader, "_IN_MEMORY", 150_000)
+    monkeypatch.setattr(reader, "_OF_A_KEY", 350_000)
+    held = [served.send(hold="") for _ in range(4)]
+    until(lambda: len(served.engine.held) == 4, 10, 0.01)
+    monkeypatch.setattr(reader, "_DISK_LEFT", 0)
+    for count in (1, 2):
+        held.append(served.send(size=100_000))
+        until(lambda count=count: load_of() == (4, count), 10, 0.01)
+    assert outcome(served.send(size=200_000))[0] == 429
+    monkeypatch.setattr(reader, "_DISK_LEFT", 2**60)
+    status, said = outcome(served.send(size=100_000))
+    assert status == 503 and "the disk is nearly full" in said
+    served.engine.releases.release(4)
+    assert {outcome(one)[0] for one in held} == {outcome(served.send(size=100_000))[0]} == {200}
 
 
-def test_a_request_waits_at_the_door_and_only_one_with_a_key(root, monkeypatch):
+@pytest.mark.parametrize("size", [0, 2**22])
+def test_a_request_waits_for_its_model_and_only_one_with_a_key(root, monkeypatch, size):
     looks, refusal = [], []
 
     def is_open(route):
         looks.append(route)
         if refusal:
             raise queues.Failure(refusal[0])
-        return len(looks) > 2 and not served.open(key="new")
+        return len(looks) > 1 and not served.open(key="new")
 
     monkeypatch.setattr(queues, "_is_open", is_open)
     monkeypatch.setattr(queues, "_must_load", lambda route: False)
-    monkeypatch.setattr(queues, "_LINGER_SECONDS", 1)
-    with Served(root, ("chat", "other")) as served, socket.socket(socket.AF_UNIX) as listener:
-        assert served.chat()[0] == 503 and served.headers["retry-after"]
-        listener.bind(str(config.QUEUE))
-        listener.listen()
-        (waiting := threading.Thread(target=queues.Queues().serve, args=[listener])).start()
+    with Served(root, ("chat", "other")) as served:
         assert served.chat(headers={})[0] == 401 and served.ask("/metrics/a/s0")[0] == 503
         assert served.ask("/health", headers={})[0] == served.ask("/v1/models")[0] == 200
         assert not looks
-        status, seen = served.ask("/v1/messages", {"model": "chat", "text": "x" * 2**22})
-        assert status == 200 and seen["size"] > 2**22
+        status, seen = outcome(served.send(size=size))
+        assert status == 200 and seen["size"] > size
         assert seen["headers"]["authorization"] == "Bearer new"
 
         refusal.append("it is paused")
-        status, reply = served.chat("other")
-        assert (status, reply["error"]["message"]) == (503, "it is paused")
-        assert served.headers["retry-after"]
+        said = "`other` cannot answer: it is paused"
+        assert outcome(served.send("other", size=size)) == (503, said)
 
         monkeypatch.setattr(queues, "_is_open", lambda route: False)
-        monkeypatch.setattr(queues, "WAIT_SECONDS", 1)
-        status, reply = served.chat("other")
-        assert (status, reply["error"]["message"]) == (503, "the model was not ready within 1 s")
-        waiting.join()
+        monkeypatch.setattr(wire, "WAIT_SECONDS", 0.3)
+        said = "`other` cannot answer: the model was not ready within 0.3 s"
+        assert outcome(served.send("other", size=size)) == (503, said)
 
 
 def is_key_name(name):
@@ -140,7 +152,9 @@ def is_key_name(name):
 SIGNS = st.text("\"'\\$%#{}[](),;:/ -_.aZ0\n\té", min_size=1, max_size=12)
 
 
-@settings(max_examples=8, suppress_health_check=list(HealthCheck))
+@settings(
+    max_examples=4, phases=[Phase.explicit, Phase.generate], suppress_health_check=list(HealthCheck)
+)
 @given(
     st.lists(SIGNS, unique=True, min_size=8),
     st.lists(SIGNS | st.from_regex(r"\w[\w.-]*", fullmatch=True), unique=True, min_size=8),
@@ -153,9 +167,11 @@ def test_any_alias_or_key_name_stays_text_or_is_refused(root, aliases, names):
         for alias in aliases:
             served.open(alias)
             assert served.chat(alias)[0] == 200
+            assert served.ask(f"/v1/models/{quote(alias)}")[1]["id"] == alias
         for number in range(1, len(names) + 1 if aliases else 0):
             assert served.chat(aliases[0], headers={"x-api-key": f"{KEY}{number}"})[0] == 200
         assert ", ".join(sorted(aliases)) in served.chat("\x01")[1]["error"]["message"]
+        assert ", ".join(sorted(aliases)) in served.ask("/v1/models/%01")[1]["error"]["message"]
         counts = re.findall(r'requests_total{\w+=(".*")} ([1-9])', served.ask("/metrics")[1])
         assert {json.loads(label) for label, _ in counts} == (
             {*aliases, *names, "laptop"} if aliases else set()

@@ -56,6 +56,8 @@ def changes(node, seen):
         ({"gateway": f"{KEYS}, listen: lan"}, "listen localhost -> lan"),
         ({"gateway": f"{KEYS}, port: 80"}, "port 4000 -> 80, b is now at 192.0.2.2:81"),
         ({"gateway": "keys: {you: {env: ME}}"}, "key me revoked, key you added"),
+        ({"gateway": f"{KEYS}, max_body: 64 MiB"}, "max_body 32 MiB -> 64 MiB"),
+        ({"gateway": f"{KEYS}, origins: none"}, "origins any -> none"),
         ({"b": "coder"}, "add coder on b, drop chat on b"),
         ({"links": "links: [{hosts: [a, b]}]"}, "b is now at 192.168.100.11:4001"),
     ],

@@ -8,7 +8,7 @@ from sparkform.agent.protocol import encode
 from sparkform.agent.records import write_state
 from sparkform.agent.system import Failure
 from sparkform.resources.gateway import records
-from sparkform.resources.gateway.host import config, process
+from sparkform.resources.gateway.host import config, process, syntax
 from sparkform.resources.gateway.host.routes import SetRoutes
 from support.gateway import routing, short_root
 
@@ -17,7 +17,8 @@ from support.gateway import routing, short_root
 def reloads(monkeypatch):
     """The text at each reload."""
     texts = []
-    monkeypatch.setattr(config, "USER", "daemon")
+    for module in (config, syntax):
+        monkeypatch.setattr(module, "USER", "daemon")
     monkeypatch.setattr(SetRoutes, "_set_up_queue", lambda job: None)
     monkeypatch.setattr(process, "_reload", lambda: texts.append(process.CONFIG.read_text()))
     with short_root(monkeypatch):

@@ -1,55 +1,63 @@
 """Word HAProxy's configuration, with nothing newer than its version 2.6.
 
-A request passes these, where R stands for its alias:
+A request passes these, where R stands for its model:
 
-    public   checks its key, and reads `model`
-    share_R  picks one of the gateways that have R, if any other has: a conversation's last, if fit
-    inner    is where other gateways come in, and this one too after `share_R` or `wait`
-    serve_R  is R's engine on this host. It is closed until the agent opens it
-    wait     holds it in the agent's queue while that is closed, and then tries `inner`
+    public      checks its origin and its key, and reads `model`
+    reader      finds it in a body that is too large for HAProxy, or that HAProxy cannot read
+    read        takes the request from there; or from `onward`, if another host has R
+    share_R     picks one of the gateways that have R, if any other has
+    inner, hop  are where this gateway, or another, comes in after that
+    lanes_R     starts the queue for R's engine on this host
 """
 
 import json
-import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from hashlib import sha256
 
-from sparkform.agent.paths import APP_BRIDGE, GATEWAY
-from sparkform.resources.gateway.host import affinity
-from sparkform.resources.gateway.host.haproxy import CONTROL, ENGINE_KEYS, engine_of, route_of
-from sparkform.resources.gateway.records import IDENTITY, Peer, Routing
+from sparkform.agent.paths import APP_BRIDGE
+from sparkform.agent.protocol import encode
+from sparkform.resources.gateway.host import affinity, lanes, listing, peers, wire
+from sparkform.resources.gateway.host.haproxy import CONTROL, ENGINE_KEYS, OWN_STATES, route_of
+from sparkform.resources.gateway.host.peers import peer_backend
+from sparkform.resources.gateway.host.syntax import (
+    ASKED,
+    USER,
+    address_of,
+    answer,
+    carrying,
+    has,
+    recalling,
+    refusal,
+    refuse,
+    stage,
+    word,
+)
+from sparkform.resources.gateway.records import ReaderSettings, Routing
 
-USER = "haproxy"
-QUEUE, _INNER = GATEWAY / "door", GATEWAY / "inner"
-BODY_LIMIT = 8 * 2**20
-# At one time, from clients and from other gateways. Further ones wait to be accepted.
-MOST_REQUESTS, _MOST_HOPS = 64, 96
-# A body is read whole, since `model` may stand last. Most of the gateway's claim is these buffers.
-_BUFFER_BYTES = BODY_LIMIT + 2**17
-# A request that waits keeps a copy for each backend that may retry it. With no buffer left over,
-# none could move on.
-_BUFFERS = 2 * MOST_REQUESTS + _MOST_HOPS + 16
-ROUTE_HEADER, RETRY_SECONDS = "x-sparkform-route", 10
-# A request that has this header is handed back, and not held, if it cannot be served at once.
-_HAND_BACK = "x-sparkform-hand-back"
-# Engines send neither status. The queue and `inner` say with them: go on; ask another replica.
-GO_ON, REFUSED = 425, 408
+# Each request that waits holds a few buffers, so they are small.
+_BUFFER_BYTES, _REWRITE_BYTES = 2**15, 2**12
 PATHS = (
-    *("/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/embeddings"),
-    *("/v1/rerank", "/v1/reranking", "/v2/rerank", "/rerank"),
-    *("/v1/messages", "/v1/messages/count_tokens"),
+    *("/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/messages"),
+    *("/v1/embeddings", "/v1/rerank", "/v1/reranking", "/v2/rerank", "/rerank"),
+    *("/chat/completions", "/completions", "/completion", "/embeddings", "/infill"),
+    *("/v1/audio/speech", "/v1/audio/transcriptions", "/v1/audio/translations"),
+    *("/v1/images/generations", "/v1/images/edits", "/v1/images/variations"),
+    *lanes.COUNTING_PATHS,
 )
 _PUBLIC = "frontend public"
-_ERROR_TYPES = {401: "authentication_error", 404: "not_found_error", 413: "request_too_large"}
+# The counters of /metrics are read from these lines.
+_LOG_FORMAT = (
+    '%ci %[var(txn.who)] %HM %{+Q,+E}[var(txn.path)] "%[var(txn.alias),json(utf8s)]" %ST %Ta ms %ts'
+)
 
 
 def config_text(routing: Routing) -> str:
-    sections = [_global(routing), _defaults(), _public(routing), _inner(routing)]
-    sections += [_serve(route_of(alias)) for alias in routing.services]
-    sections += [_share(routing, alias, peers) for alias, peers in _replicas(routing).items()]
-    sections += [_peer(name, peer) for name, peer in routing.peers.items()]
-    return "\n".join("\n  ".join(section) + "\n" for section in (*sections, *_waiting()))
+    sections = [_global(routing), _defaults(), _public(routing), _reader(), _onward(), _metrics()]
+    sections += [_read(routing), listing.section(routing), _inner(routing, stage("inner"))]
+    sections += [_inner(routing, _hop(routing))] if routing.peers else []
+    every = *sections, *peers.sections(routing), *lanes.sections(routing)
+    return "\n".join("\n  ".join(section) + "\n" for section in every)
 
 
 def wording_of(routing: Routing) -> str:
@@ -67,36 +75,24 @@ def with_addresses(text: str, routing: Routing, addresses: Mapping[str, Sequence
 
 
 def files_beside(routing: Routing) -> dict[str, str]:
-    """Give those that the configuration names and that hold no secret, by their paths."""
-    files = {_trusted(name): peer.certificate for name, peer in routing.peers.items()}
-    files |= {_trusted(""): "".join(files.values())} if files else {}
+    """Give those that it needs and that hold no secret, by their paths."""
     routes = ["# Set while it runs.\n", *(f"{route_of(alias)} -\n" for alias in routing.services)]
-    return files | {str(ENGINE_KEYS): "".join(routes)}
-
-
-def error_json(status: int, message: str) -> str:
-    """In a form that the clients of OpenAI and of Anthropic both show."""
-    kind = _ERROR_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")
-    return json.dumps(
-        {"type": "error", "error": {"type": kind, "message": message, "code": status}}
-    )
-
-
-def word(text: object) -> str:
-    """Keep any text one word, in which HAProxy reads nothing."""
-    raw = str(text).encode()
-    return re.sub(rb"[^\w./:-]", lambda found: b"\\x%02x" % ord(found[0]), raw).decode()
-
-
-def peer_backend(name: str) -> str:
-    return f"peer_{route_of(name)}"
+    settings = ReaderSettings(routing.names, set(routing.replicas), routing.max_body)
+    return peers.certificates(routing) | {
+        str(ENGINE_KEYS): "".join(routes),
+        str(OWN_STATES): "states -\n",
+        str(wire.READER_SETTINGS): json.dumps(encode(settings)),
+    }
 
 
 def _global(routing: Routing) -> Iterator[str]:
     yield from ("global", f"description {routing.digest}", f"user {USER}", f"group {USER}")
-    yield from ("nbthread 1", "log stdout format raw daemon info")
-    yield f"maxconn {4 * MOST_REQUESTS + 2 * _MOST_HOPS}"
-    yield from (f"tune.bufsize {_BUFFER_BYTES}", f"tune.buffers.limit {_BUFFERS}")
+    yield from ("nbthread 1", "log stdout len 4096 format raw daemon info", "fd-hard-limit 65536")
+    # The list of models must fit in one.
+    size = max(_BUFFER_BYTES, len(listing.text_of(routing)) + 2 * _REWRITE_BYTES)
+    yield from (f"tune.bufsize {size}", f"tune.maxrewrite {_REWRITE_BYTES}")
+    # What the kernel holds of a waiting request counts as the gateway's memory too.
+    yield f"tune.sndbuf.server {2 * _BUFFER_BYTES}"
     yield f"stats socket {word(CONTROL)} mode 600 level admin"
 
 
@@ -110,11 +106,14 @@ def _defaults() -> Iterator[str]:
     yield "option abortonclose"
     yield from ("timeout http-request 10s", "timeout client 60s", "timeout connect 2s")
     yield from ("timeout server 2h", "timeout check 3s")
-    yield f"http-error {_error(400, 'that is no HTTP request')}"
-    yield f"http-error {_error(408, 'the request was sent too slowly')}"
-    yield f"http-error {_error(502, 'the model broke off before it answered')}"
-    yield f"http-error {_unavailable()}"
-    yield f"http-error {_error(504, 'the model gave no answer within two hours')}"
+    causes = {
+        400: "that is no HTTP request, or its headers are too long",
+        408: "the request was sent too slowly",
+        502: f"{ASKED} broke off before it answered",
+        503: "a part of the gateway does not answer; `sparkform logs gateway` says why",
+        504: f"{ASKED} gave no answer within two hours",
+    }
+    yield from (f"http-error {refusal(status, cause)}" for status, cause in causes.items())
 
 
 def _tls(routing: Routing) -> str:
@@ -122,29 +121,59 @@ def _tls(routing: Routing) -> str:
 
 
 def _public(routing: Routing) -> Iterator[str]:
-    yield from (_PUBLIC, f"maxconn {MOST_REQUESTS}", "backlog 4096")
+    yield from (_PUBLIC, f"maxconn {lanes.MOST_CONNECTIONS}", "backlog 4096")
     address = "0.0.0.0" if routing.listen == "lan" else "127.0.0.1"
     yield f"bind {address}:{routing.port}{_tls(routing)}"
-    yield from ("log global", "option dontlognull")
-    yield 'log-format "%ci %[var(txn.who)] %HM %{+Q,+E}HP %[var(txn.alias)] %ST %Ta ms"'
-    yield "stick-table type string len 80 size 100k store http_req_cnt"
+    yield from ("log global", "option dontlognull", f"log-format {word(_LOG_FORMAT)}")
+    yield "http-request set-var(txn.path) path,bytes(0,256)"
     yield "http-request set-log-level silent if { path /health } || { path_beg /metrics }"
-    yield f"http-request return {_json(200, json.dumps({'status': 'ok'}))} if {{ path /health }}"
+    yield from _origins(routing)
+    yield f"http-request return {answer(200, json.dumps({'status': 'ok'}))} if {{ path /health }}"
     yield from _keys(routing)
-    for header in ("authorization", "x-api-key", ROUTE_HEADER, _HAND_BACK):
+    for header in ("authorization", "x-api-key", f"{wire.OWN} -m beg"):
         yield f"http-request del-header {header}"
-    yield f"http-request return {_json(200, _models(routing))} if {{ path /v1/models }}"
-    yield from _gathered_metrics(routing)
-    yield from _route(routing)
-    yield from affinity.naming(_has("share", "ge 0"))
-    is_own = "{ res.hdr(x-sparkform-door) -m found }"
-    yield f"http-response set-status 503 if {{ status {REFUSED} }} {is_own}"
-    yield f"http-response return {_unavailable()} if {{ status {GO_ON} }}"
-    yield from (f"use_backend {name} if {name}" for name in map(peer_backend, routing.peers))
-    yield "use_backend own if scrape"
-    yield f"use_backend share_%[var(txn.route)] if {_has('share', 'ge 0')}"
-    yield f"use_backend serve_%[var(txn.route)] if {_has('serve')}"
-    yield "default_backend wait"
+    yield f"http-request set-header {wire.LANE} 0"
+    for number, name in enumerate(routing.keys):
+        is_its = f"{{ var(txn.who) -m str -- {name} }}"
+        yield f"http-request set-header {wire.LANE} {number % lanes.LANES} if {is_its}"
+    yield from ("http-request set-var(txn.who,ifnotset) str(-)", *listing.PATHS)
+    # /metrics is this gateway's, /metrics/HOST any one's, /metrics/HOST/SERVICE an engine's.
+    yield from ("acl scrape path /metrics", "acl scrape path_beg /metrics/")
+    yield from _finding_the_model(routing)
+    yield from (*lanes.admitting(routing, "known !shared"), *affinity.by_header())
+    yield from affinity.by_body()
+    yield from _passing_back()
+    yield "use_backend listing if listing"
+    for name in routing.peers:
+        own = word(f"/metrics/{name}")
+        yield f"use_backend {peer_backend(name)} if {{ path {own} }} || {{ path_beg {own}/ }}"
+    yield from ("use_backend own if scrape", "use_backend reader if !known")
+    yield from ("use_backend onward if shared", "use_backend lanes_%[var(txn.route)]")
+
+
+def _origins(routing: Routing) -> Iterator[str]:
+    """Let web pages call it. A browser asks first, and with no key."""
+    yield "acl page req.fhdr(origin) -m found"
+    if routing.origins:
+        listed = f"{{ req.fhdr(origin) -i -m str -- {' '.join(map(word, routing.origins))} }}"
+        allowed = "page" if "*" in routing.origins else listed
+        yield f"http-request set-var(txn.origin) req.fhdr(origin) if {allowed}"
+    is_allowed = "{ var(txn.origin) -m found }"
+    # Otherwise any page could load a model, though it could not read the answer.
+    stranger = "`%[req.fhdr(origin),bytes(0,256),json(utf8s)]` is not among the gateway's `origins`"
+    yield refuse(403, stranger, f"page !{is_allowed}")
+    granted = {
+        "allow-methods": "GET,POST",
+        "allow-headers": "%[req.fhdr(access-control-request-headers)]",
+        "allow-private-network": "true",
+        "max-age": "7200",
+    }
+    headers = " ".join(f"hdr access-control-{name} {value}" for name, value in granted.items())
+    yield f"http-request return status 204 {headers} if METH_OPTIONS"
+    yield "http-response del-header access-control- -m beg"
+    for header in ("allow-origin %[var(txn.origin)]", "expose-headers *"):
+        yield f"http-after-response set-header access-control-{header} if {is_allowed}"
+    yield "http-after-response add-header vary origin"
 
 
 def _keys(routing: Routing) -> Iterator[str]:
@@ -155,200 +184,93 @@ def _keys(routing: Routing) -> Iterator[str]:
     for name, path in routing.keys.items():
         holds = (f"{{ var(req.{given}) -m str -f {word(path)} }}" for given in ("bearer", "header"))
         yield f"http-request set-var(txn.who) str({name}) if {' || '.join(holds)}"
-    refusal = _error(401, "send a valid key, as `Authorization: Bearer KEY` or `x-api-key: KEY`")
+    asking = refusal(401, "send a valid key, as `Authorization: Bearer KEY` or `x-api-key: KEY`")
     is_stranger = "!{ var(txn.who) -m found }"
-    yield f"http-request return {refusal} hdr www-authenticate Bearer if {is_stranger}"
+    yield f"http-request return {asking} hdr www-authenticate Bearer if {is_stranger}"
 
 
-def _route(routing: Routing) -> Iterator[str]:
-    known = f"the models are: {', '.join(routing.aliases) or 'none yet'}"
+def _finding_the_model(routing: Routing) -> Iterator[str]:
+    """The request is `known` if HAProxy has its whole body, and that has a model's first name."""
     yield f"acl inference path {' '.join(PATHS)}"
-    served = f"the gateway serves GET /v1/models and /metrics, and POST {', '.join(PATHS)}"
-    yield f"http-request return {_error(404, served)} if !scrape !inference || !scrape !METH_POST"
-    large = _error(413, f"a request may have up to {BODY_LIMIT} bytes")
-    yield f"http-request return {large} if {{ req.hdr_val(content-length) gt {BODY_LIMIT} }}"
+    asked = "%[method] %[var(txn.path),json(utf8s)]"
+    served = f"GET /v1/models and /metrics, and POST {', '.join(PATHS)}"
+    unserved = f"the gateway does not serve {asked}; it serves {served}"
+    yield refuse(404, unserved, "!scrape !listing !inference || inference !METH_POST")
+    is_large = f"{{ req.hdr_val(content-length) gt {routing.max_body} }}"
+    yield refuse(413, wire.too_large(routing.max_body), is_large)
+    yield from lanes.making_room(routing, "inference")
     yield "http-request wait-for-body time 60s if inference"
-    yield f"http-request return {large} if {{ req.body_size gt {BODY_LIMIT} }}"
-    yield "http-request set-var(req.model) req.body,json_query('$.model'),bytes(0,512) if inference"
-    unnamed = _error(400, f"the body must be JSON that names a `model`; {known}")
-    yield f"http-request return {unnamed} if inference !{{ var(req.model) -m found }}"
-    yield "http-request set-var(txn.route) var(req.model),sha2(256),bytes(0,8),hex"
-    unknown, is_known = _error(404, f"no such model; {known}"), ("share", "serve")
-    lacks = " ".join(f"!{_has(kind, 'ge 0')}" for kind in is_known)
-    yield f"http-request return {unknown} if inference {lacks}"
-    yield "http-request set-var(txn.alias) var(req.model)"
-    yield "http-request track-sc0 var(txn.route)"
-    yield "http-request track-sc1 str(key-),concat(,txn.who) if inference"
-    yield f"http-request set-header {ROUTE_HEADER} %[var(txn.route)] if inference"
+    # One in chunks that has not filled the buffer has ended.
+    yield "http-request set-var(req.size) req.hdr_val(content-length)"
+    yield "acl whole req.body_len,sub(req.size) eq 0"
+    short = f"{{ req.body_len lt {_BUFFER_BYTES // 2} }}"
+    model = "req.body,json_query('$.model'),bytes(0,257)"
+    yield f"http-request set-var(txn.alias) {model} if inference whole || inference {short}"
+    yield "http-request set-var(txn.route) var(txn.alias),sha2(256),bytes(0,8),hex"
+    for name, kind in (("known", "share"), ("known", "serve"), ("shared", "share")):
+        yield f"acl {name} {has(kind, 'ge 0').strip('{ }')}"
+    yield from carrying("route", "who")
+    yield f"http-request set-header {wire.MODEL} %[var(txn.alias),base64] if known"
 
 
-def _gathered_metrics(routing: Routing) -> Iterator[str]:
-    """/metrics is this gateway's, /metrics/HOST any one's, /metrics/HOST/SERVICE an engine's."""
-    yield "acl scrape path -m str /metrics"
-    yield "acl scrape path -m beg /metrics/"
-    for name in routing.peers:
-        own = word(f"/metrics/{name}")
-        yield f"acl {peer_backend(name)} path -m str {own}"
-        yield f"acl {peer_backend(name)} path -m beg {own}/"
+def _passing_back() -> Iterator[str]:
+    """Put what the stages have said to each other into a client's terms."""
+    yield f"http-response set-var(txn.alias) res.fhdr({wire.MODEL}),b64dec"
+    is_own = f"{{ res.hdr({wire.OWN}agent) -m found }}"
+    yield f"http-response set-status 503 if {{ status {wire.REFUSED} }} {is_own}"
+    unready = refusal(503, f"no replica of {ASKED} stayed ready for long enough")
+    yield f"http-response return {unready} if {{ status {wire.GO_ON} }}"
+    yield f"http-response del-header {wire.OWN} -m beg"
 
 
-def _inner(routing: Routing) -> Iterator[str]:
-    yield from ("frontend inner", f"bind unix@{word(_INNER)} mode 600 user {USER}")
-    if routing.peers:
-        trust = f"crt {word(IDENTITY)} verify required ca-file {word(_trusted(''))}"
-        options = f"ssl-min-ver TLSv1.3 alpn http/1.1 maxconn {_MOST_HOPS} backlog 4096"
-        yield f"bind 0.0.0.0:{routing.port + 1} ssl {trust} {options}"
-    yield f"maxconn {3 * MOST_REQUESTS + 2 * _MOST_HOPS}"
-    yield f"http-request set-var(txn.route) req.hdr({ROUTE_HEADER})"
-    yield "http-request return status 200 if { path /alive }"
-    yield f"http-request return status 200 if {{ path /ready }} {_has('serve')}"
-    yield "http-request return status 503 if { path /ready }"
+def _reader() -> Iterator[str]:
+    yield from ("backend reader", f"server reader unix@{word(wire.READER)}")
+
+
+def _onward() -> Iterator[str]:
+    """HAProxy ends a request to a dead host with no reply, so this stage before it gives one."""
+    yield from ("backend onward", f"http-error {refusal(502, wire.host_lost(ASKED))}")
+    yield f"server read {address_of(wire.READ.name)}"
+
+
+def _read(routing: Routing) -> Iterator[str]:
+    yield from stage(wire.READ.name)
+    yield f"http-request set-var(txn.resent) req.hdr_val({wire.RESENT})"
+    yield from (*lanes.admitting(routing), *affinity.by_header(), affinity.as_found_before())
+    yield f"http-after-response set-header {wire.MODEL} %[var(txn.alias),base64]"
+    yield f"use_backend share_%[var(txn.route)] if {has('share', 'ge 0')}"
+    yield "use_backend lanes_%[var(txn.route)]"
+
+
+def _metrics() -> Iterator[str]:
+    yield from ("backend metrics", "timeout server 15s", f"server own unix@{word(wire.METRICS)}")
+
+
+def _hop(routing: Routing) -> Iterator[str]:
+    yield from ("frontend hop", f"maxconn {lanes.MOST_CONNECTIONS}", "backlog 4096")
+    options = "ssl-min-ver TLSv1.3 alpn http/1.1"
+    yield from (f"bind 0.0.0.0:{routing.port + 1} {peers.trust_in('')} {options}", *recalling())
+    states = f"hdr {peers.STATES} %[{listing.own_states()}]"
+    yield f"http-request return {answer(200, '{}')} {states} if {{ path /alive }}"
+    yield from (*lanes.making_room(routing, "METH_POST"), *lanes.admitting(routing, "METH_POST"))
+
+
+def _inner(routing: Routing, heading: Iterator[str]) -> Iterator[str]:
+    yield from (*heading, "acl scrape path_beg /metrics")
+    yield f"http-request return status 200 if {{ path /ready }} {has('serve')}"
+    yield "http-request return status 404 if { path /ready }"
     own = f"/metrics/{routing.host}"
-    counts = f"status 200 content-type text/plain lf-string {word(''.join(_metrics(routing)))}"
-    yield f"http-request return {counts} if {{ path /metrics {word(own)} }}"
+    yield f"acl own path /metrics {word(own)}"
     for alias, name in routing.services.items():
         scrape = f"if {{ path {word(f'{own}/{name}')} }}"
         yield f"http-request set-var(txn.route) str({route_of(alias)}) {scrape}"
-    yield "acl scrape path -m beg /metrics"
-    paths = "try /metrics, /metrics/HOST or /metrics/HOST/SERVICE"
-    yield f"http-request return {_error(404, paths)} if scrape !{_has('serve', 'ge 0')}"
-    yield f"http-request return {_error(503, 'it is not loaded')} if scrape !{_has('serve')}"
-    # One from `share_R` is held here after all, if no other replica is ready either.
-    shared, waited = (f"{{ req.hdr({_HAND_BACK}) -m str {name} }}" for name in ("share", "wait"))
-    closed = f"!{_has('serve')}"
-    yield f"http-request return status {GO_ON} if {closed} {waited}"
-    yield f"http-request return status {GO_ON} if {closed} {shared} {_has('ready')}"
-    yield "use_backend scrape_%[var(txn.route)] if scrape"
-    yield f"use_backend serve_%[var(txn.route)] if {_has('serve')}"
-    yield "default_backend wait"
-
-
-def _serve(route: str) -> Iterator[str]:
-    key = f"str({route}),map_str({word(ENGINE_KEYS)}),b64dec"
-    credentials = f"http-request set-header authorization %[{key}] if {{ {key} -m beg Bearer }}"
-    yield from (f"backend serve_{route}", credentials, "retries 0")
-    yield f"http-request set-var(txn.may_go_on) bool(1) if {{ req.hdr({_HAND_BACK}) -m found }}"
-    yield "http-request del-header x-sparkform- -m beg"
-    # Not for an engine that broke off: that request could end the next replica too.
-    is_unstarted = "{ status 503 } { var(txn.may_go_on) -m found }"
-    yield f"http-after-response set-status {GO_ON} if {is_unstarted}"
-    yield from _checking("/health ver HTTP/1.1 hdr host localhost")
-    # Some servers have no such route, or want their key for it.
-    yield "http-check expect status 200,401,404"
-    checks = "check inter 2s downinter 200ms fall 1 rise 1"
-    refusals = "observe layer4 error-limit 1 on-error mark-down"
-    yield f"server engine 127.0.0.1:1 disabled {checks} {refusals}"
-    # Apart, so that a scrape is no use of the model.
-    yield from (f"\nbackend scrape_{route}", credentials, "http-request set-path /metrics")
-    yield from ("timeout server 10s", "server metrics 127.0.0.1:1")
-
-
-def _share(routing: Routing, alias: str, peers: Sequence[str]) -> Iterator[str]:
-    route, inner = route_of(alias), f"unix@{word(_INNER)}"
-    hops = {peer_backend(name): _hop(name, routing.peers[name]) for name in peers}
-    own = {"own": inner} if alias in routing.services else {}
-    # It takes no request, and only counts the replicas that are ready.
-    yield f"backend ready_{route}"
-    yield from _checking(f"/ready ver HTTP/1.1 hdr host sparkform hdr {ROUTE_HEADER} {route}")
-    yield from (f"server own {inner} track {engine_of(route)}" for _ in own)
-    yield from (f"server {name} {hop} check inter 1s fall 1 rise 1" for name, hop in hops.items())
-    yield from (f"\nbackend share_{route}", "balance leastconn", "option allbackups")
-    yield from affinity.sticking()
-    if own or peers[1:]:
-        yield f"http-request set-header {_HAND_BACK} share"
-        yield from (f"retry-on conn-failure {GO_ON} {REFUSED}", "option redispatch 1")
-        yield f"retries {2 * len(peers) + 4}"
-    for name, address in (own | hops).items():
-        yield f"server {name} {address} track ready_{route}/{name}"
-        # If no replica is ready, a backup takes the request to wait in one's queue.
-        tracking = "" if name in own else f" track {name}/hop"
-        yield f"server {name}_door {address} backup non-stick{tracking}"
-
-
-def _peer(name: str, peer: Peer) -> Iterator[str]:
-    yield from (f"backend {peer_backend(name)}", "timeout server 15s")
-    yield from _checking("/alive ver HTTP/1.1 hdr host sparkform")
-    yield f"server hop {_hop(name, peer)} check inter 1s fall 2 rise 1"
-
-
-def _waiting() -> Iterator[Iterable[str]]:
-    inner = f"server inner unix@{word(_INNER)}"
-    yield "backend own", inner
-    # Each try goes to the other server than the one before.
-    retries = f"retry-on conn-failure empty-response {GO_ON}", "option redispatch 1", "retries 21"
-    marking = f"http-request set-header {_HAND_BACK} wait"
-    yield (
-        "backend wait",
-        marking,
-        "balance first",
-        *retries,
-        f"server door unix@{word(QUEUE)}",
-        inner,
+    is_unknown = f"!own !{has('serve', 'ge 0')}"
+    yield refuse(
+        404, "try /metrics, /metrics/HOST or /metrics/HOST/SERVICE", f"scrape {is_unknown}"
     )
-
-
-def _replicas(routing: Routing) -> dict[str, list[str]]:
-    """Give the peers that have each alias."""
-    found: dict[str, list[str]] = {}
-    for name, peer in routing.peers.items():
-        for alias in peer.aliases:
-            found.setdefault(alias, []).append(name)
-    return found
-
-
-def _models(routing: Routing) -> str:
-    same = {"object": "model", "type": "model", "owned_by": "sparkform", "created": 0}
-    same["created_at"] = "1970-01-01T00:00:00Z"
-    listed = [{"id": alias, "display_name": alias} | same for alias in routing.aliases]
-    return json.dumps({"object": "list", "data": listed, "has_more": False})
-
-
-def _metrics(routing: Routing) -> Iterator[str]:
-    """As a log format, in which %[...] is a live figure."""
-
-    def family(name: str, kind: str, label: str, figures: dict[str, str]) -> Iterator[str]:
-        yield f"# TYPE sparkform_{name} {kind}\n"
-        for text, figure in figures.items():
-            yield f"sparkform_{name}{{{label}={json.dumps(text).replace('%', '%%')}}} %[{figure}]\n"
-
-    routes, shared = {alias: route_of(alias) for alias in routing.aliases}, _replicas(routing)
-    counted = "str({}),table_http_req_cnt(public)".format
-    by_alias = {alias: counted(route) for alias, route in routes.items()}
-    yield from family("requests_total", "counter", "alias", by_alias)
-    by_key = {name: counted(f"key-{name}") for name in routing.keys}
-    yield from family("key_requests_total", "counter", "key", by_key)
-    ready = {a: f"nbsrv({'ready' if a in shared else 'serve'}_{r})" for a, r in routes.items()}
-    yield from family("replicas_ready", "gauge", "alias", ready)
-    reached = {name: f"nbsrv({peer_backend(name)})" for name in routing.peers}
-    yield from family("peer_up", "gauge", "host", reached)
-
-
-def _checking(request: str) -> Iterator[str]:
-    yield from ("option httpchk", f"http-check send meth GET uri {request}")
-
-
-def _hop(name: str, peer: Peer) -> str:
-    trust = f"crt {word(IDENTITY)} verify required ca-file {word(_trusted(name))}"
-    return f"{word(peer.address)}:{peer.port} ssl {trust}"
-
-
-def _trusted(peer: str) -> str:
-    return str(GATEWAY / f"{peer_backend(peer) if peer else 'peers'}.pem")
-
-
-def _has(kind: str, servers: str = "gt 0") -> str:
-    """Whether the request's backend of that kind has so many servers ready."""
-    return f"{{ str({kind}_),concat(,txn.route),nbsrv {servers} }}"
-
-
-def _json(status: int, text: str) -> str:
-    return f"status {status} content-type application/json string {word(text)}"
-
-
-def _error(status: int, message: str) -> str:
-    return _json(status, error_json(status, message))
-
-
-def _unavailable() -> str:
-    cause = "no replica of the model can be reached just now"
-    return f"{_error(503, cause)} hdr retry-after {RETRY_SECONDS}"
+    yield refuse(503, "the service is not loaded", f"scrape !own !{has('serve')}")
+    gone = f"{routing.host.replace('%', '%%')} no longer serves {ASKED}"
+    yield refuse(503, f"{gone}; `sparkform apply` mends the routes", is_unknown)
+    yield from lanes.handing_back()
+    yield from ("use_backend metrics if own", "use_backend scrape_%[var(txn.route)] if scrape")
+    yield "use_backend lanes_%[var(txn.route)]"

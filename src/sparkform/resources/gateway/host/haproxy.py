@@ -2,13 +2,17 @@
 
 import socket
 from base64 import b64encode
+from collections.abc import Mapping
 from hashlib import sha256
+from typing import NamedTuple
 
 from sparkform.agent.paths import GATEWAY
 
 CONTROL = GATEWAY / "control"
 # Gives each route its engine's key. The file has none: they are set while HAProxy runs.
 ENGINE_KEYS = GATEWAY / "keys.map"
+# Has the states of this host's models, likewise.
+OWN_STATES = GATEWAY / "states.map"
 # One command line must stay short of HAProxy's limit on its words.
 _BATCH = 30
 
@@ -42,6 +46,21 @@ def servers() -> dict[str, dict[str, str]]:
 
 def engine_of(route: str) -> str:
     return f"serve_{route}/engine"
+
+
+class Load(NamedTuple):
+    in_hand: int
+    waiting: int
+    # All that have reached the engine since the last reload.
+    passed: int
+
+
+def load_of(route: str, found: Mapping[str, Mapping[str, str]]) -> Load:
+    lanes = [row for row in found.values() if row["pxname"] == f"lanes_{route}"]
+    held = sum(int(row["scur"]) + int(row["qcur"]) for row in lanes)
+    engine = found.get(engine_of(route), {})
+    in_hand = int(engine.get("scur", 0))
+    return Load(in_hand, max(held - in_hand, 0), int(engine.get("stot", 0)))
 
 
 def opening(route: str, port: int, key: str | None) -> list[str]:

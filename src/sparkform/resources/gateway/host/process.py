@@ -14,9 +14,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from sparkform.agent.paths import APP_BRIDGE, GATEWAY, GATEWAY_UNIT
+from sparkform.agent.protocol import Request
 from sparkform.agent.system import Failure, exclusively, if_free, read_text, run, tail, write_file
 from sparkform.agent.systemd import unit_state
-from sparkform.resources.gateway.host import haproxy
+from sparkform.resources.gateway.host import haproxy, wire
 from sparkform.resources.gateway.host.config import config_text, files_beside, with_addresses
 from sparkform.resources.gateway.records import Routing, stored_routing, stored_text
 from sparkform.resources.units.host import traffic
@@ -55,7 +56,7 @@ def lay_out(routing: Routing, text: str) -> None:
     files = files_beside(routing) | {str(CONFIG): text}
     for name, content in files.items():
         if read_text(path := Path(name)) != content:
-            write_file(path, content, 0o600)
+            write_file(path, content, 0o644 if path == wire.READER_SETTINGS else 0o600)
 
 
 def take_up(routing: Routing, worded: str) -> None:
@@ -70,6 +71,14 @@ def take_up(routing: Routing, worded: str) -> None:
         if (checked := run(PROGRAM, "-c", "-f", CONFIG, check=False)).returncode:
             raise Failure("HAProxy rejects its configuration", tail(checked.stdout))
         _reload()
+
+
+class Reload(Request[None]):
+    """Start it anew while its sockets stay open, and the old process finishes its requests."""
+
+    def run(self) -> None:
+        with exclusively(LOCK):
+            _reload()
 
 
 def _reload() -> None:

@@ -4,36 +4,24 @@ systemd starts this when HAProxy connects, and it ends soon after the last reque
 passes nothing on: it only tells HAProxy to try again now, or why the request cannot be served.
 """
 
-import re
 import socket
 import threading
 import time
+from base64 import b64decode
 from concurrent.futures import Future
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
 from sparkform.agent.protocol import Query, attempt
 from sparkform.agent.system import Failure, if_free
 from sparkform.agent.systemd import shows_up, unit_state
-from sparkform.resources.gateway.host import haproxy, on_demand, router
-from sparkform.resources.gateway.host.config import (
-    GO_ON,
-    QUEUE,
-    REFUSED,
-    RETRY_SECONDS,
-    ROUTE_HEADER,
-    error_json,
-)
+from sparkform.resources.gateway.host import haproxy, on_demand, router, wire
 from sparkform.resources.units.host import recovery, traffic
 from sparkform.resources.units.host.loans import current_pauses
 from sparkform.resources.units.host.starts import RESTING, read_start
 from sparkform.resources.units.records import Record, Version, read_records
 
-WAIT_SECONDS = 600
-_LINGER_SECONDS, _HEAD_BYTES = 10, 2**17
-# systemd hands its socket over as this descriptor.
-_LISTENER = 3
+_LINGER_SECONDS = 10
 
 
 @dataclass
@@ -51,30 +39,30 @@ class Queues:
         self._lock = threading.Lock()
 
     def serve(self, listener: socket.socket) -> None:
-        listener.settimeout(_LINGER_SECONDS)
-        while True:
-            try:
-                connection, _ = listener.accept()
-            except TimeoutError:
-                if not self._queues:
-                    return
-            else:
-                threading.Thread(target=self._attend, args=[connection]).start()
+        wire.serve(listener, self._attend, _LINGER_SECONDS)
 
     def _attend(self, connection: socket.socket) -> None:
-        deadline = time.monotonic() + WAIT_SECONDS
-        with connection, suppress(OSError):
-            connection.settimeout(WAIT_SECONDS)
-            queue = self._join(_route_in(connection))
-            try:
-                queue.refusal.add_done_callback(lambda done: _reply(connection, done.result()))
-                # HAProxy hangs up once it has its reply, or once the client has left.
-                while connection.recv(2**20):
-                    connection.settimeout(max(deadline - time.monotonic(), 1))
-            except TimeoutError:
-                _reply(connection, f"the model was not ready within {WAIT_SECONDS} s", 503)
-            finally:
-                queue.waiting.discard(threading.current_thread())
+        deadline = time.monotonic() + wire.WAIT_SECONDS
+        connection.settimeout(wire.WAIT_SECONDS)
+        with connection.makefile("rb") as stream:
+            headers = wire.read_head(stream)[1]
+            # A reply that came before the whole body could be lost. The reader has a copy.
+            left = int(headers.get("content-length", 0))
+            while left and (piece := stream.read1(min(left, 2**16))):
+                left -= len(piece)
+        reply = partial(_reply, connection, b64decode(headers.get(wire.MODEL, "")).decode())
+        if left or headers.get(wire.HAND_BACK) == "now":
+            return reply(None)
+        queue = self._join(headers.get(wire.ROUTE, ""))
+        try:
+            queue.refusal.add_done_callback(lambda done: reply(done.result()))
+            # HAProxy hangs up once it has its reply, or once the client has left.
+            while connection.recv(2**16):
+                connection.settimeout(max(deadline - time.monotonic(), 1))
+        except TimeoutError:
+            reply(f"the model was not ready within {wire.WAIT_SECONDS} s", 503)
+        finally:
+            queue.waiting.discard(threading.current_thread())
 
     def _join(self, route: str) -> _Queue:
         with self._lock:
@@ -101,6 +89,8 @@ class Queues:
     def _load(self, route: str, queue: _Queue) -> None:
         if self._is_deserted(route, queue):
             return
+        # So that the list of models says that it loads.
+        threading.Timer(1, attempt, [router.admit]).start()
         with on_demand.awake(partial(_on_demand, route), lambda: bool(queue.waiting)):
             deadline = time.monotonic() + 5
             while not _is_open(route):
@@ -132,20 +122,20 @@ class Wake(Query[None]):
 
     alias: str
 
-    limit_seconds = WAIT_SECONDS + 60
+    limit_seconds = wire.WAIT_SECONDS + 60
 
     def run(self) -> None:
         with socket.socket(socket.AF_UNIX) as connection:
-            connection.connect(str(QUEUE))
+            connection.connect(str(wire.HOLD))
             route = haproxy.route_of(self.alias)
-            connection.sendall(f"GET / HTTP/1.1\r\n{ROUTE_HEADER}: {route}\r\n\r\n".encode())
+            connection.sendall(wire.head("GET / HTTP/1.1", {wire.ROUTE: route}))
             reply = connection.makefile().read()
-        if not reply.startswith(f"HTTP/1.1 {GO_ON}"):
+        if not reply.startswith(f"HTTP/1.1 {wire.GO_ON}"):
             raise Failure(f"{self.alias} could not be loaded: {reply.rpartition(chr(10))[2]}")
 
 
 def main(arguments: list[str]) -> None:
-    Queues().serve(socket.socket(fileno=_LISTENER))
+    Queues().serve(wire.activated())
 
 
 def _is_open(route: str) -> bool:
@@ -186,20 +176,10 @@ def _records(route: str) -> dict[str, Record]:
     return found
 
 
-def _route_in(connection: socket.socket) -> str:
-    head = b""
-    while b"\r\n\r\n" not in head and len(head) < _HEAD_BYTES and (more := connection.recv(2**16)):
-        head += more
-    lines = head.partition(b"\r\n\r\n")[0].decode("latin-1")
-    found = re.search(rf"\r\n{ROUTE_HEADER}: ([0-9A-F]{{16}})\b", lines)
-    return found[1] if found else ""
-
-
-def _reply(connection: socket.socket, refusal: str | None, status: int = REFUSED) -> None:
-    body = error_json(503, refusal) if refusal else ""
-    head = f"HTTP/1.1 {status if refusal else GO_ON} Not Yet", "x-sparkform-door: 1"
-    about = "content-type: application/json", f"content-length: {len(body)}"
-    lines = *head, *about, f"retry-after: {RETRY_SECONDS}", "connection: close", "", body
-    with suppress(OSError):
-        connection.sendall("\r\n".join(lines).encode())
-        connection.shutdown(socket.SHUT_WR)
+def _reply(
+    connection: socket.socket, model: str, refusal: str | None, status: int = wire.REFUSED
+) -> None:
+    if not refusal:
+        return wire.reply(connection, wire.GO_ON, "")
+    message = f"`{model}` cannot answer: {refusal}" if model else refusal
+    return wire.reply(connection, status, wire.error_json(503, message), {wire.OWN + "agent": 1})

@@ -12,7 +12,7 @@ from sparkform.agent.paths import GATEWAY, GATEWAY_UNIT, SECRETS, UNITS
 from sparkform.agent.protocol import Request, attempt, encode
 from sparkform.agent.records import delete_state, write_state
 from sparkform.agent.system import Failure, exclusively, read_text, run, write_file
-from sparkform.resources.gateway.facts import OWN_SECRETS, QUEUE_SOCKET, QUEUE_UNITS, chain_and_key
+from sparkform.resources.gateway.facts import OWN_SECRETS, QUEUE_UNITS, SOCKETS, chain_and_key
 from sparkform.resources.gateway.host import process
 from sparkform.resources.gateway.host.config import config_text
 from sparkform.resources.gateway.records import (
@@ -87,7 +87,7 @@ class SetRoutes(Job[None]):
             for name in stale:
                 write_file(UNITS / name, self.queue_units[name])
             lifecycle.reload()
-        run("systemctl", "start", QUEUE_SOCKET)
+        run("systemctl", "start", *SOCKETS.values())
 
 
 def _key_for(pem: str, before: Routing | None) -> str:

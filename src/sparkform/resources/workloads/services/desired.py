@@ -92,7 +92,7 @@ def version_of(member: Member, placed: Placement) -> Version:
         settings=settings,
         questions=settings.get("expect", ""),
         watch=encode(watched),
-        alias=member.service.alias or "",
+        alias=str(member.service.alias or ""),
         idle_seconds=member.service.idle if member.service.is_on_demand else 0,
     )
 
@@ -101,7 +101,9 @@ def smoke_test_of(member: Member) -> ServiceSmokeTest:
     service, node = member.service, member.node
     longest = member.engine.longest_request(service, node.spec, node.lock) or _ANSWER_TOKENS
     expect = [(one.ask, one.contains) for one in service.expect]
-    return ServiceSmokeTest(service.task, member.alias, expect, min(_ANSWER_TOKENS, longest // 2))
+    return ServiceSmokeTest(
+        service.probed_by, member.alias, expect, min(_ANSWER_TOKENS, longest // 2)
+    )
 
 
 def drafted_query(member: Member, key_file: str | None, asks: bool = False) -> ReadDrafted:
@@ -123,7 +125,7 @@ def _watched(member: Member, placed: Placement) -> Watched | None:
         # A rank ends with its head.
         return None if member.holds_model else Watched(WORKER, _WORKER_PATIENCE, None, [], None)
     metrics = list(engine.progress_metrics), engine.busy_metric
-    return Watched(member.service.task, engine.step_seconds(placed), member.alias, *metrics)
+    return Watched(member.service.probed_by, engine.step_seconds(placed), member.alias, *metrics)
 
 
 def _group_host(member: Member) -> GroupHost:

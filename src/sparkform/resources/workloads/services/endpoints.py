@@ -10,10 +10,12 @@ from sparkform.spec import Secret
 
 def curl_parts(member: Member, url: str, key: Secret | None) -> list[str]:
     """Give a command in parts, between which a shell takes a space or a new line alike."""
-    path, body = question(member.service.task, member.alias)
+    path, body = question(member.service.probed_by, member.alias)
     body |= {"max_tokens": 32} if "max_tokens" in body else {}
     pairs = [quote(json.dumps({name: value}))[2:-2] for name, value in body.items()]
     curl = f"curl {quote(url.removesuffix('/v1') + path)}"
+    if not body:
+        return [curl]
     fields = [f"{pair}," for pair in pairs[:-1]] + [f"{pairs[-1]}}}'"]
     if not key:
         return [f"{curl} --json '{{", *fields]

@@ -41,7 +41,7 @@ class Services(Kind[Member]):
         state = states.of_service(workload, look, look.read(probe) if probe else None)
         current = look.units.records.get(workload.unit, Record()).current
         key_file = current.secrets.get(API_KEY) if current else None
-        if workload.service.task == "chat" and state.word in ("answering", "busy"):
+        if workload.service.probed_by == "chat" and state.word in ("answering", "busy"):
             cached = look.read(desired.cache_query(workload, key_file))
             state = states.with_cache_use(state, workload, cached)
         if state.word in ("answering", "senseless"):

@@ -31,6 +31,9 @@ def time_services(node: Node, users: int | None, turns: int) -> Changes[None]:
             if serving.is_paused(head.name) or serving.is_asleep(head.unit):
                 session.report(head.head, "notes", f"{head.name} is paused or asleep")
                 continue
+            if head.health:
+                session.report(head.head, "notes", f"{head.name} takes no plain chat to time")
+                continue
             yield Change(partial(_time, head, serving, users, turns), f"time {head.name}")
 
 

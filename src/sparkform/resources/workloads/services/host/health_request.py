@@ -33,10 +33,17 @@ class Ask(Query[Reply]):
     def run(self) -> Reply:
         key = read_key(self.key_file) or self.key
         status, text = request(self.port, *question(self.task, self.model), key, self.seconds)
-        return Reply(status, is_answer(self.task, text), text[:300])
+        return Reply(status, is_answer(self.task, status, text), text[:300])
+
+
+def is_path(task: str) -> bool:
+    """A server that takes no plain chat has, in a task's place, a path that must answer."""
+    return task.startswith("/")
 
 
 def question(task: str, model: str | None = None) -> tuple[str, Json]:
+    if is_path(task):
+        return task, {}
     named = {"model": model} if model else {}
     if task == "embed":
         return "/v1/embeddings", {**named, "input": "Hello"}
@@ -54,8 +61,10 @@ def is_full(status: int, text: str) -> bool:
     return status == 429 or (status == 500 and "Context size has been exceeded" in text)
 
 
-def is_answer(task: str, text: str) -> bool:
+def is_answer(task: str, status: int, text: str) -> bool:
     """Whether a reply holds a sampled token, an embedding or a ranking. NaN arrives as null."""
+    if is_path(task) or status != 200:
+        return is_path(task) and 200 <= status < 300
     try:
         reply: Any = json.loads(text)
         if task == "embed":

@@ -7,6 +7,7 @@ from sparkform.agent.system import Failure
 _ROUTES = (
     # Of OpenAI, Anthropic and Cohere, which most servers copy.
     "/v1/chat/completions /v1/completions /v1/embeddings /v1/responses /v1/audio/transcriptions "
+    "/v1/audio/translations /v1/audio/speech /v1/images/generations /v1/images/edits "
     "/v1/messages /v1/rerank /v2/rerank /v2/embed "
     # vLLM's own.
     "/invocations /pooling /classify /score /v1/score /rerank /generative_scoring "

@@ -15,7 +15,7 @@ from sparkform.resources.units.host import traffic
 from sparkform.resources.units.host.probe import Deadline, listening_address
 from sparkform.resources.units.host.starts import read_start, write_start
 from sparkform.resources.units.records import record_of
-from sparkform.resources.workloads.services.host.health_request import is_answer, question
+from sparkform.resources.workloads.services.host.health_request import is_answer, is_path, question
 from sparkform.resources.workloads.services.host.open_routes import FindOpenRoutes
 
 WORKER, RANK = "worker", "rank"
@@ -24,7 +24,7 @@ WORKER, RANK = "worker", "rank"
 def main(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser("probe")
     parser.add_argument("unit")
-    parser.add_argument("--task", required=True, choices=("chat", "embed", "rerank", WORKER, RANK))
+    parser.add_argument("--task", required=True, help=f"or {WORKER}, {RANK}, or a path to ask")
     parser.add_argument("--port", type=int, required=True)
     parser.add_argument("--timeout", type=int, required=True)
     parser.add_argument("--model", help="the name that requests must give")
@@ -45,12 +45,16 @@ def main(arguments: list[str]) -> None:
     if options.task == WORKER:
         _check_firewall()
     elif options.task != RANK:
-        # Some other servers have no such route, or want their key for it.
-        while request(options.port, "/health")[0] not in (200, 401, 404):
-            pause("loaded its model")
         key = Path(options.key_file).read_text().strip() if options.key_file else None
-        seconds = max(deadline.at - time.monotonic(), 60)
-        _check_answer(options.port, options.task, options.model, key, seconds)
+        if is_path(path := options.task):
+            while not is_answer(path, *(reply := request(options.port, path, key=key))):
+                pause(f"answered at {path} (HTTP {reply[0]})")
+        else:
+            # Some other servers have no such route, or want their key for it.
+            while request(options.port, "/health")[0] not in (200, 401, 404):
+                pause("loaded its model")
+            seconds = max(deadline.at - time.monotonic(), 60)
+            _check_answer(options.port, options.task, options.model, key, seconds)
         if key and _is_new(options.unit) and (routes := FindOpenRoutes(options.port).run()):
             raise Failure(f"it asks for no API key on {', '.join(routes)}")
     write_start(options.unit, replace(read_start(options.unit), stage="ready"))
@@ -66,7 +70,7 @@ def _is_new(unit: str) -> bool:
 
 def _check_answer(port: int, task: str, model: str | None, key: str | None, timeout: float) -> None:
     status, text = request(port, *question(task, model), key, timeout)
-    if status != 200 or not is_answer(task, text):
+    if not is_answer(task, status, text):
         raise Failure(f"it loaded, but gave no answer to a {task} request: {status} {text[:300]}")
     if key and request(port, *question(task, model))[0] != 401:
         raise Failure("it does not enforce its API key")

@@ -11,7 +11,7 @@ from sparkform.agent.protocol import Query
 from sparkform.agent.system import Json
 from sparkform.resources.units.host.smoke import SmokeResult, SmokeTest
 from sparkform.resources.units.records import Version
-from sparkform.resources.workloads.services.host.health_request import is_full
+from sparkform.resources.workloads.services.host.health_request import is_answer, is_full, is_path
 from sparkform.resources.workloads.services.host.questions import (
     DOUBT_ABOUT,
     IGNORES_THE_QUESTION,
@@ -61,6 +61,11 @@ class ServiceSmokeTest(SmokeTest):
             raise _ErrorReply(f"HTTP {status} {text[:160]}" if status else text)
 
         result = SmokeResult()
+        if is_path(self.task):
+            status, text = request(port, self.task, key=key, timeout=seconds)
+            if not is_answer(self.task, status, text):
+                result.failure = f"{self.task} gave HTTP {status} {text[:160]}"
+            return result
         try:
             result.doubt = DOUBT_ABOUT[self.task](post)
         except _Unheard as error:
