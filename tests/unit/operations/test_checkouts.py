@@ -53,6 +53,8 @@ def test_another_inventory_is_refused_with_no_git_too(fake, served):
     said = fake.apply("-i", "lab", status=1)
     assert "from the inventory `team`" in said and "-i team" in said
     assert served.serving() == {"chat"}
+    fake.sparkform("pause", "chat", "-i", "lab")
+    assert not served.serving()
 
 
 def test_edits_that_were_never_committed_as_applied_are_settled_by_their_author(fake, served):

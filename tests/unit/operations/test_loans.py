@@ -7,7 +7,7 @@ from sparkform.resources.units.host.loans import LOANS, Loan
 from support.clients import GATEWAY, KEY, chat
 from support.crowd import tiny_model
 from support.facts import GIB
-from support.rig import CHAT, service
+from support.rig import CHAT, service, until
 
 MEMORY = {"total": "9 GiB", "reserve": "1 GiB"}
 
@@ -32,6 +32,7 @@ def test_a_displaced_service_stays_off_until_the_watch_finds_its_job_gone(fake):
     declare(slots=2)
     assert "chat changes at the first `apply` after the job" in fake.apply()
     assert not host.serving() and host.systemd.unit(CHAT).link.is_symlink()
+    assert until(lambda: "the job train" in (found := chat(host))[1] and found, 20)[0] == 503
     host.pass_time(15)
     host.systemd.settle()
     assert chat(host)[0] == 200

@@ -34,7 +34,7 @@ def restart_units(node: Node, name: str) -> Changes[Switching]:
             f"it restarts together with {' and '.join(absent)}, which failed or is outside --limit"
         )
         return Switching(replace(own, start={}), [cause])
-    yield from carry_out(plan_ownership(node) if own.start else Plan())
+    yield from carry_out(plan_ownership(node, may_undo=False) if own.start else Plan())
     if own.start.get(GATEWAY_UNIT) == ASKED and own.found.running_revision(GATEWAY_UNIT):
         # A stop would close its port for as long as its longest request takes.
         del own.start[GATEWAY_UNIT]
@@ -48,7 +48,7 @@ def restart_units(node: Node, name: str) -> Changes[Switching]:
 def record_pause(node: Node, name: str, seconds: int) -> Changes[None]:
     endless = [pause for pause in read_units(node, here()).pauses if not pause.until]
     if new := [pause for pause in _concerning(node, name) if seconds or pause not in endless]:
-        yield from carry_out(plan_ownership(node))
+        yield from carry_out(plan_ownership(node, may_undo=False))
         lines = [f"pause {described(pause)}" for pause in new]
         yield from carry_out(Plan([Step(AddPauses(new, seconds), lines)]))
 

@@ -25,9 +25,15 @@ def read_ownership(node: Node, remote: Remote) -> Ownership:
 
 
 def plan_ownership(
-    node: Node, adopts: bool = False, look: Callable[[Node, Remote], Ownership] = read_ownership
+    node: Node,
+    adopts: bool = False,
+    look: Callable[[Node, Remote], Ownership] = read_ownership,
+    may_undo: bool = True,
 ) -> Plan:
-    """A converge `adopts` the hosts that have no owner, and gives the folder an id for that."""
+    """A converge `adopts` the hosts that have no owner, and gives the folder an id for that.
+
+    A verb that cannot undo another run's work, such as `pause`, works from an older checkout too.
+    """
     run, own = here().run, read_hosts(node, (), look)
     hosts = run.once("owners", partial(read_hosts, node, node.fleet.hosts, look)) | own
     if adopts and run.state.is_executing:
@@ -36,7 +42,7 @@ def plan_ownership(
     # A fault of the checkout refuses every host, since they change together.
     found = run.once("conflicts", partial(_conflicts, node, hosts))
     record, folder = hosts[node.name].record, fleet_folder(node.fleet.inventory)
-    if found and not run.requester.overwrites:
+    if found and may_undo and not run.requester.overwrites:
         error = found.get(node.name) or next(iter(found.values()))
         made.problems.append(Problem(Place(), error.cause, error.fix))
     elif adopts and node.name in found:

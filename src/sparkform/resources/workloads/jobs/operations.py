@@ -54,14 +54,14 @@ def start_job(node: Node, name: str, words: Sequence[str]) -> Changes[None]:
     lines = [f"stop {one.service} to free {format_size(one.claim)}" for one in room.stopping]
     lines += [f"keep {one.service} asleep" for one in room.kept_asleep]
     lines += [f"run {name} once, in {format_size(job.spec.memory)}"]
-    yield from carry_out(plan_ownership(node))
+    yield from carry_out(plan_ownership(node, may_undo=False))
     yield Change(partial(_start, remote, request), *lines, down=stopping)
 
 
 @operation
 def end_job(node: Node, name: str) -> Changes[None]:
     if any(loan.job == name for loan in here().read(units_query(node)).loans):
-        yield from carry_out(plan_ownership(node))
+        yield from carry_out(plan_ownership(node, may_undo=False))
         yield from carry_out(Plan([Step(StopJob(name), [f"stop {name}"])]))
 
 
