@@ -91,3 +91,10 @@ def test_a_services_own_key_is_retired_too(fake):
     fake.events()
     assert "was revoked or replaced" in fake.apply(status=1, KEY_CHAT="leaked")
     assert not fake.events("stop")
+
+
+def test_a_key_is_not_called_replaced_while_its_service_would_return_with_it(fake):
+    fake.serve(chat=service(api_key={"env": "KEY_CHAT"}))
+    fake.apply(KEY_CHAT="leaked")
+    fake.sparkform("pause", "chat", "--for", "1h")
+    assert "the old key" in fake.apply(status=1, KEY_CHAT="fresh")

@@ -34,7 +34,8 @@ class ReadKeys(Query[KeyFacts]):
             found.peers = {n: (p.address, _hash(p.certificate)) for n, p in routing.peers.items()}
             for name, path in routing.keys.items():
                 found.keys |= {(name, line.lower()) for line in read_text(Path(path)).split()}
-        paused = {pause.service for pause in host_record().pauses}
+        # One whose pause ends by itself returns with the key that it has now.
+        paused = {pause.service for pause in host_record().pauses if not pause.until}
         for version in kept_versions(read_records()):
             if API_KEY in version.secrets and not paused & {None, version.service}:
                 tokens = read_text(Path(version.secrets[API_KEY])).split()
