@@ -22,7 +22,8 @@ CONVERSATION_FIELDS: list[tuple[Place, Place]] = [
         ((key, number, "content", *part), (key, number, "role"))
         for key in ("messages", "input")
         for number in range(3)
-        for part in ((), (0, "text"), (1, "text"))
+        # The parts come first, since HAProxy 2.9 and later take a whole list for text.
+        for part in ((0, "text"), (1, "text"), ())
     ),
     (("input",), ()),
 ]

@@ -31,7 +31,7 @@ def section(routing: Routing) -> Iterator[str]:
             yield f"{setting} str({shown}) if {{ var(req.states) -m sub {route}={state} }}"
         for backend in ready_backends(routing, alias):
             yield f"{setting} str(answering) if {{ nbsrv({backend}) gt 0 }}"
-    yield f"http-request set-var(txn.alias) path,url_dec,bytes({len(_ONE)},256)"
+    yield f"http-request set-var(txn.alias) path,url_dec,regsub(^{_ONE},),bytes(0,256)"
     yield f"http-request return {answer(200, text_of(routing))} if {{ path_len le {len(_ONE)} }}"
     yield "http-request set-var(req.route) var(txn.alias),sha2(256),bytes(0,8),hex"
     for name, entry in _entries(routing).items():
