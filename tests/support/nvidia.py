@@ -14,6 +14,7 @@ case "$*" in
 --query-gpu=name,compute_cap,driver_version\\ *) echo "NVIDIA GB10, 12.1, $driver" ;;
 --query-gpu=utilization.gpu,clocks.sm,*)
     cat /run/gpu-clock 2>/dev/null || echo "0, 208, 0x0000000000000001" ;;
+--query-gpu=clocks.sm,temperature.gpu\\ *) echo "208, 41" ;;
 --lock-gpu-clocks=*) echo "${1#*=}" >/run/gpu-cap ;;
 --reset-gpu-clocks) rm -f /run/gpu-cap ;;
 --query-gpu=*memory*) echo "[N/A]" ;;

@@ -56,6 +56,7 @@ _FLAGS: dict[str, tuple[tuple[str, ...], dict[str, Any]]] = {
         ("--accept-hazards",),
         {"action": "store_true", "help": "install and keep what is known to harm a Spark"},
     ),
+    "watch": (("--watch",), {"action": "store_true", "help": "draw it live, until Ctrl-C"}),
     "deep": (
         ("--deep",),
         {"action": "store_true", "help": "hash every file, and load on-demand models"},
@@ -149,7 +150,7 @@ _VERBS = {
     "status": (
         "status",
         "show the fleet, and what is wrong with it",
-        "json report with-text locked limit verbose",
+        "watch json report with-text locked limit verbose",
     ),
     "verify": (
         "verify",

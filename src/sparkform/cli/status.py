@@ -6,15 +6,14 @@ from argparse import Namespace
 from collections.abc import Iterable
 from typing import Any
 
-from tabulate import tabulate
-
 from sparkform.agent.protocol import decode
 from sparkform.cli.child import run_pyinfra
 from sparkform.cli.exits import FAILED
 from sparkform.cli.report import check_writable, report_of
 from sparkform.cli.select_service import selected_nodes
+from sparkform.cli.tables import table
 from sparkform.runtime.report_format import HostReport
-from sparkform.runtime.width import fitted, show
+from sparkform.runtime.width import show
 from sparkform.spec.scalars import GIB
 from sparkform.verbs.status.report import HostStatus, WorkloadStatus
 
@@ -22,6 +21,11 @@ _VERSIONS = "DGX OS", "kernel", "driver", "CUDA"
 
 
 def status(options: Namespace) -> int:
+    if options.watch:
+        # Imported late, since only this needs rich.
+        from sparkform.cli.watch import watch
+
+        return watch(options)
     if options.report:
         check_writable(options.report)
     role = "inspection.describe" if options.report else "status"
@@ -36,6 +40,7 @@ def status(options: Namespace) -> int:
             _usage(read),
             _applied(read),
             _services(read),
+            _models(read),
             _advice(read),
         )
         show("\n\n".join(filter(None, (*parts, _problems(hosts)))))
@@ -60,7 +65,7 @@ def _platforms(names: Iterable[str], read: dict[str, HostStatus]) -> str:
     for name, host in read.items():
         versions = (host.platform.get(part, "-") for part in _VERSIONS)
         rows[name] = [*versions, "pending" if host.reboot_pending else "-"]
-    return _table([[name, *row] for name, row in rows.items()], ["host", *_VERSIONS, "reboot"])
+    return table([[name, *row] for name, row in rows.items()], ["host", *_VERSIONS, "reboot"])
 
 
 def _usage(hosts: dict[str, HostStatus]) -> str:
@@ -69,7 +74,7 @@ def _usage(hosts: dict[str, HostStatus]) -> str:
         links = (f"{'+'.join(link.peers)} {'up' if link.up else 'DOWN'}" for link in host.links)
         memory = f"{host.memory.used / GIB:.1f} / {host.memory.claimed / GIB:.1f}"
         rows.append([name, memory, f"{host.disk_free / GIB:.0f} GiB", ", ".join(links) or "-"])
-    return _table(rows, ["host", "GiB used / claimed", "disk free", "links"])
+    return table(rows, ["host", "GiB used / claimed", "disk free", "links"])
 
 
 def _applied(hosts: dict[str, HostStatus]) -> str:
@@ -78,34 +83,46 @@ def _applied(hosts: dict[str, HostStatus]) -> str:
         if last := host.applied:
             commit = (last.commit or "-")[:10] + (" with edits" if last.uncommitted else "")
             rows.append([name, last.by, last.at, last.inventory, commit])
-    return _table(rows, ["host", "applied by", "on", "inventory", "commit"])
+    return table(rows, ["host", "applied by", "on", "inventory", "commit"])
 
 
 def _services(hosts: dict[str, HostStatus]) -> str:
     found = ((name, one) for name, host in hosts.items() for one in host.services)
-    rows = [[one.name, name, _state(one), one.url or "-"] for name, one in found]
-    return _table(rows, ["service", "host", "state", "URL"])
+    rows = [[one.name, name, one.state, _memory(one), _address(one)] for name, one in found]
+    return table(rows, ["service", "host", "state", "GiB used / claimed", "URL"])
 
 
-def _state(workload: WorkloadStatus) -> str:
-    shares = {"of prompts cached": workload.cached, "of drafts kept": workload.acceptance}
-    known = (f"{share:.0%} {words}" for words, share in shares.items() if share is not None)
-    return ", ".join([workload.state, *known])
+def _memory(workload: WorkloadStatus) -> str:
+    sizes = workload.memory_used or 0, workload.memory_claimed or 0
+    return " / ".join(f"{size / GIB:.1f}" for size in sizes) if workload.memory_claimed else "-"
+
+
+def _address(workload: WorkloadStatus) -> str:
+    return workload.url_from_here or (f"by `tunnel {workload.tunnel}`" if workload.tunnel else "-")
+
+
+def _models(hosts: dict[str, HostStatus]) -> str:
+    def worded(value: object, form: str = "") -> str:
+        return "-" if value is None else format(value, form)
+
+    rows = [
+        [
+            *(one.name, name, one.model.rpartition("/")[2].removesuffix("-GGUF")),
+            *(worded(one.quant), worded(one.context, ",")),
+            *(worded(count, ".0f") for count in (one.in_hand, one.waiting)),
+            *(worded(share, ".0%") for share in (one.cached, one.acceptance)),
+        ]
+        for name, host in hosts.items()
+        for one in host.services
+        if one.model
+    ]
+    headings = "service", "host", "model", "quant", "context", "busy", "waiting", "cached"
+    return table(rows, [*headings, "drafts kept"])
 
 
 def _advice(hosts: dict[str, HostStatus]) -> str:
     found = ((name, one) for name, host in hosts.items() for one in host.services)
     return "\n".join(f"{name}: {one.advice}" for name, one in found if one.advice)
-
-
-def _table(rows: list[list[str]], headings: list[str]) -> str:
-    """Where the columns are too wide for the terminal, give each row a paragraph."""
-    text = tabulate(rows, headings, tablefmt="plain", disable_numparse=True) if rows else ""
-    if fitted(text, sys.stdout) == text:
-        return text
-    named = (zip(headings[1:], row[1:], strict=True) for row in rows)
-    cells = (", ".join(f"{name} {cell}" for name, cell in row if cell != "-") for row in named)
-    return "\n".join(f"{row[0]}: {rest}" for row, rest in zip(rows, cells, strict=True))
 
 
 def _problems(hosts: dict[str, Any]) -> str:

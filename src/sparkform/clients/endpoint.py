@@ -4,9 +4,7 @@ from collections.abc import Callable, Sequence
 
 from sparkform.clients.settings import Endpoint, Served
 from sparkform.fleet.node import Member, Node
-from sparkform.fleet.workload import Workload
 from sparkform.spec import BadInput
-from sparkform.spec.host import LOCAL
 from sparkform.spec.problems import Place, suggest
 
 
@@ -18,10 +16,10 @@ def endpoint_of(
     hosts = [nodes[0].peer(name) for name in nodes[0].fleet.gateways] if gateways else nodes
     heads = [member for node in hosts for member in node.members if not member.is_worker]
     first = _first(heads, alias)
-    front = min(gateways, key=_is_closed, default=first)
+    front = max(gateways, key=lambda one: one.is_reachable, default=first)
     needs_key = bool(front.spec.named_keys if gateways else first.service.key)
     served = _served([first, *heads] if gateways else [first])
-    tunnel = f"{front.node.name}/{front.name}" if _is_closed(front) else None
+    tunnel = None if front.is_reachable else f"{front.node.name}/{front.name}"
     return Endpoint(front.url(hostname(front.node)), needs_key, served), tunnel
 
 
@@ -42,9 +40,5 @@ def _served(heads: list[Member]) -> list[Served]:
         replicas = [head for head in heads if head.alias == alias]
         lengths = (r.engine.longest_request(r.service, r.head_spec, r.node.lock) for r in replicas)
         context = min(filter(None, lengths), default=None)
-        found.append(Served(alias, replicas[0].service.task, context))
+        found.append(Served(str(alias), replicas[0].service.task, context))
     return found
-
-
-def _is_closed(front: Workload) -> bool:
-    return front.listen == "localhost" and front.node.spec.address != LOCAL

@@ -67,9 +67,8 @@ class Engine(ABC):
     # Its metrics that move while it works, and the one that counts its requests in hand.
     progress_metrics: ClassVar[tuple[str, ...]] = ()
     busy_metric: ClassVar[str | None] = None
-    # The one that counts the prompts' tokens that were cached, and those that add up to all.
-    cached_metric: ClassVar[str] = ""
-    prompt_metrics: ClassVar[tuple[str, ...]] = ()
+    # Those that add up to each further figure of `units.host.load.Load`.
+    load_metrics: ClassVar[Mapping[str, tuple[str, ...]]] = {}
     # Those that show drafted tokens, the best first; and the one that counts those accepted, or
     # else gives their share.
     drafted_metrics: ClassVar[tuple[str, ...]] = ()

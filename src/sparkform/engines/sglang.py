@@ -1,6 +1,7 @@
 """SGLang's server, on one host or as one rank of several."""
 
 from collections.abc import Iterator
+from typing import ClassVar
 
 from sparkform.agent.paths import AVAILABLE
 from sparkform.engines.containers import launch, objections
@@ -114,7 +115,12 @@ class Sglang(ContainerEngine):
         "sglang:prompt_tokens_total",
         "sglang:generation_tokens_total",
     )
-    cached_metric, prompt_metrics = "sglang:cached_tokens_total", ("sglang:prompt_tokens_total",)
+    load_metrics: ClassVar = {
+        "waiting": ("sglang:num_queue_reqs",),
+        "prompt": ("sglang:prompt_tokens_total",),
+        "cached": ("sglang:cached_tokens_total",),
+        "generated": ("sglang:generation_tokens_total",),
+    }
     drafted_metrics = "sglang:spec_verify_calls_total", "sglang:spec_accept_length"
     accepted_metric = "sglang:spec_accept_rate"
     # For data-parallel attention.

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from typing import ClassVar
 
 from sparkform.engines.base import Published
 from sparkform.engines.containers import launch, objections
@@ -86,8 +87,12 @@ class Vllm(ContainerEngine):
     )
     # A prompt is counted only at its first output token, and till then just the cache fills.
     progress_metrics = (*_COUNTERS, "vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc")
-    cached_metric = "vllm:prefix_cache_hits_total"
-    prompt_metrics = ("vllm:prefix_cache_queries_total",)
+    load_metrics: ClassVar = {
+        "waiting": ("vllm:num_requests_waiting",),
+        "prompt": ("vllm:prefix_cache_queries_total",),
+        "cached": ("vllm:prefix_cache_hits_total",),
+        "generated": ("vllm:generation_tokens_total",),
+    }
     drafted_metrics = ("vllm:spec_decode_num_draft_tokens_total",)
     accepted_metric = "vllm:spec_decode_num_accepted_tokens_total"
     published = (Published("gemma-4-31b nvfp4", None, 6.6),)

@@ -143,6 +143,11 @@ class Workload:
         """What a client connects to. Only a request through the gateway loads one on demand."""
         return next(w for w in self.node.workloads if w.is_essential) if self.is_on_demand else self
 
+    @property
+    def is_reachable(self) -> bool:
+        """Whether the controller needs no tunnel to it."""
+        return self.listen != "localhost" or self.node.spec.address == LOCAL
+
     def url(self, hostname: str | None = None, port: int | None = None) -> str:
         """`hostname` stands for its host's address. With none, give its URL on loopback."""
         is_open = hostname and self.listen != "localhost" and self.node.spec.address != LOCAL

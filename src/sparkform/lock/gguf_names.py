@@ -26,10 +26,16 @@ def first_shard(name: str) -> str:
     return f"{name[: match.start(1)]}00001{name[match.end(1) :]}" if match else name
 
 
+def quant_named(name: str) -> str | None:
+    return next(reversed(_QUANT.findall(_stem(name).upper())), None)
+
+
 def quant_of(name: str) -> str:
-    stem = re.sub(r"\.gguf$", "", _SHARD.sub("", name), flags=re.IGNORECASE)
-    found = _QUANT.findall(stem.upper())
-    return str(found[-1]) if found else PurePosixPath(stem).name.upper()
+    return quant_named(name) or PurePosixPath(_stem(name)).name.upper()
+
+
+def _stem(name: str) -> str:
+    return re.sub(r"\.gguf$", "", _SHARD.sub("", name), flags=re.IGNORECASE)
 
 
 def role_of(name: str) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import ClassVar
 
 from sparkform.agent.system import format_size
 from sparkform.agent.unit_text import Parts
@@ -38,8 +39,12 @@ class LlamaCppEngine(Engine):
     keys |= {"cache", "split", "ubatch", "workers"}
     failures, published = FAILURES, PUBLISHED
     progress_metrics, busy_metric = ("llamacpp:n_decode_total",), "llamacpp:requests_processing"
-    cached_metric = "llamacpp:prompt_tokens_cached_total"
-    prompt_metrics = cached_metric, "llamacpp:prompt_tokens_total"
+    load_metrics: ClassVar = {
+        "waiting": ("llamacpp:requests_deferred",),
+        "prompt": ("llamacpp:prompt_tokens_cached_total", "llamacpp:prompt_tokens_total"),
+        "cached": ("llamacpp:prompt_tokens_cached_total",),
+        "generated": ("llamacpp:tokens_predicted_total",),
+    }
     drafted_metrics = ("llamacpp:spec_decode_num_draft_tokens_total",)
     accepted_metric = "llamacpp:spec_decode_num_accepted_tokens_total"
     can_be_tuned = takes_spare_memory = True

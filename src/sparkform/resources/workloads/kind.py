@@ -12,6 +12,7 @@ from sparkform.resources.content.builds.facts import InstalledBuild
 from sparkform.resources.machine.platform.facts import Profile
 from sparkform.resources.units.desired import unit_text
 from sparkform.resources.units.facts import UnitFacts
+from sparkform.resources.units.host.load import ReadLoad
 from sparkform.resources.units.host.probe import Probe
 from sparkform.resources.units.host.smoke import SmokeTest
 from sparkform.resources.units.plan import UnitPlan
@@ -32,6 +33,14 @@ class Locality(NamedTuple):
     fingerprints: Mapping[str, str] = {}
     # The file that holds each of the workload's secrets.
     secrets: Mapping[str, str] = {}
+
+
+class Offer(NamedTuple):
+    """The model that a workload serves."""
+
+    model: str
+    quant: str | None
+    context: int | None
 
 
 class WorkloadFacts(UnitFacts):
@@ -96,6 +105,16 @@ class Kind(Generic[W]):
         """Give what `state` reads first, so that all workloads are asked at once."""
         container = workload.cgroup if workload.image else None
         return Probe(workload.unit, workload.port, workload.health, container, workload.inner_port)
+
+    def offer(self, workload: W) -> Offer | None:
+        return None
+
+    def load(self, workload: W) -> ReadLoad:
+        return ReadLoad(workload.unit)
+
+    def activity(self, workload: W, units: UnitFacts) -> str:
+        """Give its state as far as systemd shows it, with no question put to it."""
+        return states.activity(workload, units)
 
     def state(self, workload: W, look: Look, cure: str = APPLY) -> State:
         if look.units.is_paused(workload.name):

@@ -8,6 +8,7 @@ from sparkform.agent.protocol import Query, R
 from sparkform.agent.systemd import STARTING
 from sparkform.fleet.workload import Workload
 from sparkform.resources.units.facts import UnitFacts
+from sparkform.resources.units.host.load import Load
 from sparkform.resources.units.host.prestart import WAITS
 from sparkform.resources.units.host.starts import LONGEST_DELAY, RESTING, Start, following
 from sparkform.resources.units.records import Record
@@ -29,6 +30,7 @@ class Look(NamedTuple):
     log: str = ""
     # None if the GPU was not asked.
     is_on_the_gpu: bool | None = None
+    load: Load = Load()
 
 
 class State(NamedTuple):
@@ -52,6 +54,23 @@ def hung(workload: Workload, cause: str = "") -> State:
     unit, name = workload.unit, workload.label
     cure = f"the watch restarts it within two minutes; `sudo systemctl restart {unit}` does so now"
     return State("hung", Invalid(f"{name} is hung{cause and f': {cause}'}", cure))
+
+
+def activity(workload: Workload, units: UnitFacts) -> str:
+    unit, state = workload.unit, units.state(workload.unit)
+    if state["ActiveState"] == "active":
+        return "hung" if unit in units.hung else "running"
+    if units.is_failing(unit):
+        return "failed"
+    if state["SubState"] in STARTING:
+        return "waiting" if units.starts.get(unit, Start()).stage in WAITS else "loading"
+    if not workload.is_enabled:
+        return "parked"
+    if units.is_paused(workload.name) and not workload.is_essential:
+        return PAUSED
+    if units.is_asleep(unit):
+        return "failed" if unit in units.failed_to_wake else ASLEEP
+    return "stopped" if unit in units.files else "absent"
 
 
 def if_down(workload: Workload, look: Look, advice: str = "", cure: str = APPLY) -> State | None:

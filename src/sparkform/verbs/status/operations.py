@@ -39,6 +39,7 @@ from sparkform.runtime.remote import Remote, here
 from sparkform.spec import BadInput, Problem
 from sparkform.spec.load import fleet_folder
 from sparkform.spec.problems import Invalid
+from sparkform.verbs.live.facts import ReadLoads
 from sparkform.verbs.preflight import plan as preflight
 from sparkform.verbs.preflight.operations import (
     expect_every_role,
@@ -66,10 +67,13 @@ def report_status(node: Node) -> Changes[None]:
     enabled, asks_gpu = [one for one in shown if one.is_enabled], gpu and not platform.gpu_hang
     reading = ReadVitals(asks_gpu, {one.unit: one.cgroup for one in enabled}, diagnosis.pings(node))
     probes = filter(None, (kind_of(one).probe(one) for one in enabled))
-    remote.read_ahead(reading, booting := ReadBoot(gpu, asks_gpu), *probes)
+    loading = ReadLoads([kind_of(one).load(one) for one in enabled])
+    # The loads come before the probes, which are requests too.
+    remote.read_ahead(loading, reading, booting := ReadBoot(gpu, asks_gpu), *probes)
+    loads = remote.read(loading)
     vitals, boot = remote.read(reading), remote.read(booting)
     wiring = remote.read(links.query(node))
-    states = [(one, workloads.state_of(one, units, vitals, remote.read)) for one in shown]
+    states = [(one, workloads.state_of(one, units, vitals, loads, remote.read)) for one in shown]
     for folder in read_volumes(node, remote.read).set_aside:
         remote.warn(set_aside_line(folder))
     link_faults = {
@@ -109,7 +113,10 @@ def report_status(node: Node) -> Changes[None]:
             LinkStatus([host for host in node.fleet.links[i].hosts if host != node.name], not fault)
             for i, fault in link_faults.items()
         ],
-        services=[workloads.row_of(one, state, hostname, interfaces) for one, state in states],
+        services=[
+            workloads.row_of(one, state, hostname, interfaces, units, loads)
+            for one, state in states
+        ],
         problems=[Finding(*pair) for pair in findings],
         applied=_last_applied(remote.read(ReadOwnership()).record.applied),
     )

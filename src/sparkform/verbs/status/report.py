@@ -23,6 +23,17 @@ class WorkloadStatus(Data):
     acceptance: float | None
     cached: float | None
     advice: str | None
+    # The controller reaches it at this URL, or else by a tunnel to this workload.
+    url_from_here: str | None = None
+    tunnel: str | None = None
+    model: str | None = None
+    quant: str | None = None
+    context: int | None = None
+    # Requests.
+    in_hand: float | None = None
+    waiting: float | None = None
+    memory_used: int | None = None
+    memory_claimed: int | None = None
 
 
 class Finding(Data):

@@ -53,6 +53,9 @@ class Jobs(Kind[HostedJob]):
     def probe(self, workload: HostedJob) -> ReadRuns:
         return ReadRuns()
 
+    def activity(self, workload: HostedJob, units: UnitFacts) -> str:
+        return "running" if any(loan.job == workload.name for loan in units.loans) else "idle"
+
     def state(self, workload: HostedJob, look: Look, cure: str = APPLY) -> State:
         """How a job has ended is news, and no fault of the host's."""
         name = workload.name

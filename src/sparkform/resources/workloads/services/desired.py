@@ -16,7 +16,6 @@ from sparkform.resources.units.host.loading import MEASURES
 from sparkform.resources.units.records import Version
 from sparkform.resources.units.secret_files import secret_path, secret_variables
 from sparkform.resources.workloads.kind import new_version
-from sparkform.resources.workloads.services.host.cache_use import ReadCacheUse
 from sparkform.resources.workloads.services.host.drafting import ReadDrafted
 from sparkform.resources.workloads.services.host.probe import WORKER
 from sparkform.resources.workloads.services.host.smoke import ServiceSmokeTest
@@ -112,11 +111,6 @@ def drafted_query(member: Member, key_file: str | None, asks: bool = False) -> R
     metrics = list(engine.drafted_metrics), engine.accepted_metric
     asks = asks and engine.uses_drafter(member.service)
     return ReadDrafted(member.port, member.alias, *metrics, asks, key_file=key_file)
-
-
-def cache_query(member: Member, key_file: str | None) -> ReadCacheUse:
-    engine = member.engine
-    return ReadCacheUse(member.port, engine.cached_metric, list(engine.prompt_metrics), key_file)
 
 
 def _watched(member: Member, placed: Placement) -> Watched | None:

@@ -1,9 +1,14 @@
 """Services and their workers, as a kind of workload."""
 
+from pathlib import PurePosixPath
+
 from sparkform.agent.paths import API_KEY
 from sparkform.fleet.node import Member, Node
+from sparkform.lock.gguf_names import quant_named
+from sparkform.lock.pins import model_key
+from sparkform.resources.units.host.load import ReadLoad
 from sparkform.resources.units.records import Record, Version
-from sparkform.resources.workloads.kind import Kind, Locality
+from sparkform.resources.workloads.kind import Kind, Locality, Offer
 from sparkform.resources.workloads.services import desired, states
 from sparkform.resources.workloads.services.endpoints import curl_parts
 from sparkform.resources.workloads.services.host.checkup import Checkup
@@ -36,14 +41,29 @@ class Services(Kind[Member]):
             else None
         )
 
+    def load(self, workload: Member) -> ReadLoad:
+        engine = workload.engine
+        metrics = {figure: list(names) for figure, names in engine.load_metrics.items()}
+        metrics |= {"running": [engine.busy_metric]} if engine.busy_metric else {}
+        return ReadLoad(workload.unit, {} if workload.is_worker else metrics)
+
+    def offer(self, workload: Member) -> Offer | None:
+        service, lock, model = workload.service, workload.node.lock, workload.service.model
+        if workload.is_worker or not service.enabled or not model:
+            return None
+        pinned = lock.models.get(model_key(model, "gguf"))
+        file = pinned.files[0].name if pinned else model.path or ""
+        context = workload.engine.longest_request(service, workload.head_spec, lock)
+        name = model.repo or PurePosixPath(file or str(model)).name
+        return Offer(name, quant_named(file), context)
+
     def state(self, workload: Member, look: Look, cure: str = APPLY) -> State:
         probe = self.probe(workload)
         state = states.of_service(workload, look, look.read(probe) if probe else None)
         current = look.units.records.get(workload.unit, Record()).current
         key_file = current.secrets.get(API_KEY) if current else None
         if workload.service.probed_by == "chat" and state.word in ("answering", "busy"):
-            cached = look.read(desired.cache_query(workload, key_file))
-            state = states.with_cache_use(state, workload, cached)
+            state = states.with_cache_use(state, workload, look.load)
         if state.word in ("answering", "senseless"):
             drafted = look.read(desired.drafted_query(workload, key_file, asks=True))
             state = states.with_drafting(state, workload, drafted)

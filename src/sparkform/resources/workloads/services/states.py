@@ -6,7 +6,7 @@ from sparkform.agent.systemd import STARTING
 from sparkform.engines import likely_cause
 from sparkform.fleet.node import Member
 from sparkform.resources.units.facts import UnitFacts
-from sparkform.resources.workloads.services.host.cache_use import CacheUse
+from sparkform.resources.units.host.load import Load
 from sparkform.resources.workloads.services.host.checkup import Condition
 from sparkform.resources.workloads.services.host.drafting import Drafted
 from sparkform.resources.workloads.states import (
@@ -64,11 +64,9 @@ def with_drafting(state: State, member: Member, found: Drafted) -> State:
     return state._replace(fault=fault or state.fault, acceptance=found.acceptance)
 
 
-def with_cache_use(state: State, member: Member, found: CacheUse) -> State:
-    if not found.total:
-        return state
-    share, advice = found.cached / found.total, None
-    if share < LOW_CACHED and found.total >= _ENOUGH_READ:
+def with_cache_use(state: State, member: Member, found: Load) -> State:
+    share, advice = found.cached_share, None
+    if share is not None and share < LOW_CACHED and (found.prompt or 0) >= _ENOUGH_READ:
         cure = "raise its `slots` or `cache`" if "cache" in member.engine.keys else "raise `memory`"
         advice = (
             f"{member.name} had only {share:.0%} of its prompts cached. That is normal if they are "

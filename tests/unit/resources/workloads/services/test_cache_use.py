@@ -2,10 +2,12 @@
 
 import pytest
 
-from sparkform.resources.workloads.services.desired import cache_query
-from sparkform.resources.workloads.services.host import cache_use
+from sparkform.resources.units.host import load
+from sparkform.resources.units.records import Record
+from sparkform.resources.workloads.services.kind import KIND
 from sparkform.resources.workloads.services.states import with_cache_use
 from sparkform.resources.workloads.states import State
+from support.facts import version
 
 VLLM = "engine: vllm, image: local, memory: 0.5"
 LLAMA = "llamacpp:prompt_tokens_total {}\nllamacpp:prompt_tokens_cached_total {}\n"
@@ -26,7 +28,8 @@ BLOCKS = 'vllm:prefix_cache_queries_total{{e="0"}} {}\nvllm:prefix_cache_hits_to
 def test_a_cure_needs_evidence(folder, monkeypatch, keys, metrics, share, cure):
     model = {"model": "{path: /m}"} if keys else {}
     (member,) = folder.service(keys, **model).nodes()["a"].members
-    monkeypatch.setattr(cache_use, "request", lambda *_, **__: (200, metrics))
-    state = with_cache_use(State("answering"), member, cache_query(member, None).run())
+    monkeypatch.setattr(load, "request", lambda *_, **__: (200, metrics))
+    monkeypatch.setattr(load, "record_of", lambda unit: Record(version()))
+    state = with_cache_use(State("answering"), member, KIND.load(member).run())
     assert (state.cached, state.fault) == (share, None)
     assert cure in state.advice if cure else not state.advice

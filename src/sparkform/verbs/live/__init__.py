@@ -1,0 +1,1 @@
+"""`status --watch`: what each host and workload is doing, from moment to moment."""
