@@ -1,7 +1,7 @@
 """Stands in for `python3 -m sglang.launch_server` in a lab image, as vllm_server.py does for vLLM.
 
 As in SGLang 1.0.1, the key comes from `--config` and leaves the health checks and metrics open,
-the metrics need their flag, and a later rank serves nothing else.
+the metrics need their flag, a body must be labelled as JSON, and a later rank serves nothing else.
 """
 
 import argparse
@@ -18,6 +18,8 @@ def answer(method, path, headers, body):
     is_open = not key or path.startswith(("/health", "/metrics"))
     if not is_open and headers["Authorization"] != f"Bearer {key}":
         return 401, b'{"error": "Unauthorized"}'
+    if path.startswith("/v1/") and body and headers.get_content_type() != "application/json":
+        return 400, b'{"message": "Unsupported Media Type"}'
     return engine.answer(method, path, body)
 
 

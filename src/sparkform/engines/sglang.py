@@ -69,6 +69,9 @@ _FAILURES = {
     r"(launch_server\.py|sglang serve): error: ": (
         "SGLang rejects something in `args`; the log names it, and flags move between its releases"
     ),
+    r"SGLANG_CPU_OMP_THREADS_BIND is not set": (
+        "on a CPU, its ranks need their cores named; set SGLANG_CPU_OMP_THREADS_BIND in `env`"
+    ),
     r"No module named '?sglang": "this image has no SGLang; check `image`",
     r"[Ww]atchdog timeout": "one step took SGLang over 300 s; raise `--watchdog-timeout` in `args`",
 }

@@ -203,6 +203,7 @@ def test_a_local_image_is_the_same_in_either_of_dockers_stores():
         ),
         ("Failed to capture graph: preBackForCapture vmmCreate failed", "--no-device-graph"),
         ("curl: (6) Could not resolve host: a\nsparkform: the mod x failed", "set `proxy`"),
+        ("AssertionError: SGLANG_CPU_OMP_THREADS_BIND is not set, in this case", "cores named"),
         ("patch: hunk 1 FAILED\nsparkform: the mod x failed", "does not suit this image"),
     ],
 )

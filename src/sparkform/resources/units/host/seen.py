@@ -11,6 +11,8 @@ from sparkform.agent.system import process_stat
 QUIET_SECONDS = 45
 # Answering the watch itself takes less of a core than this.
 _IDLE_SHARE = 0.01
+# Ranks poll each other: SGLang's head takes a fiftieth of a core to wait for a frozen worker.
+_POLLING_SHARE = 0.05
 
 
 class Seen(Data):
@@ -33,8 +35,10 @@ class Seen(Data):
     def quiet_seconds(self) -> float:
         return self.looked - max(self.moved, self.computed)
 
-    def look(self, now: float, cpu_seconds: float) -> None:
-        if cpu_seconds - self.cpu_seconds > _IDLE_SHARE * (now - self.looked):
+    def look(self, now: float, cpu_seconds: float, has_ranks: bool = False) -> None:
+        # With no figures, a little use of the processor may be the only sign of work.
+        idle_share = _POLLING_SHARE if has_ranks and self.figures else _IDLE_SHARE
+        if cpu_seconds - self.cpu_seconds > idle_share * (now - self.looked):
             self.computed = now
         self.looked, self.cpu_seconds = now, cpu_seconds
 

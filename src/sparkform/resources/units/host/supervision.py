@@ -46,7 +46,7 @@ def supervise(unit: str, record: Record, judge: Judge) -> None:
     # After a gap in the watch, nothing is known of the time between.
     if seen.invocation != state["InvocationID"] or now - seen.looked > QUIET_SECONDS:
         seen = Seen(state["InvocationID"], since=now, looked=now, moved=now)
-    seen.look(now, cpu_seconds(pids))
+    seen.look(now, cpu_seconds(pids), has_ranks=bool(version.group and version.cgroup))
     is_running = state["SubState"] == "running"
     # While it loads, its probe keeps the time.
     if fault := judge(version, pids, seen) if is_running else judge_life(version, pids, seen):

@@ -85,6 +85,21 @@ def test_a_server_is_restarted_only_when_nothing_moves(
     assert ended_at(served, lambda: computes, clock) == ended
 
 
+@pytest.mark.parametrize(
+    ("has_ranks", "figures", "share", "is_hung"),
+    [
+        (True, ["1"], 0.02, True),
+        (True, ["1"], 0.5, False),
+        (True, [], 0.02, False),
+        (False, ["1"], 0.02, False),
+    ],
+)
+def test_a_head_that_only_polls_its_ranks_is_not_computing(has_ranks, figures, share, is_hung):
+    seen = Seen(figures=figures)
+    seen.look(60, 60 * share, has_ranks)
+    assert bool(seen.fault(3600)) == is_hung
+
+
 def test_a_head_whose_worker_has_hung_up_is_restarted_at_once(folder, monkeypatch):
     monkeypatch.setattr(watch, "sockets", lambda *selection: TO_WORKER)
     assert ended_at(stock_version(folder.write(PAIR).nodes()["a"].members[0])) == 15
