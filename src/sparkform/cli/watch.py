@@ -81,7 +81,7 @@ class _Reader(Thread):
         self._shell = shell = self._shell or Shell(node.name, node.spec, say=lambda text: None)
         shell.offered = self._password
         workloads = shown(node, earlier[-1].units) if earlier else node.workloads
-        loads = ReadLoads([kind_of(workload).load(workload) for workload in workloads])
+        loads = ReadLoads([kind_of(one).load(one) for one in workloads], node.spec.uses_gpu)
         reading = shell.read(TakeReading(query(node), node.spec.storage, loads), as_root=True)
         with self._drawing:
             self.history.add(reading)

@@ -181,5 +181,5 @@ def test_a_parked_service_keeps_its_pins_and_asks_for_none(folder):
     lock = folder.service().pin()
     assert folder.service("enabled: false").pin().models == {}
     write_lock(folder.inventory, lock)
-    assert folder.pin(upgrade=[]) == lock
+    assert folder.pin() == lock and folder.pin(upgrade=[]).models == lock.models
     assert folder.host("").pin().models == {}

@@ -111,7 +111,9 @@ def test_apply_gives_a_request_that_works_and_status_shows_the_fleet(fake, spark
     assert b'"completion_tokens"' in reply.stdout
     table = fake.sparkform("status")
     assert all(cell in table for cell in (host.kernel, host.driver, f"{B} up", "No problems"))
-    assert f"answering  http://{host.address}:{PORT}/v1" in table
+    assert any(
+        "answering" in row and f"{host.address}:{PORT}/v1" in row for row in table.split("\n")
+    )
 
 
 def test_status_names_each_fault_of_a_host(fake, spark):

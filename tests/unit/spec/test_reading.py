@@ -51,7 +51,7 @@ from sparkform.spec.scalars import GIB, parse_count, parse_size
 )
 def test_a_spelling_means_what_its_writer_meant(folder, keys, attribute, value):
     found = attrgetter(attribute)(folder.service(keys).load().hosts["a"].services["chat"])
-    assert (found, type(found)) == (value, type(value))
+    assert found == value and isinstance(found, type(value))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

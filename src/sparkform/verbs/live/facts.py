@@ -1,6 +1,7 @@
 """One light look at a host. It asks no model anything, and so wakes none."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from sparkform.agent.gpu import ask_gpu
@@ -21,13 +22,14 @@ class ReadLoads(Query[dict[str, Load]]):
     """Give the load of each of these that runs, with the requests that wait for it in a gateway."""
 
     asked: list[ReadLoad]
+    gpu: bool
 
     def run(self) -> dict[str, Load]:
         states, servers, found = inspected_units(), haproxy.servers(), {}
         for one in self.asked:
             if states.get(one.unit, {}).get("ActiveState") != "active":
                 continue
-            found[one.unit] = load = one.run()
+            found[one.unit] = load = replace(one, gpu=self.gpu).run()
             if servers and (version := record_of(one.unit).latest) and version.takes_requests:
                 routed = haproxy.load_of(haproxy.route_of(version.called), servers)
                 load.running = routed.in_hand if load.running is None else load.running

@@ -67,7 +67,7 @@ def report_status(node: Node) -> Changes[None]:
     enabled, asks_gpu = [one for one in shown if one.is_enabled], gpu and not platform.gpu_hang
     reading = ReadVitals(asks_gpu, {one.unit: one.cgroup for one in enabled}, diagnosis.pings(node))
     probes = filter(None, (kind_of(one).probe(one) for one in enabled))
-    loading = ReadLoads([kind_of(one).load(one) for one in enabled])
+    loading = ReadLoads([kind_of(one).load(one) for one in enabled], asks_gpu)
     # The loads come before the probes, which are requests too.
     remote.read_ahead(loading, reading, booting := ReadBoot(gpu, asks_gpu), *probes)
     loads = remote.read(loading)

@@ -88,8 +88,8 @@ def test_a_plan_starts_it_keeps_it_and_removes_it(node, up, monkeypatch):
 def test_status_shows_it(node, up, lack, pauses, word):
     (tick,) = shown(node, up)
     vitals = SimpleNamespace(logs={UNIT: ""}, gpu_processes=None)
-    state = state_of(tick, replace(up, pauses=pauses), vitals, lambda probe: lack)
-    row = row_of(tick, state, "spark.example", {})
+    state = state_of(tick, replace(up, pauses=pauses), vitals, {}, lambda probe: lack)
+    row = row_of(tick, state, "spark.example", {}, up, {})
     assert (row.name, row.state, row.url) == ("tick", word, "http://127.0.0.1:37")
 
 

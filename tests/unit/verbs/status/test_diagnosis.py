@@ -6,7 +6,6 @@ from sparkform.agent.records import UpdateProgress
 from sparkform.engines import likely_cause
 from sparkform.resources.content.builds.desired import build_of
 from sparkform.resources.units.host.starts import Start
-from sparkform.resources.workloads.services.host.cache_use import CacheUse, ReadCacheUse
 from sparkform.resources.workloads.services.host.checkup import Checkup, Condition
 from sparkform.resources.workloads.services.host.drafting import Drafted, ReadDrafted
 from sparkform.verbs.preflight.plan import HostFacts
@@ -23,8 +22,8 @@ ANSWER = Condition("answering")
 
 
 def state_with(workload, units, vitals, reply):
-    replies = {Checkup: reply, ReadCacheUse: CacheUse(0, 0), ReadDrafted: Drafted(None, None)}
-    return state_of(workload, units, vitals, lambda query: replies[type(query)])
+    replies = {Checkup: reply, ReadDrafted: Drafted(None, None)}
+    return state_of(workload, units, vitals, {}, lambda query: replies[type(query)])
 
 
 @pytest.mark.parametrize(

@@ -31,6 +31,8 @@ class ReadLoad(Query[Load]):
     unit: str
     # By each figure of `Load`, the metrics that add up to it.
     metrics: dict[str, list[str]] = field(default_factory=dict)
+    # Whether the host has a GPU that answers.
+    gpu: bool = False
 
     def run(self) -> Load:
         if not (version := record_of(self.unit).latest):
@@ -39,4 +41,4 @@ class ReadLoad(Query[Load]):
         text = request(version.port, "/metrics", key=key, timeout=2)[1] if self.metrics else ""
         found = ((name, metric_values(text, names)) for name, names in self.metrics.items())
         figures = {name: sum(map(float, values)) for name, values in found if values}
-        return Load(held_by(processes_of(version)), **figures)
+        return Load(held_by(processes_of(version), self.gpu), **figures)

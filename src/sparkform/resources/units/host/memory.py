@@ -31,9 +31,9 @@ def on_the_gpu(pids: set[int]) -> int:
     return sum(size for pid, (_, size) in _gpu_processes().items() if pid in pids)
 
 
-def held_by(pids: set[int]) -> int:
+def held_by(pids: set[int], gpu: bool = True) -> int:
     """Give what ending them would free: their own pages, and what they have on the GPU."""
-    held = on_the_gpu(pids)
+    held = on_the_gpu(pids) if gpu else 0
     for pid in pids:
         with suppress(OSError):
             sizes = parse_meminfo(Path(f"/proc/{pid}/smaps_rollup").read_text())

@@ -18,4 +18,4 @@ from sparkform.resources.workloads.services.host.health_request import is_answer
     ],
 )
 def test_only_a_token_an_embedding_or_a_ranking_is_an_answer(task, reply, counts):
-    assert is_answer(task, json.dumps(reply)) == counts
+    assert is_answer(task, 200, json.dumps(reply)) == counts
