@@ -100,7 +100,7 @@ def test_init_tells_sparks_from_others_and_follows_their_cables(rig):
     fleet = yaml.safe_load((rig.folder / "inventories/default.yaml").read_text())
     assert [link["ports"] for link in fleet["links"]] == [{A: 0, B: 1}, {A: 1, C: 0}, {B: 0, C: 1}]
     assert [host.get("accelerator") for host in fleet["hosts"].values()] == [None, "cpu", "cpu"]
-    assert fleet["hosts"][A]["services"]["chat"]["model"] == "gemma-31b"
+    assert fleet["hosts"][A]["memory"].keys() == {"total"}
     assert all(map(is_untouched, (a, b, c)))
 
     c.power_off()

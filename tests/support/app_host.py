@@ -10,14 +10,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from sparkform.agent import mounts
+from sparkform.agent import mounts, records
 from sparkform.agent.protocol import attempt
 from sparkform.agent.records import Pause
 from sparkform.resources.machine.platform.desired import STOCK_SPARK
-from sparkform.resources.units.host import ledger, recovery
+from sparkform.resources.units.host import ledger, prestart, recovery
 from sparkform.resources.units.host.starts import read_start
 from sparkform.resources.units.plan import UnitPlan
-from sparkform.resources.units.records import version_in
+from sparkform.resources.units.records import Record, version_in
 from sparkform.resources.workloads.apps.desired import apps_of, version_of
 from sparkform.resources.workloads.apps.facts import ReadVolumes, spare_data, stores_of
 from sparkform.resources.workloads.apps.plan import hand_data_on, room_queries
@@ -51,6 +51,20 @@ class Run(NamedTuple):
     said: list[str]
 
 
+def _remembering(read):
+    """A unit's record is never changed in place, so one text needs decoding only once."""
+    known = {}
+
+    def read_once(kind, path, *conversion):
+        if kind is not Record or not path.is_file():
+            return read(kind, path, *conversion)
+        if (text := path.read_bytes()) not in known:
+            known[text] = read(kind, path, *conversion)
+        return known[text]
+
+    return read_once
+
+
 class AppHost(Systemd):
     def __init__(self, root, monkeypatch, fleet):
         super().__init__(root, monkeypatch)
@@ -59,6 +73,9 @@ class AppHost(Systemd):
         monkeypatch.setattr(Path, "rename", self._fallible("rename", Path.rename))
         for module in (mounts, ledger):
             monkeypatch.setattr(module, "mounted", lambda: self.mounts)
+        # Thousands of sequences run here, so what has no bearing on data is made cheap.
+        monkeypatch.setattr(prestart, "take_turn", lambda *_: None)
+        monkeypatch.setattr(records, "read_stored", _remembering(records.read_stored))
         # What decides whether a step inside the check before a start fails.
         self.gate_fails = lambda step: False
         self.wipe()

@@ -13,6 +13,7 @@ from sparkform.resources.machine.links.facts import Wiring
 from sparkform.spec import Gateway
 from sparkform.spec.host import LOCAL
 from sparkform.ssh.route import Route
+from sparkform.ssh.shell import NoPassword
 
 _RULE = "`sparkform status` gives the firewall's rule"
 
@@ -40,7 +41,12 @@ def _reach(agent: Reader, wiring: Wiring, node: Node, name: str, port: int) -> N
 
 
 def test_group_passes_the_link(agent: Reader, node: Node, group_member: Member) -> None:
-    outcomes = zip(needs_of(node), agent(node, query(node)), strict=True)
+    try:
+        # The host's own filter keeps other users from its peers, which would pass for an answer.
+        found = agent(node, query(node), as_root=True)
+    except NoPassword as error:
+        pytest.skip(f"only root may try the link of {group_member.name}, and {error}")
+    outcomes = zip(needs_of(node), found, strict=True)
     silent = [
         f"no answer from {need.passage.address}:{need.passage.port}"
         for need, outcome in outcomes
