@@ -16,8 +16,8 @@ from sparkform.ssh.prompts import has_terminal
 from sparkform.ssh.route import Route, Unreachable, run_briefly
 
 _CONNECT_SECONDS, _PROXY_SECONDS, _LOGIN_SECONDS, _SLOW_SECONDS = 10, 30, 60, 3
-# From OpenSSH 9.8, a few logins that ask nothing and fail shut an address out for about 15 s.
-_PAUSES_IF_TURNED_AWAY = 6, 14
+# From OpenSSH 9.8, a few logins that ask nothing and fail shut an address out for 15 to 21 s.
+_PAUSES_IF_TURNED_AWAY = 6, 18
 # Two hosts must not ask at once.
 _TERMINAL = Lock()
 # It stays at the terminal, and must outlast a Ctrl-C so that the run can release its host.
