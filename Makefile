@@ -83,5 +83,5 @@ lab-image: install
 
 # The tests start their own.
 .venv/servers/unpacked: | .venv/installed
-	AS_ROOT="$(AS_ROOT)" .ci/apt-unpack $(@D) docker-registry haproxy
+	AS_ROOT="$(AS_ROOT)" .ci/apt-unpack $(@D) docker-registry haproxy 'promtool|prometheus'
 	touch $@

@@ -33,7 +33,9 @@ hosts:
         health: /-/ready
         volumes: {data: /prometheus}
         files:
+          # `sparkform monitoring` prints these two. They hold for any hosts and models.
           /etc/prometheus/prometheus.yml: files/prometheus.yml
+          /etc/prometheus/alerts.yml: files/alerts.yml
           /etc/prometheus/key: {env: KEY_PROMETHEUS}
   spark-b:
     address: spark-b.local

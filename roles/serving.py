@@ -27,7 +27,7 @@ def serving(node: Node, **_: Unpack[Arguments]) -> None:
         make_identity("Give each gateway a certificate", node)
         set_gateway("Set the gateway's routes and keys, and start it", node)
         record_keys("Record the keys that the gateways have dropped", node, only_if_revoking=True)
-    switch = switch_workloads("Switch services, and roll back any that does not answer", node)
+    switch = switch_workloads("Change services, and roll back any that does not answer", node)
     replica_by_replica(node, switch)
     finish_switch("Remove what moved away, and record the host as healthy", node, switch)
     if node.fleet.gateways:
@@ -41,7 +41,7 @@ def replica_by_replica(node: Node, switch: Result[Switching], tries_links: bool 
     """Each operation is a barrier across the fleet."""
     for turn in current_host().loop(turns_in(node)):
         if turn:
-            take_turn("Switch the next replicas, unless one has failed", node, switch, turn)
+            take_turn("Change the next replicas, unless one has failed", node, switch, turn)
         if node.fleet.has_groups:
             group_stage("Start workers", node, switch, "workers")
             if tries_links:

@@ -21,5 +21,7 @@ def tune(
         return refuse_now(error)
     models(head.node)
     terms = Terms(prompts_named(prompts), users, temperature, seconds, full)
-    race_settings("Race the candidates, and restore the service", head.node, head, offered, terms)
+    race_settings(
+        "Measure the candidates, and restore the service", head.node, head, offered, terms
+    )
     return None

@@ -248,7 +248,7 @@ def test_the_example_for_a_team_converges_with_small_models(rig, registry):
     assert rig.apply().count("no changes") == 2
     assert "coder" in b.run(f"curl -sf {a.address}:8080").stdout
     assert chat(a, "coder") and chat(b, "writer")
-    until(lambda: [found["value"][1] for found in query(a, "up") or ()] == ["1"] * 6)
+    until(lambda: [found["value"][1] for found in query(a, "up") or ()] == ["1"] * 6, 120)
     assert "KEY_WEBUI-value" not in a.run("ps -efww; cat /etc/systemd/system/sparkform*").stdout
 
 

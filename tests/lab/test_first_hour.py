@@ -2,6 +2,7 @@
 
 import os
 import pty
+import re
 import select
 import shutil
 import subprocess
@@ -79,6 +80,15 @@ def test_once_installed_init_and_pyinfra_converge_a_host(rig, llama_cpp_build):
     run("git", "init", cwd=fleet)
     assert "gateway-key" not in run("git", "status", "--short", "--untracked-files", cwd=fleet)
     assert (fleet / "secrets/gateway-key").stat().st_mode & 0o77 == 0
+
+    _, key, _, line = run(programs / "sparkform", "key", "bob", **options).split("\n\n")
+    inventory = fleet / "inventories/default.yaml"
+    inventory.write_text(re.sub(r"( +)owner: .*\n", rf"\g<0>\1{line}", inventory.read_text()))
+    assert "key bob added" in run(programs / "sparkform", "apply", "-y", **options)
+    connect = programs / "sparkform", "connect", "openai"
+    program = subprocess.check_output(connect, text=True, **options)
+    bobs = env | {"no_proxy": "*", "SPARKFORM_KEY": key}
+    assert "Paris" in run(sys.executable, "-c", program, env=bobs)
 
     for example in deploy_examples():
         Path(fleet, "own.py").write_text(example.text)

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from http.client import HTTPConnection
 
 from support.rig import ROOT, show, until
 
@@ -23,7 +24,11 @@ def test_the_example_of_a_managed_unit_runs_and_is_checked(rig):
     (rig.folder / "deploy.py").write_text(CONVERGE + EXAMPLE)
     shutil.copytree(ROOT / "deploys/checks", rig.folder / "checks")
     assert "start exporter: it is new" in rig.report("apply", "-y")[A]["changes"]
-    assert "Listening on" in rig.sparkform("logs", "exporter")
+    assert "Listening on" in rig.sparkform("logs", "exporter", "--since=1h")
+    rig.start("sparkform", "tunnel", "exporter", "--port=0")
+    port = until(lambda: re.search(r"at http://127.0.0.1:(\d+)", rig.output()))[1]
+    (client := HTTPConnection("127.0.0.1", int(port), timeout=30)).request("GET", "/metrics")
+    assert b"node_memory" in client.getresponse().read()
     assert "test_the_exporter_reports_free_memory" in rig.sparkform("verify", "--json")
     (host := rig.host("a")).reboot()
     until(lambda: show(host, "ActiveState", UNIT) == "active")

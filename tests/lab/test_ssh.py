@@ -5,6 +5,7 @@ import re
 import shlex
 import signal
 import subprocess
+import time
 import urllib.error
 import urllib.request
 from pathlib import Path
@@ -98,6 +99,8 @@ def test_logs_merge_a_group_and_a_tunnel_outlasts_a_restart(rig):
     listening = subprocess.run(["ss", "-Hltn", f"sport = :{port}"], capture_output=True, text=True)
     assert listening.stdout.split()[3::5] == [f"127.0.0.1:{port}"]
     assert "Paris" in ask_through(url)
+    time.sleep(3)
+    assert "Started" not in rig.sparkform("logs", "chat", "--since=2s")
     assert "--port 0" in rig.sparkform("tunnel", "chat", f"--port={port}", status=2)
 
     a.run(f"systemctl stop {CHAT}")

@@ -54,7 +54,7 @@ def test_a_frozen_server_returns_a_slow_one_is_spared_and_crashes_never_end_one(
         assert found["services"][0]["state"] == "hung" and "chat is hung" in str(found["problems"])
         until(lambda: pid(host) not in (0, frozen), 120 - (time.monotonic() - began), 2)
         until(lambda: answers(host))
-        assert "the watch ends" in rig.sparkform("logs", "chat")
+        assert "the watchdog ends" in rig.sparkform("logs", "chat")
         for other in others:
             other.result()
 

@@ -6,3 +6,4 @@ from pathlib import Path
 _FOLDER = Path(sys.prefix, "servers/usr")
 HAPROXY = str(_FOLDER / "sbin/haproxy")
 REGISTRY = str(_FOLDER / "bin/docker-registry")
+PROMTOOL = str(_FOLDER / "bin/promtool")

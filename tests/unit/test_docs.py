@@ -41,7 +41,7 @@ def test_a_yaml_example_passes_check(folder, request, sparkform, example):
         registry = request.getfixturevalue("registry")
         registry.publish(image, [layer({})])
         text = text.replace(image, f"{registry.name}/{image}")
-    for name in re.findall(r" (\w+/[\w.-]+\.(?:gguf|jinja|tiktoken|tar\.gz))", text):
+    for name in re.findall(r" (\w+/[\w.-]+\.(?:gguf|jinja|yml|tiktoken|tar\.gz))", text):
         (path := folder.path / name).parent.mkdir(exist_ok=True)
         if path.suffix == ".gguf":
             write_shards(path, TINY, 1)[0].rename(path)

@@ -1,9 +1,10 @@
-"""The verb that prints a client's settings for the fleet."""
+"""The verbs that print another program's settings for the fleet: connect and monitoring."""
 
 import sys
 from argparse import Namespace
 
-from sparkform.cli.select_service import selected
+from sparkform.cli.select_service import selected, selected_nodes
+from sparkform.clients import prometheus
 from sparkform.clients.endpoint import endpoint_of
 from sparkform.clients.settings import CLIENTS, KEY
 from sparkform.fleet.node import Node
@@ -28,6 +29,24 @@ def connect(options: Namespace) -> int:
     # Apart from the settings, so that those can be sent to a file.
     show(" ".join([*steps, client.place]), "", file=sys.stderr)
     print(client.settings(endpoint))
+    return 0
+
+
+def monitoring(options: Namespace) -> int:
+    parts = {}
+    if options.part != "rules":
+        gateway, is_beside = prometheus.gateway_for(nodes := selected_nodes(options))
+        parts["prometheus.yml"] = prometheus.settings(gateway, is_beside, _hostname)
+        steps = [f"Put a key in {prometheus.KEY_FILE}."] if gateway.spec.named_keys else []
+        if not (is_beside or gateway.is_reachable):
+            steps += [f"Keep `sparkform tunnel {gateway.node.name}/gateway` running."]
+        if unseen := [node.name for node in nodes if not node.spec.gateway]:
+            steps += [f"Give {', '.join(unseen)} a `gateway`, or there are no metrics from there."]
+        for step in steps:
+            show(step, file=sys.stderr)
+    if options.part != "scrape":
+        parts[prometheus.RULES_FILE] = prometheus.rules()
+    print(*(f"# {name}\n{text}" for name, text in parts.items()), sep="---\n", end="")
     return 0
 
 

@@ -12,17 +12,13 @@ from threading import Thread
 from typing import NamedTuple
 
 from sparkform.agent.system import Json
+from sparkform.cli.day_to_day import seconds_in
 from sparkform.cli.exits import FAILED
-from sparkform.cli.select_service import (
-    selected_nodes,
-    workloads_named,
-)
-from sparkform.fleet.node import Node
-from sparkform.fleet.workload import service_unit
-from sparkform.resources.units.plan import query
-from sparkform.spec import BadInput
+from sparkform.cli.select_recorded import found_workloads
+from sparkform.cli.select_service import selected_nodes
 from sparkform.ssh.shell import Shell
 
+_LINES = 100
 _READERS = {"root", "adm", "systemd-journal"}
 # How far to look back, through systemd's and sparkform's lines, for the program's own.
 _AROUND = 200
@@ -52,15 +48,15 @@ class Journal:
 
 
 def logs(options: Namespace) -> int:
+    seconds = options.since and seconds_in(options.since, "--since")
+    count = _LINES if options.lines is None and not seconds else options.lines
+    selection = [f"--since=-{seconds}s"] if seconds else []
+    selection += [] if count is None else [f"--lines={count + _AROUND}"]
     fleet = (nodes := selected_nodes(options))[0].fleet
     units: dict[str, list[str]] = {}
-    try:
-        for workload in workloads_named(options.service, nodes):
-            for host, unit in workload.journals():
-                units.setdefault(host, []).append(unit)
-    except BadInput:
-        if not (units := _of_managed_unit(options.service, nodes)):
-            raise
+    for workload in found_workloads(options.service, nodes):
+        for host, unit in workload.journals():
+            units.setdefault(host, []).append(unit)
     width, status = max(map(len, units)), 0
     with ExitStack() as stack:
         pasts: dict[Journal, list[LogEntry]] = {}
@@ -68,16 +64,18 @@ def logs(options: Namespace) -> int:
             try:
                 shell = stack.enter_context(Shell(name, fleet.hosts[name]))
                 journal = Journal(shell, names)
-                pasts[journal] = list(journal.read(f"--lines={options.lines + _AROUND}"))
+                pasts[journal] = list(journal.read(*selection))
             except OSError as error:
                 # A dead worker is when the other journals are wanted most.
                 status = _complain(name, error)
-        _show([e for past in pasts.values() for e in latest(past, options.lines)], width)
+        shown = (past if count is None else latest(past, count) for past in pasts.values())
+        _show([entry for past in shown for entry in past], width)
         if options.follow:
             with suppress(KeyboardInterrupt):
                 status |= _follow(pasts, width)
         elif not status and not any(pasts.values()):
-            print("Nothing is logged. Has `sparkform apply` run?", file=sys.stderr)
+            why = f" in the last {options.since}." if seconds else ". Has `sparkform apply` run?"
+            print(f"Nothing was logged{why}", file=sys.stderr)
     return status
 
 
@@ -88,20 +86,6 @@ def latest(entries: list[LogEntry], count: int) -> list[LogEntry]:
         return shown
     earlier = own[max(len(own) - (count + 1) // 2, 0) :]
     return earlier + shown[len(earlier) :]
-
-
-def _of_managed_unit(word: str, nodes: list[Node]) -> dict[str, list[str]]:
-    """Only the hosts' records know the units that a deploy declared."""
-    host, _, name = word.rpartition("/")
-    units, unit = dict[str, list[str]](), service_unit(name)
-    for node in (node for node in nodes if host in ("", node.name)):
-        try:
-            with Shell(node.name, node.spec) as shell:
-                if unit in shell.read(query(node, is_root=False)).records:
-                    units[node.name] = [unit]
-        except OSError as error:
-            _complain(node.name, error)
-    return units
 
 
 def _follow(pasts: dict[Journal, list[LogEntry]], width: int) -> int:

@@ -26,7 +26,7 @@ _FLAGS: dict[str, tuple[tuple[str, ...], dict[str, Any]]] = {
     "inventory": (("-i", "--inventory"), {"help": "a file, or a name in inventories/"}),
     "json": (("--json",), {"action": "store_true", "help": "report as JSON"}),
     "yes": (("-y", "--yes"), {"action": "store_true", "help": "do not ask first"}),
-    "locked": (("--locked",), {"action": "store_true", "help": "refuse what the lock lacks"}),
+    "locked": (("--locked",), {"action": "store_true", "help": "fail if a pin is missing"}),
     "limit": (("-l", "--limit"), {"action": "append", "help": "only these hosts or groups"}),
     "take-over": (("--take-over",), {"action": "store_true", "help": "take another fleet's hosts"}),
     "overwrite": (
@@ -35,23 +35,26 @@ _FLAGS: dict[str, tuple[tuple[str, ...], dict[str, Any]]] = {
     ),
     "forget": (
         ("--forget",),
-        {"action": "append", "metavar": "HOST", "help": "one that left the inventory, and is gone"},
+        {"action": "append", "metavar": "HOST", "help": "a host that is gone for good"},
     ),
     "holder": (("holder",), {"metavar": "NAME", "help": "the person or program that gets it"}),
     "accept-data": (
         ("--accept-data",),
-        {"action": "append", "metavar": "APP", "help": "start it on whatever its folders hold"},
+        {"action": "append", "metavar": "APP", "help": "start APP on what its folders now hold"},
     ),
     "diff": (("--diff",), {"action": "store_true", "help": "show how each unit changes"}),
-    "verbose": (("-v", "--verbose"), {"action": "count", "default": 0, "help": "as in pyinfra"}),
+    "verbose": (("-v", "--verbose"), {"action": "count", "default": 0, "help": "show every step"}),
     "upgrade": (
         ("--upgrade",),
         {"nargs": "*", "metavar": "NAME", "help": "move these pins, or `sizes`, or all"},
     ),
     "models": (("--models",), {"action": "store_true", "help": "delete the models too"}),
     "data": (("--data",), {"action": "store_true", "help": "delete the apps' volumes too"}),
-    "previous": (("--previous",), {"action": "store_true", "help": "keep no earlier version"}),
-    "dry": (("--dry",), {"action": "store_true", "help": "only list"}),
+    "previous": (
+        ("--previous",),
+        {"action": "store_true", "help": "also delete what a rollback would need"},
+    ),
+    "dry": (("--dry",), {"action": "store_true", "help": "list, and change nothing"}),
     "accept-hazards": (
         ("--accept-hazards",),
         {"action": "store_true", "help": "install and keep what is known to harm a Spark"},
@@ -80,26 +83,37 @@ _FLAGS: dict[str, tuple[tuple[str, ...], dict[str, Any]]] = {
         ("client",),
         {"metavar": "CLIENT", "help": "claude-code, codex, opencode, continue, openai, anthropic"},
     ),
+    "part": (
+        ("part",),
+        {"nargs": "?", "choices": ("scrape", "rules"), "help": "print only this file"},
+    ),
     "alias": (("--model",), {"metavar": "NAME", "help": "the chat model to use first"}),
     "service": (("service",), {"metavar": "SERVICE", "help": "its name, or HOST/SERVICE"}),
     "target": (("target",), {"metavar": "NAME", "help": "a host, a service, or HOST/SERVICE"}),
     # These verbs never ask, but a script may say so to every verb alike.
     "unasked": (("-y", "--yes"), {"action": "store_true", "help": argparse.SUPPRESS}),
-    "for": (("--for",), {"dest": "length", "metavar": "TIME", "help": "then it resumes by itself"}),
+    "for": (
+        ("--for",),
+        {"dest": "length", "metavar": "TIME", "help": "resume by itself after TIME"},
+    ),
     "job": (("job",), {"metavar": "JOB", "help": "its name, or HOST/JOB"}),
     "words": (("words",), {"nargs": "*", "metavar": "-- WORD", "help": "added to its command"}),
     "detach": (("--detach",), {"action": "store_true", "help": "return once it has started"}),
     "stop": (("--stop",), {"action": "store_true", "help": "end it, if it is running"}),
     "follow": (("-f", "--follow"), {"action": "store_true", "help": "go on until Ctrl-C"}),
-    "lines": (("-n", "--lines"), {"type": _whole, "default": 100, "help": "of each host (100)"}),
-    "port": (("--port",), {"type": _whole, "help": "here; by default the service's, 0 for any"}),
+    "lines": (("-n", "--lines"), {"type": _whole, "help": "how many of each host (100)"}),
+    "since": (("--since",), {"metavar": "TIME", "help": "all lines of the last TIME, such as 2h"}),
+    "port": (("--port",), {"type": _whole, "help": "the local port, or 0 for any free one"}),
     "markdown": (("--markdown",), {"action": "store_true", "help": "report as Markdown"}),
     "llama-bench": (
         ("--llama-bench",),
         {"metavar": "SERVICE", "help": "stop it, sweep it with llama-bench, and restore it"},
     ),
-    "users": (("--users",), {"type": _count, "metavar": "N", "help": "that many ask at once"}),
-    "turns": (("--turns",), {"type": _count, "metavar": "N", "help": "of each conversation"}),
+    "users": (("--users",), {"type": _count, "metavar": "N", "help": "have N users ask at once"}),
+    "turns": (
+        ("--turns",),
+        {"type": _count, "metavar": "N", "help": "hold conversations of N turns"},
+    ),
     "prompts": (
         ("--prompts",),
         {"metavar": "KINDS|FILE", "help": "any of code,edit,prose (default: all), or your own"},
@@ -135,7 +149,7 @@ _VERBS = {
     "schema": ("schema", "print the JSON Schema of the fleet's files", ""),
     "check": ("offline", "validate the fleet and show its memory budget", "json locked"),
     "fit": ("fit", "show which quants of a model fit, and for how many", "repository json limit"),
-    "lock": ("offline", "pin what can move", "json upgrade yes"),
+    "lock": ("offline", "pin the versions of models, images and llama.cpp", "json upgrade yes"),
     "render": ("offline", "print the units and files", "json locked limit"),
     "plan": (
         "deploy",
@@ -144,7 +158,7 @@ _VERBS = {
     ),
     "apply": (
         "deploy",
-        "converge the hosts",
+        "make the hosts match the fleet's files",
         "yes json locked limit take-over overwrite forget accept-data diff verbose",
     ),
     "status": (
@@ -157,9 +171,18 @@ _VERBS = {
         "test the hosts against the fleet's files",
         "json junit deep locked limit verbose",
     ),
-    "logs": ("logs", "show a service's journal, with its workers'", "service follow lines limit"),
-    "tunnel": ("tunnel", "reach a service from this machine's loopback", "service port limit"),
+    "logs": (
+        "logs",
+        "show the log of a service, an app, a job or the gateway",
+        "service follow lines since limit",
+    ),
+    "tunnel": (
+        "tunnel",
+        "forward a port of this machine to a service or an app",
+        "service port limit",
+    ),
     "connect": ("connect", "print a client's settings for this fleet", "client alias limit"),
+    "monitoring": ("connect", "print Prometheus's scrape settings and alert rules", "part limit"),
     "restart": (
         "day_to_day",
         "restart a service, one replica at a time",
@@ -172,7 +195,7 @@ _VERBS = {
     ),
     "resume": (
         "day_to_day",
-        "end a pause, and converge",
+        "end a pause, and apply",
         "target unasked locked limit overwrite accept-data verbose",
     ),
     "run": (
@@ -197,7 +220,7 @@ _VERBS = {
     ),
     "prune": (
         "deploy",
-        "free the disk of what is not in use",
+        "delete the models, builds and images that are not in use",
         "yes dry previous locked limit overwrite verbose",
     ),
     "destroy": (

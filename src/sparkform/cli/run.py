@@ -66,7 +66,7 @@ def _follow(job: HostedJob, started: float) -> int:
             last = _relay_until_end(shell, job, started)
     except (OSError, KeyboardInterrupt) as error:
         why = f"{error}\n" if isinstance(error, OSError) else ""
-        show(f"{why}{job.name} is left to its host. {_how_to_go_on(job)}", file=sys.stderr)
+        show(f"{why}{job.name} goes on running on its host. {_how_to_go_on(job)}", file=sys.stderr)
         return FAILED
     if last.started != started or not last.ending:
         show(f"How {job.name} ended is not known; read its log.", file=sys.stderr)

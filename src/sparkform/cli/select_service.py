@@ -1,6 +1,7 @@
 """Find the hosts and the service that a command line names."""
 
 from argparse import Namespace
+from collections.abc import Callable
 
 from sparkform.fleet.node import Member, Node
 from sparkform.fleet.prepare import load, nodes_of
@@ -33,17 +34,21 @@ def selected_nodes(options: Namespace) -> list[Node]:
 def workloads_named(word: str, nodes: list[Node]) -> list[Workload]:
     """Find each that is called NAME, or HOST/NAME. A service may have the gateway's name."""
     named = [one for node in nodes for one in node.declared if not one.is_worker]
-    if found := [one for one in named if word in (one.name, _full_name(one))]:
+    if found := [one for one in named if word in (one.name, full_name(one))]:
         return [one for one in found if not one.is_essential] or found
-    known = [_full_name(one) if "/" in word else one.name for one in named]
+    known = [full_name(one) if "/" in word else one.name for one in named]
     fix = suggest(word, known) if known else "add one under `services`, or widen --limit"
     raise BadInput.at(Place(), f"no service is named `{word}`", fix)
 
 
-def workload_named(word: str, options: Namespace) -> Workload:
-    first, *others = found = workloads_named(word, selected_nodes(options))
+def workload_named(
+    word: str,
+    options: Namespace,
+    find: Callable[[str, list[Node]], list[Workload]] = workloads_named,
+) -> Workload:
+    first, *others = found = find(word, selected_nodes(options))
     if others and not first.is_essential:
-        fix = f"name one: {', '.join(map(_full_name, found))}"
+        fix = f"name one: {', '.join(map(full_name, found))}"
         raise BadInput.at(Place(), f"{len(found)} hosts serve `{word}`", fix)
     if not first.is_enabled:
         fix = "set `enabled: true`, and run `sparkform apply`"
@@ -57,5 +62,5 @@ def service_named(word: str, options: Namespace) -> Member:
     return found
 
 
-def _full_name(workload: Workload) -> str:
+def full_name(workload: Workload) -> str:
     return f"{workload.node.name}/{workload.name}"

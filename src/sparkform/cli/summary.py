@@ -10,6 +10,9 @@ from sparkform.agent.system import format_size
 from sparkform.runtime.report_format import HostReport
 from sparkform.runtime.width import fitted, show
 
+_OUTAGES = "Restarted while another replica answers", "Down for a while", "Down for good"
+_REPEATED = 4
+
 
 def summary(hosts: dict[str, HostReport], when_empty: str) -> Iterator[str]:
     for name, host in hosts.items():
@@ -23,13 +26,18 @@ def summary(hosts: dict[str, HostReport], when_empty: str) -> Iterator[str]:
     if download := sum(host.download for host in sound.values()):
         yield f"To download: {format_size(download)}"
     outages = {
-        f"{service} on {name}": service in host.gone
+        f"{service} on {name}": _outage(service, host)
         for name, host in sound.items()
         for service in host.down
     }
-    for heading, is_final in (("Down for a while", False), ("Down for good", True)):
-        if down := [outage for outage in outages if outages[outage] == is_final]:
+    for heading in _OUTAGES:
+        if down := [outage for outage in outages if outages[outage] == heading]:
             yield f"{heading}: {', '.join(down)}"
+
+
+def _outage(service: str, host: HostReport) -> str:
+    covered, passing, final = _OUTAGES
+    return final if service in host.gone else covered if service in host.covered else passing
 
 
 def show_hosts(hosts: dict[str, HostReport], when_empty: str) -> None:
@@ -48,5 +56,9 @@ def show_json(hosts: dict[str, HostReport]) -> None:
 
 
 def failures(hosts: dict[str, HostReport]) -> list[str]:
-    failed = ((name, host.errors[0]) for name, host in hosts.items() if host.errors)
-    return [f"{name} failed: {error.splitlines()[0]}" for name, error in failed]
+    """Give each failed host's first error again, without the log that may have scrolled it away."""
+    failed = ((name, host.errors[0].splitlines()) for name, host in hosts.items() if host.errors)
+    return [
+        f"{name} failed: " + "\n".join([x for x in lines if not x.startswith("  |")][:_REPEATED])
+        for name, lines in failed
+    ]

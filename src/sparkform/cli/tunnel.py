@@ -10,9 +10,8 @@ from threading import Event, Thread
 from fabric.tunnels import Tunnel
 
 from sparkform.cli.exits import FAILED
-from sparkform.cli.select_service import (
-    workload_named,
-)
+from sparkform.cli.select_recorded import found_workloads
+from sparkform.cli.select_service import workload_named
 from sparkform.fleet.workload import Workload
 from sparkform.spec import BadInput
 from sparkform.spec.host import LOCAL
@@ -24,7 +23,7 @@ _LOOPBACK = "127.0.0.1"
 
 
 def tunnel(options: Namespace) -> int:
-    end = workload_named(options.service, options).front
+    end = workload_named(options.service, options, found_workloads).front
     if not end.port:
         fix = "change that, and run `sparkform apply`"
         raise BadInput.at(Place(), f"`{end.name}` has no port", fix)

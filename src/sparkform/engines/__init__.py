@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from importlib import import_module
+from textwrap import shorten
 
 from sparkform.engines.base import Engine
 from sparkform.spec import Service
@@ -14,6 +15,7 @@ ENGINES: dict[str, Engine] = {
 }
 # The keys of a service that only some engines take.
 _ENGINE_KEYS = frozenset(key for engine in ENGINES.values() for key in engine.keys)
+_ERROR = r"(?i)(error|exception|fatal|panic): |^E: |^sparkform: it "
 
 
 def check_service(service: Service) -> Iterator[Invalid]:
@@ -32,7 +34,17 @@ def check_service(service: Service) -> Iterator[Invalid]:
 
 
 def likely_cause(log: str, engine: Engine | None = None) -> str | None:
-    """Look for a known failure. The default engine's signs are the most general, and come last."""
+    return next((advice for sign, advice in _known(engine) if re.search(sign, log)), None)
+
+
+def telling_line(log: str) -> str:
+    """Give the line that shows a known failure, or else the first that reports an error."""
+    signs = *(sign for sign, _ in _known(None)), _ERROR
+    found = (line for sign in signs for line in log.splitlines() if re.search(sign, line))
+    return shorten(next(found, "").removeprefix("sparkform: "), 200, placeholder=" ...")
+
+
+def _known(engine: Engine | None) -> Iterator[tuple[str, str]]:
+    """The default engine's signs are the most general, and come last."""
     engines = [engine, ENGINES[ENGINE_NAMES[0]]] if engine else reversed(ENGINES.values())
-    known = (entry for each in engines for entry in each.failures.items())
-    return next((advice for sign, advice in known if re.search(sign, log)), None)
+    return (entry for each in engines for entry in each.failures.items())

@@ -97,7 +97,7 @@ def _drafter(head: Member) -> str:
         return f"takes {head.service.draft.files[0]}"
     if head.engine.uses_drafter(head.service):
         return "takes the head inside its model"
-    return "finds no drafter beside or inside its model, so it has none"
+    return "finds no drafter for its model, so it runs without one"
 
 
 def _loaded_together(budget: Budget) -> Iterator[str]:

@@ -27,5 +27,7 @@ class Plan:
     # What the steps follow from.
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    # The secrets that the controller lacks, so that the host's stay.
+    unset: list[str] = field(default_factory=list)
     # Any of these refuses the host.
     problems: list[Problem] = field(default_factory=list)

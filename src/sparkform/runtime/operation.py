@@ -106,6 +106,8 @@ def carry_out(plan: Plan) -> Changes[None]:
         remote.note(note)
     for warning in plan.warnings:
         remote.warn(warning)
+    if unset := ", ".join(dict.fromkeys(plan.unset)):
+        remote.warn(f"not set here, so each host keeps its value: {unset}", is_of_the_fleet=True)
     if plan.problems:
         raise BadInput(plan.problems)
     for name in plan.wait_for:

@@ -76,5 +76,11 @@ def _bars() -> Any:
             with tqdm.external_write_mode(sys.stderr):
                 self.inner.handle(record)
 
+    class Bar(tqdm):  # type: ignore[misc]
+        def close(self) -> None:
+            super().close()
+            # After any bar but the top one, tqdm leaves the cursor in the middle of a line.
+            sys.stderr.write("\r")
+
     wrap_log_handlers(AboveTheBars)
-    return tqdm
+    return Bar

@@ -19,7 +19,7 @@ from sparkform.agent import bundle
 from sparkform.agent.deploy_lock import LEASE_SECONDS, Holder, HoldHost, ReleaseLock
 from sparkform.agent.protocol import Malformed, Outcome, Query, R, Request, encode, result_of
 from sparkform.agent.serve import Inspect, InstallAgent
-from sparkform.engines import likely_cause
+from sparkform.engines import likely_cause, telling_line
 from sparkform.fleet.checkout import operator
 from sparkform.runtime import pyinfra_internals as internals
 from sparkform.runtime.run import Refusal, current_run, node_of
@@ -74,12 +74,12 @@ class Remote:
         self.run.report(self.name).notes.append(text)
         self.say(text)
 
-    def warn(self, text: str) -> None:
+    def warn(self, text: str, is_of_the_fleet: bool = False) -> None:
         if text not in (warnings := self.run.report(self.name).warnings):
             warnings.append(text)
         # Planning and executing would each say it.
-        if text not in self._warnings:
-            self._warnings.add(text)
+        if text not in (shown := self.run.warnings if is_of_the_fleet else self._warnings):
+            shown.add(text)
             self.say(f"warning: {text}", logger.warning)
 
     def read(self, query: Query[R], *, sudo: bool = True) -> R:
@@ -190,10 +190,12 @@ class Remote:
 
 
 def explained(failure: Outcome) -> str:
-    """Word a failure on the host, with its log and the likely cause."""
-    log = [f"  | {line}" for line in failure.log.splitlines()]
+    """Word a failure on the host: the line that matters, the likely cause, and then its log."""
     cause = not failure.crashed and likely_cause(f"{failure.error}\n{failure.log}")
-    return "\n".join([str(failure.error), *log, *([f"  likely cause: {cause}"] if cause else [])])
+    said = not failure.crashed and telling_line(failure.log)
+    lines = [f"{failure.error}: {said}" if said else str(failure.error)]
+    lines += [f"  likely cause: {cause}"] if cause else []
+    return "\n".join([*lines, *(f"  | {line}" for line in failure.log.splitlines())])
 
 
 def here() -> Remote:

@@ -16,6 +16,8 @@ class HostReport(Data):
     download: int = 0
     down: list[str] = field(default_factory=list)
     gone: list[str] = field(default_factory=list)
+    # Of those that stop for a while, the ones that another replica stands in for.
+    covered: list[str] = field(default_factory=list)
     # The services that were started, and answered sensibly.
     answered: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)

@@ -68,6 +68,8 @@ class Run:
     accepted_data: list[str] = field(default_factory=list)
     # The hosts that have left the inventory, and that their owner has said are gone.
     forgotten: list[str] = field(default_factory=list)
+    # The warnings that have been shown once for all hosts.
+    warnings: set[str] = field(default_factory=set)
     # A line for each host that still takes a revoked or replaced key.
     old_keys: list[str] = field(default_factory=list)
     # By host, the name or address that its SSH alias stands for.

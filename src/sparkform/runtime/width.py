@@ -6,13 +6,13 @@ import sys
 from textwrap import fill
 from typing import TextIO
 
-_WIDEST, _NARROWEST = 100, 40
+_NARROWEST = 40
 
 
 def width_of(stream: TextIO) -> int | None:
     if not stream.isatty():
         return None
-    return min(os.get_terminal_size(stream.fileno()).columns or 80, _WIDEST)
+    return os.get_terminal_size(stream.fileno()).columns or 80
 
 
 def fitted(text: str, stream: TextIO, margin: int = 0) -> str:

@@ -8,12 +8,14 @@ import sys
 
 import pytest
 
+from sparkform.agent.protocol import Outcome
 from sparkform.cli import status
 from sparkform.cli.logs import LogEntry, latest
 from sparkform.cli.select_service import selected
-from sparkform.cli.summary import agreed, summary
+from sparkform.cli.summary import agreed, failures, summary
 from sparkform.resources.workloads.plan import endpoint_lines
 from sparkform.runtime import width
+from sparkform.runtime.remote import explained
 from sparkform.runtime.report_format import HostReport
 from sparkform.spec import BadInput
 
@@ -102,3 +104,19 @@ def test_destroy_suggests_no_other_host(folder):
     with pytest.raises(BadInput, match="put its entry back") as refusal:
         selected([node], ["spark-b"], is_removal=True)
     assert "spark-a" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("log", "first"),
+    [
+        ("loading\nE cudaMalloc failed: out of memory\nerror: later", ": E cudaMalloc failed"),
+        ("Traceback\nKeyError: 'rope'\nRuntimeError: the engine died", ": KeyError: 'rope'"),
+        ("bye\nsparkform: it exited before it listened", ": it exited before it listened"),
+        ("nothing of note", "\n  | nothing of note"),
+    ],
+)
+def test_a_failure_leads_with_the_line_that_matters(log, first):
+    said = explained(Outcome(error="it did not answer", log=log))
+    (repeated,) = failures({"a": HostReport(errors=[said])})
+    assert said.startswith(f"it did not answer{first}") and said.endswith(log.splitlines()[-1])
+    assert repeated == "a failed: " + said.partition("\n  | ")[0]

@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from sparkform.resources.gateway.host.metrics import TARGETS
 from support.clients import GATEWAY, KEY, ask, chat
 from support.crowd import tiny_model
 from support.rig import service, until
@@ -73,6 +74,36 @@ def test_a_further_name_and_a_restart_of_the_gateway_stop_nothing(fake):
 
 def states(host):
     return dict(re.findall(r'service="(\w+)",state="(\w+)"} 1', ask(host, "/metrics")[1]))
+
+
+def test_metrics_count_restarts_and_rollbacks_and_list_what_to_scrape(fake):
+    def declare(**keys):
+        serving = {"gateway": GATEWAY, "services": {"chat": service(alias="org/x", **keys)}}
+        fake.declare(a={"gateway": GATEWAY}, b=serving)
+
+    def figure(name):
+        return int(re.search(rf"(?m)^sparkform_{name} (\d+)$", ask(a, "/metrics/spark-b")[1])[1])
+
+    declare()
+    fake.apply()
+    a, of_chat = fake.host("a"), '{kind="service",name="chat"}'
+    until(lambda: ask(a, "/metrics/spark-b")[0] == 200, pause=0.05)
+    listed = [one["labels"]["__metrics_path__"] for one in json.loads(ask(a, TARGETS)[1])]
+    assert listed == ["/metrics/spark-a", "/metrics/spark-b", "/metrics/spark-b/chat"]
+    assert not re.search(r"metrics_missing.* 1", ask(a, "/metrics/spark-b")[1])
+    assert 0 < figure("memory_available_bytes{}") <= figure("memory_size_bytes{}")
+    assert figure(f"restarts_total{of_chat}") == figure(f"rollbacks_total{of_chat}") == 0
+    declare(args=["--temp", "hot"])
+    fake.apply(status=1)
+    assert figure(f"rollbacks_total{of_chat}") == 1
+
+
+def test_a_clone_is_told_once_of_the_keys_that_it_lacks(fake):
+    gateway = {"keys": {"ann": {"env": "KEY"}, "bob": {"env": "OTHER"}}}
+    fake.declare(a={"gateway": gateway}, b={"gateway": gateway})
+    fake.apply(OTHER="another-key")
+    del fake.env["KEY"]
+    assert re.findall("warning: .*: (.*)", fake.sparkform("plan")) == ["$KEY, $OTHER"]
 
 
 def test_destroy_takes_the_gateway_away(fake):

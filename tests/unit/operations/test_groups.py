@@ -43,7 +43,7 @@ def test_the_head_stops_first_and_starts_last_and_never_without_the_rest(fake, p
 def test_all_go_back_when_one_fails(fake, pair, failing):
     fake.host(failing).crashing = "GGML_MARK"
     declare(fake, **MARK)
-    assert "the rest of its group did not switch" in fake.apply(status=1)
+    assert "another host of its group failed" in fake.apply(status=1)
     assert marked(pair) == [False, False]
 
 

@@ -24,6 +24,8 @@ def replicas(fake):
 def test_a_change_and_a_restart_take_them_in_turn(fake, replicas):
     in_turn = ["a stop chat", "a up chat", "b stop chat", "b up chat"]
     declare(fake, "ab", slots=3)
+    planned = fake.sparkform("plan", status=3)
+    assert f"another replica answers: chat on {A}, chat on {B}" in planned and "Down" not in planned
     fake.apply()
     assert fake.events("stop", "up") == in_turn
     fake.sparkform("restart", "chat")

@@ -18,7 +18,8 @@ def test_a_version_that_does_not_answer_is_rolled_back_with_its_key(fake):
     healthy = (host := fake.host("a")).main().argv
     fake.serve(chat=service(args=["--temp", "hot"], **KEYED))
     output = fake.apply(status=1, KEY="new")
-    assert all(sign in output for sign in ('argument "--temp"', "likely cause", "answering again"))
+    cause, cure, outcome = output.partition("spark-a failed: ")[2].splitlines()
+    assert 'argument "--temp"' in cause and "likely cause" in cure and "answering again" in outcome
     assert (host.main().argv, host.serving(), keys_on(host)) == (healthy, {"chat"}, ["old"])
 
 
@@ -26,7 +27,7 @@ def test_an_unset_key_stays_and_a_new_one_replaces_it(fake):
     fake.serve(chat=service(**KEYED))
     fake.converge(KEY="old")
     del fake.env["KEY"]
-    assert "keeps the host's" in fake.sparkform("plan")
+    assert "each host keeps its value: $KEY" in fake.sparkform("plan")
     fake.sparkform("verify")
     assert "restart chat: api_key changed" in fake.apply(KEY="new")
     assert keys_on(fake.host("a")) == ["new"]

@@ -113,9 +113,13 @@ class LlamaCppEngine(Engine):
         known = shapes(service, lock)
         found = [note for shape in known.values() for note in memory.caveats(shape)]
         if known.keys() != service.models.keys():
-            found.append("a model of its cannot be measured, so the claim rests on `memory`")
+            found.append(
+                "sparkform cannot read the size of one of its models, so it trusts `memory`"
+            )
         elif flags.has_uncounted(service):
-            found.append("a flag of its cannot be counted, so the claim rests on `memory`")
+            found.append(
+                "sparkform cannot count what one of its flags takes, so it trusts `memory`"
+            )
         elif service.memory and is_only_a_bound(service, lock):
             found.append("`memory` stands in place of that bound, and nothing checks that it holds")
         trained = known["model"].trained_context if "model" in known else None

@@ -167,12 +167,12 @@ def routing_of(
     for name, theirs in node.fleet.gateways.items():
         if name != node.name and (other := seen.get(name)):
             if address := _address(node.peer(name), node.name, own.gateway, other.gateway):
-                aliases = sorted(_services(node.peer(name), other.units))
+                named = _services(node.peer(name), other.units)
                 served = {
                     a: Served(s.names, s.task, s.context) for a, s in _served(node.peer(name))
                 }
-                certificate = other.gateway.certificate
-                peers[name] = Peer(address, theirs.hop_port, certificate, aliases, served)
+                way = address, theirs.hop_port, other.gateway.certificate
+                peers[name] = Peer(*way, list(named), served, list(named.values()))
         elif earlier and name in earlier.peers:
             peers[name] = earlier.peers[name]
     services = _services(node, own.units)

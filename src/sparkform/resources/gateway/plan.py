@@ -32,13 +32,12 @@ def plan_routes(node: Node, gateway: Gateway, seen: Mapping[str, GatewayHost]) -
         routing, files = routing_of(node, gateway, seen)
     except Invalid as error:
         return Plan(problems=[node.fleet.problem(error, "hosts", node.name)])
-    made = Plan(warnings=[f"{s} is not set, so the gateway keeps the host's" for s in files.kept])
+    made = Plan(unset=list(map(str, files.kept)))
     if gateway.tls and (end := declared_expiry(gateway.tls)):
         made.warnings.append(str(end.fault))
     if unknown := sorted(node.fleet.gateways.keys() - {node.name, *routing.peers}):
-        made.warnings.append(
-            f"its gateway has no route to {', '.join(unknown)} until a run has both"
-        )
+        cure = "run `sparkform apply` with no --limit while all of them are on"
+        made.warnings.append(f"its gateway cannot route to {', '.join(unknown)} yet; {cure}")
     if gateway.listen not in ("localhost", "lan", *found.interfaces):
         cause = f"it has no interface {gateway.listen}"
         made.warnings.append(f"{cause}, so the gateway listens on loopback alone until it has")
@@ -143,3 +142,5 @@ def _hosts(old: Routing, new: Routing) -> Iterator[str]:
             yield f"{name} is now at {after.address}:{after.port}"
         elif before.certificate != after.certificate:
             yield f"{name} has a new certificate"
+        elif before.aliases == after.aliases and before.services != after.services:
+            yield f"the names of {name}'s services"

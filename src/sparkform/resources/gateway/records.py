@@ -32,6 +32,8 @@ class Peer(Data):
     certificate: str
     aliases: list[str]
     served: dict[str, Served] = field(default_factory=dict)
+    # The names under which it has their metrics.
+    services: list[str] = field(default_factory=list)
 
 
 class Routing(Data):

@@ -84,7 +84,7 @@ def begin_switch(switching: Switching) -> Changes[None]:
         is_resumed = plan.wanted[unit].is_paused(plan.found.owners_pauses)
         when = "once it is resumed" if is_resumed else "at the first `apply` after the job"
         notes.append(f"{plan.labels[unit]} changes {when}: {why}")
-    yield from carry_out(Plan(notes=notes, warnings=plan.warnings))
+    yield from carry_out(Plan(notes=notes, warnings=plan.warnings, unset=plan.unset))
 
     def begin(job: Switch) -> None:
         groups = {version.group_name for version in job.orders.start if version.group}
@@ -97,6 +97,9 @@ def begin_switch(switching: Switching) -> Changes[None]:
             raise Refusal("\n".join(switching.problems))
 
     if (step := plan.step(remote.run.id)) and isinstance(step.request, Switch):
+        starting = step.request.orders.start
+        covered = (one.service for one in starting if one.called in switching.turn.covered)
+        remote.run.report(remote.name).covered += covered
         yield Change.of(step, partial(begin, step.request))
 
 
@@ -192,7 +195,7 @@ def _advance(switching: Switching, verdict: Verdict | None, stage: str | None) -
     if status.error:
         switching.failed |= switching.waiting
         switching.unsound.update(switching.plan.start)
-        switching.problems.append(f"the switch broke off: {explained(status)}")
+        switching.problems.append(f"the change broke off: {explained(status)}")
     elif status.ended:
         for unit, outcome in remote.result(job.run, status).items():
             name = switching.plan.labels.get(unit, unit)
@@ -200,7 +203,9 @@ def _advance(switching: Switching, verdict: Verdict | None, stage: str | None) -
                 remote.warn(set_aside_line(folder))
             if not outcome.is_as_asked:
                 switching.unsound.add(unit)
-                switching.problems.append(_describe(name, outcome))
+                drop_ins = switching.plan.drop_ins(unit) if outcome.error else []
+                notes = (f"  {path} changes its unit, and may be the cause" for path in drop_ins)
+                switching.problems.append("\n".join([_describe(name, outcome), *notes]))
         sound = (one.service for one in job.orders.start if one.unit not in switching.unsound)
         remote.run.report(remote.name).answered += sound
     if status.ended:

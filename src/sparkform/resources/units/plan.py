@@ -67,6 +67,7 @@ class UnitPlan:
     # Those whose files were changed on the host.
     edited: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    unset: list[str] = field(default_factory=list)
 
     def want(self, version: Version, label: str, secrets: SecretFiles | None = None) -> None:
         unit, found, secrets = version.unit, self.found, secrets or SecretFiles()
@@ -75,8 +76,8 @@ class UnitPlan:
             raise Invalid(f"the host has a {unit} that sparkform did not write", "rename one")
         self.wanted[unit], self.labels[unit] = version, label
         self.secrets |= secrets.contents
-        self.warnings += [f"{s} is not set, so {label} keeps the host's" for s in secrets.kept]
-        if own := [p for p in found.state(unit)["DropInPaths"].split() if f"/{unit}.d/" in p]:
+        self.unset += map(str, secrets.kept)
+        if own := self.drop_ins(unit):
             self.warnings.append(f"{', '.join(own)} changes {unit} outside the budget")
         if version.is_paused(found.pauses):
             return self._leave_paused(version, record)
@@ -90,6 +91,9 @@ class UnitPlan:
         elif reason := _reason_to_repair(version, record, found):
             self.repair[unit] = reason
         return None
+
+    def drop_ins(self, unit: str) -> list[str]:
+        return [p for p in self.found.state(unit)["DropInPaths"].split() if f"/{unit}.d/" in p]
 
     def let_go(
         self,
@@ -223,7 +227,7 @@ def _reason_to_repair(version: Version, record: Record, found: UnitFacts) -> str
             return "its file was edited"
         if revision(on_disk) != revision(version.text):
             return "sparkform's defaults have changed, and apply from its next start"
-        return changed or "its program sees none of the change"
+        return changed or "only its unit's settings changed, and not its command"
     if old and old.is_on_demand != version.is_on_demand:
         return changed or "its record is out of date"
     if (state["UnitFileState"] == "enabled") == version.is_on_demand:
@@ -231,7 +235,7 @@ def _reason_to_repair(version: Version, record: Record, found: UnitFacts) -> str
     if state.get("NeedDaemonReload", "no") != "no":
         return "systemd has not read its file"
     if version.unit in found.trials or record.trial or record.parked:
-        return "its switch was cut short"
+        return "its last change was cut short"
     if lack := found.lacks.get(version.unit):
         return f"its next start would fail: {lack}"
     return (changed or "its record is out of date") if old != version else None

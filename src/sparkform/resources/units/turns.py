@@ -13,6 +13,8 @@ class Turn(NamedTuple):
     number: int = 0
     # What clients call the services that change in it, on this host and on those of its groups.
     aliases: frozenset[str] = frozenset()
+    # Those of them that another replica serves meanwhile.
+    covered: frozenset[str] = frozenset()
 
 
 def most_turns(nodes: Iterable[Node]) -> int:
@@ -52,7 +54,21 @@ def turns_of(plans: Mapping[str, UnitPlan], most: int) -> dict[str, Turn]:
             starts.setdefault(alias, set()).add(number)
             stops.setdefault(alias, set()).update([number] if alias in serving else [])
         turns |= dict.fromkeys(hosts, Turn(number, aliases))
-    return turns
+
+    def is_covered(alias: str, number: int) -> bool:
+        return any(
+            _is_serving(plan, alias)
+            and any(one.takes_requests and one.called == alias for one in plan.wanted.values())
+            and not (turns[host].number == number and alias in turns[host].aliases)
+            for host, plan in plans.items()
+        )
+
+    return {
+        host: turn._replace(
+            covered=frozenset(a for a in turn.aliases if is_covered(a, turn.number))
+        )
+        for host, turn in turns.items()
+    }
 
 
 def _is_serving(plan: UnitPlan, alias: str) -> bool:

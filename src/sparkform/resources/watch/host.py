@@ -26,7 +26,7 @@ UPKEEP = {"app": network.shield, "gateway": keep_up}
 def main(arguments: list[str]) -> None:
     is_broken = recovery.UNFINISHED.exists() and not is_running(recovery.JOB)
     if is_broken and (error := recovery.undo_broken_switch()):
-        print(f"<4>sparkform: a broken switch cannot be undone yet: {error}", flush=True)
+        print(f"<4>sparkform: an interrupted change cannot be undone yet: {error}", flush=True)
     records = read_records()
     kinds = UPKEEP.keys() & {one.kind for one in latest_versions(records)}
     # Jobs are on the apps' network.

@@ -52,7 +52,7 @@ def read_logs(workload: Workload) -> str:
 
 def hung(workload: Workload, cause: str = "") -> State:
     unit, name = workload.unit, workload.label
-    cure = f"the watch restarts it within two minutes; `sudo systemctl restart {unit}` does so now"
+    cure = f"the host restarts it within two minutes; `sudo systemctl restart {unit}` does so now"
     return State("hung", Invalid(f"{name} is hung{cause and f': {cause}'}", cure))
 
 
@@ -110,7 +110,7 @@ def _next_try(unit: str, units: UnitFacts) -> int | None:
 
 def ending_in(log: str) -> str:
     signs = (
-        r"the watch ends \S+ (.*)",
+        r"the watchdog ends \S+ (.*)",
         r"Main process exited, (code=.*)",
         r"^sparkform: (?!wait)(.*)",
     )

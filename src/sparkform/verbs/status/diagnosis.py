@@ -27,13 +27,13 @@ _OTA = "run `sparkform ota`"
 def of_system(node: Node, found: PlatformFacts, boot: Boot, vitals: Vitals) -> Iterator[Invalid]:
     yield from hazards.of_platform(node, found).values()
     if moved := hazards.moves(found):
-        yield Invalid(f"its platform has moved since it was last healthy: {moved}", APPLY)
+        yield Invalid(f"its system has changed since it was last healthy: {moved}", APPLY)
     if boot.bare_kernel:
         yield hazards.bare_kernel(boot.bare_kernel)
     elif boot.wants_reboot and not (boot.update or boot.only_settings):
         yield Invalid("an update is waiting for a reboot", _OTA)
     if boot.update:
-        yield Invalid("an update was begun and has not been seen through", f"{_OTA} again")
+        yield Invalid("an update was begun and not finished", f"{_OTA} again")
     if vitals.unconfigured:
         yield Invalid(f"an upgrade left {', '.join(vitals.unconfigured)} half installed", _OTA)
     if len(vitals.fwupd_versions) > 1:

@@ -151,7 +151,8 @@ def _boot_faults(node: Node, remote: Remote, vitals: Vitals) -> Iterator[Fault]:
     has_earlyoom = "earlyoom" in remote.read(packages_query(node)).installed
     for step in guards.plan(node, found, has_earlyoom).steps if found.has_units else ():
         yield from (
-            Invalid(f"its units rely on a step that is due: {line}", APPLY) for line in step.lines
+            Invalid(f"its units need a step that has not been taken: {line}", APPLY)
+            for line in step.lines
         )
     for unit, library in vitals.lost_libraries.items():
         cause = f"{unit} cannot start again, since the system has no {library}"

@@ -1,5 +1,6 @@
 """A certificate's end is foreseen, and a renewed one reaches the host."""
 
+import time
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
@@ -11,8 +12,10 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from sparkform.fleet.certificates import certificate_and_key
 from sparkform.resources.gateway.desired import GatewayHost, routing_of
 from sparkform.resources.gateway.facts import GatewayFacts
+from sparkform.resources.gateway.host import metrics
 from sparkform.resources.gateway.host.routes import _key_for
 from sparkform.resources.gateway.plan import faults_of, plan_routes
+from support import gateway
 from support.facts import running
 
 KEY = Ed25519PrivateKey.generate()
@@ -50,6 +53,12 @@ def test_status_judges_the_one_that_the_host_serves(folder, monkeypatch):
     monkeypatch.setenv("TLS_KEY", KEY_TEXT)
     faults = faults_of(*declare(folder, issued(60), served=issued(-1)))
     assert any("the gateway's certificate expired at" in fault.cause for fault in faults)
+
+
+def test_its_end_is_a_metric(tmp_path):
+    (in_use := tmp_path / "tls.1").write_text(issued(5) + KEY_TEXT)
+    (figure,) = metrics.certificate(gateway.routing(tls=str(in_use)))
+    assert figure.value == pytest.approx(time.time() + 5 * 86400, abs=600)
 
 
 def test_a_renewal_for_the_same_key_needs_no_key_on_the_controller(folder, tmp_path):

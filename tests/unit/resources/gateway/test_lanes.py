@@ -78,7 +78,7 @@ def test_past_a_depth_it_says_which_model_and_why(start, monkeypatch, size):
         monkeypatch.setattr(lanes, name, most)
     served = start()
     fill(served, 12, size=size)
-    said = "this key has 12 requests for `chat` already, which is its most"
+    said = "this key has 12 requests for `chat` already, which is the limit"
     assert outcome(served.send(size=size)) == (429, said)
     fill(served, 9, key=1)
     status, said = outcome(served.send(key=1, size=size))

@@ -100,6 +100,24 @@ def test_a_conversation_leaves_a_replica_that_has_closed(pair, monkeypatch, size
     assert port_of(who) == far.engine.port
 
 
+@pytest.mark.parametrize("size", [0, LARGE])
+def test_a_request_that_waits_goes_to_the_replica_that_is_ready_first(pair, monkeypatch, size):
+    near, far = pair
+    looks = []
+    monkeypatch.setattr(queues, "_is_open", looks.append)
+    monkeypatch.setattr(queues, "_must_load", lambda route: False)
+    monkeypatch.setattr(queues, "_NOTICE_SECONDS", 0.5)
+    until_both_replicas_are_up()
+    close(far, "chat")
+    haproxy.command(f"disable server {haproxy.engine_of(haproxy.route_of('chat'))}")
+    until(lambda: near.figure("replicas_ready", alias="chat") == 0, 10, 0.05)
+    sent = [near.send(size=size) for _ in range(2)]
+    until(lambda: looks, 10, 0.05)
+    with far.there():
+        far.open()
+    assert [outcome(one)[1]["port"] for one in sent] == [far.engine.port] * 2
+
+
 def test_requests_at_a_peer_that_has_gone_silent_end_soon(pair):
     near, far = pair
     sent = fill(near, far, [0, 0, 0, LARGE])
@@ -110,4 +128,6 @@ def test_requests_at_a_peer_that_has_gone_silent_end_soon(pair):
         assert status in (502, 503) and "`remote`" in said
     assert time.monotonic() - start < 15
     assert near.ask("/v1/models/remote")[1]["state"] == "unreachable"
+    # Each model's replicas have their own check, which may be a moment behind.
+    until(lambda: near.figure("replicas_ready", alias="chat") == 1, 10, 0.05)
     assert near.chat()[0] == 200

@@ -16,7 +16,7 @@ UNIT = OLD.unit
 NEW = replace(OLD, text=OLD.text.replace("/old", "/new"))
 UP = running(OLD)
 IN_PLACE = f"repair {UNIT}, without a restart: "
-UNSEEN = f"{IN_PLACE}its program sees none of the change"
+UNSEEN = f"{IN_PLACE}only its unit's settings changed, and not its command"
 UNEXPLAINED = "restart chat: its unit changed, as --diff shows"
 NEW_DEFAULTS = f"{IN_PLACE}sparkform's defaults have changed, and apply from its next start"
 RESTING = running(OLD, ActiveState="activating", SubState="start-pre")
@@ -73,7 +73,7 @@ def plan_for(found, *wanted, parked=()):
         (replace(UP, files={UNIT: NEW.text}), OLD, f"{IN_PLACE}its file was edited"),
         (running(OLD, UnitFileState="disabled"), OLD, f"{IN_PLACE}it would not start at boot"),
         (running(OLD, NeedDaemonReload="yes"), OLD, f"{IN_PLACE}systemd has not read its file"),
-        (replace(UP, trials={UNIT}), OLD, f"{IN_PLACE}its switch was cut short"),
+        (replace(UP, trials={UNIT}), OLD, f"{IN_PLACE}its last change was cut short"),
         (replace(UP, records={UNIT: Record()}), OLD, f"{IN_PLACE}its record is out of date"),
     ],
 )

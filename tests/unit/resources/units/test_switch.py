@@ -149,7 +149,7 @@ def test_a_member_goes_back_when_its_peer_fails(systemd, member, stage):
     old, new = SWITCHES[member]
     converge(systemd, old)
     outcome = job_for(systemd, new).run(Controller(failing=stage))[CHAT]
-    assert (outcome.error, outcome.restored) == ("the rest of its group did not switch", True)
+    assert "another host of its group failed" in outcome.error and outcome.restored
     assert serving(systemd) == {CHAT: "/old"}
 
 

@@ -42,6 +42,20 @@ def test_no_two_replicas_that_serve_change_together(plans, numbers):
     assert [turns[host].number for host in sorted(turns)] == numbers
 
 
+@pytest.mark.parametrize(
+    ("plans", "covered"),
+    [
+        ([changing("x", takes_requests=True)] * 2, [{"x"}, {"x"}]),
+        ([changing("x", takes_requests=True), changing("y", takes_requests=True)], [set(), set()]),
+        ([changing("x", takes_requests=False)] * 2, [set(), set()]),
+        ([changing("x", takes_requests=True, group=["a", "b"])] * 2, [set(), set()]),
+    ],
+)
+def test_only_a_replica_that_serves_meanwhile_covers_a_restart(plans, covered):
+    turns = turns_of(dict(zip("ab", plans, strict=True)), most=2)
+    assert [turns[host].covered for host in "ab"] == covered
+
+
 def serving(folder, links="", **hosts):
     entries = (f"{host}: {{services: {{{keys}}}}}" for host, keys in hosts.items())
     text = f"hosts: {{{', '.join(entries)}}}\n{links}".replace("M", f"model: {TINY}")

@@ -55,7 +55,7 @@ def test_the_state_of_a_service(folder, units, vitals, reply, word):
         ({}, {}, None),
         ({"wants_reboot": True}, {}, "waiting for a reboot"),
         ({"wants_reboot": True, "bare_kernel": "7.1"}, {}, "7.1, which has no NVIDIA module"),
-        ({"update": UpdateProgress(False, "now")}, {}, "has not been seen through"),
+        ({"update": UpdateProgress(False, "now")}, {}, "not finished"),
         ({}, {"unconfigured": ["libc6"]}, "left libc6 half installed"),
         ({}, {"fwupd_versions": {"1.9", "2.0"}}, "fwupd and its library differ"),
     ],

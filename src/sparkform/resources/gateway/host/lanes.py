@@ -57,9 +57,9 @@ def making_room(routing: Routing, condition: str = "") -> Iterator[str]:
     """Refuse, before its body is read, a request for which there is no room."""
     yield _counting_hops(routing)
     yield f"http-request track-sc1 var(txn.who),concat(/) table held if TRUE {condition}"
-    own = f"this key has {_MOST_OF_A_KEY} requests at the gateway, which is its most"
+    own = f"this key has {_MOST_OF_A_KEY} requests at the gateway, which is the limit"
     yield refuse(429, own, f"{{ sc1_conn_cur gt {_MOST_OF_A_KEY} }}")
-    full = f"the gateway of {routing.host} has {MOST_REQUESTS} requests, which is its most"
+    full = f"the gateway of {routing.host} has {MOST_REQUESTS} requests, which is the limit"
     yield refuse(503, full, f"{_holds(MOST_REQUESTS)} {condition}")
 
 
@@ -68,7 +68,7 @@ def admitting(routing: Routing, condition: str = "") -> Iterator[str]:
     yield _counting_hops(routing)
     pair = "var(txn.route),concat(/,txn.who)"
     yield f"http-request track-sc0 {pair} table held if TRUE {condition}"
-    deep = f"this key has {DEPTH} requests for {ASKED} already, which is its most"
+    deep = f"this key has {DEPTH} requests for {ASKED} already, which is the limit"
     yield refuse(429, deep, f"{{ sc0_conn_cur gt {DEPTH} }}")
     crowded = f"the gateway has over {CROWDED} requests, and this key has several for {ASKED}"
     yield refuse(429, crowded, f"{{ sc0_conn_cur gt {_FEW} }} {_holds(CROWDED)}")
@@ -142,12 +142,22 @@ def _serve(route: str, served: Served) -> Iterator[str]:
     # Not for an engine that broke off: that request could end the next replica too.
     is_unstarted = "{ status 503 } { var(txn.may_go_on) -m found }"
     yield f"http-after-response set-status {wire.GO_ON} if {is_unstarted}"
+    if served.task in ("embed", "rerank"):
+        yield from _naming_the_context()
     yield from checking(served.health or "/health")
     # Some servers have no such route, or want their key for it.
     yield "http-check expect status 200-399,401,404"
     checks = "check inter 2s downinter 200ms fall 1 rise 1"
     refusals = "observe layer4 error-limit 1 on-error mark-down"
     yield f"server engine 127.0.0.1:1 disabled {checks} {refusals}"
+
+
+def _naming_the_context() -> Iterator[str]:
+    """llama-server calls an input that is too long its own fault, so clients would try again."""
+    yield "http-response wait-for-body time 1s if { status 500 }"
+    cause = f"an input is longer than the `context` of {ASKED}; split it, or raise `context`"
+    is_too_long = f"{{ status 500 }} {{ res.body -m sub {word('physical batch size')} }}"
+    yield f"http-response return {refusal(400, cause)} if {is_too_long}"
 
 
 def _scrape(route: str) -> Iterator[str]:

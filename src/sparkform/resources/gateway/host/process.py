@@ -90,7 +90,9 @@ def _reload() -> None:
     os.kill(int(state["MainPID"]), signal.SIGUSR2)
     while worker().get("Pid") in (before, None):
         if time.monotonic() > deadline:
-            raise Failure("HAProxy did not take it up", log_of(state["InvocationID"], since))
+            raise Failure(
+                "HAProxy did not load the new configuration", log_of(state["InvocationID"], since)
+            )
         time.sleep(0.02)
     traffic.admit()
 

@@ -22,6 +22,8 @@ from sparkform.resources.units.host.starts import RESTING, read_start
 from sparkform.resources.units.records import Record, Version, read_records
 
 _LINGER_SECONDS = 10
+# Within this time every gateway has seen that a replica is ready.
+_NOTICE_SECONDS = 2
 
 
 @dataclass
@@ -75,12 +77,19 @@ class Queues:
 
     def _see_to(self, route: str, queue: _Queue) -> None:
         def look() -> None:
+            alone_at = time.monotonic()
             while not queue.refusal.done() and not self._is_deserted(route, queue):
                 if _is_open(route):
                     self._decide(route, queue, None)
                 elif _must_load(route):
                     self._load(route, queue)
+                    alone_at = time.monotonic()
                 else:
+                    if not _is_ready_elsewhere(route):
+                        alone_at = time.monotonic()
+                    elif time.monotonic() - alone_at > _NOTICE_SECONDS:
+                        # The gateway that chose this replica then asks the other.
+                        raise Failure("this replica is not ready, though another is")
                     time.sleep(0.2)
 
         if (error := attempt(look).error) is not None:
@@ -142,6 +151,11 @@ def _is_open(route: str) -> bool:
     """HAProxy has its own check of an engine, which must have passed too."""
     is_fit = route in router.admit()
     return is_fit and haproxy.servers().get(haproxy.engine_of(route), {}).get("status") == "UP"
+
+
+def _is_ready_elsewhere(route: str) -> bool:
+    replicas = (row for row in haproxy.servers().values() if row["pxname"] == f"ready_{route}")
+    return any(row["status"] == "UP" for row in replicas)
 
 
 def _must_load(route: str) -> bool:

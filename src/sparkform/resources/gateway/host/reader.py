@@ -86,7 +86,7 @@ class Reader:
         with self._lock:
             # HAProxy has that limit too, but counts from nothing after a reload.
             if threading.active_count() > MOST_REQUESTS + 2:
-                raise _Refusal(503, f"the gateway has {MOST_REQUESTS} requests, which is its most")
+                raise _Refusal(503, f"the gateway has {MOST_REQUESTS} requests, which is the limit")
             if self._held[key] + size > _OF_A_KEY:
                 cause = f"this key has {format_size(_OF_A_KEY)} of requests waiting already"
                 raise _Refusal(429, cause)

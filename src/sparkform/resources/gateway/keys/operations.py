@@ -1,4 +1,3 @@
-from dataclasses import replace
 
 from sparkform.fleet.node import Node
 from sparkform.fleet.plan import Plan
@@ -35,7 +34,8 @@ def plan_keys(node: Node) -> Plan:
     keys, run = fleet_keys(node), here().run
     taken = run.once("old keys", lambda: list(keys.still_taken()))
     run.old_keys = [str(fault) for _, fault in taken]
-    made = replace(keys.plan(node.name), warnings=list(keys.warnings(node.name)))
+    made = keys.plan(node.name)
+    made.warnings, made.unset = list(keys.departures(node.name)), keys.unset(node.name)
     if not run.state.is_executing and node.name == min(keys.found):
         made.warnings += [str(fault) for host, fault in taken if not host]
     return made

@@ -65,11 +65,10 @@ class FleetKeys:
             made.steps.append(Step(RecordKeys(record), lines))
         return made
 
-    def warnings(self, host: str) -> Iterator[str]:
-        for name in self.wanted[host]:
-            if OF_SERVICE not in name and not digest_of(secret := self.declared[host][name].secret):
-                yield f"{secret} is not set, so key {name} stays as the gateways have it"
-        yield from self.departures(host)
+    def unset(self, host: str) -> list[str]:
+        """Give the secrets of the gateway's keys that stay as the gateways have them."""
+        secrets = (self.declared[host][n].secret for n in self.wanted[host] if OF_SERVICE not in n)
+        return [str(secret) for secret in secrets if not digest_of(secret)]
 
     def departures(self, host: str) -> Iterator[str]:
         for one in self.left if host == min(self.found) else ():

@@ -6,7 +6,7 @@ from sparkform.fleet.node import Node
 
 # What a host loses without each.
 OPTIONAL = {
-    "earlyoom": "only the slower watch guards its memory",
+    "earlyoom": "only sparkform's slower check guards its memory",
     "libibverbs-dev": "RPC cannot use RDMA",
 }
 

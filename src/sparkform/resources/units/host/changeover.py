@@ -90,7 +90,7 @@ class Changeover:
         """Do all that may fail while the old version serves."""
         recovery.secure_way_back([version.unit, *self.state.running], self.orders.capacity)
         if lack := data.lack_of_room(version, self.state.handover(version.unit)):
-            raise Failure(f"it was not switched: {lack}")
+            raise Failure(f"it was not changed: {lack}")
         lifecycle.stage(version, self.orders.secrets)
 
     def bring_up(self, version: Version) -> None:
@@ -175,7 +175,7 @@ class Changeover:
         failed = (one for one in self.orders.start if one.unit in self.failed & {*version.after})
         lack = next((f"{one.service} has failed" for one in failed), None)
         if lack := lack or lack_of_others(version.after):
-            raise Failure(f"it was not switched, since it starts after another app, and {lack}")
+            raise Failure(f"it was not changed, since it starts after another app, and {lack}")
         recovery.secure_way_back([unit], self.orders.capacity)
         self._make_room(version)
         if version.is_isolated and data.needs_trial(version, state.handover(unit)):

@@ -89,7 +89,7 @@ def begin(version: Version, handover: Handover, progress: Callable[[str], None])
     write_volumes(volumes := read_volumes())
     found = handover.sources(version)
     for lack in filter(None, map(absence, found.values())):
-        raise Failure(f"it was not switched: {lack}")
+        raise Failure(f"it was not changed: {lack}")
     for folder in map(Path, version.data.values()):
         progress(f"{version.service}: copying its volume {folder.name}")
         source = Path(found[str(folder)].folder) if str(folder) in found else folder

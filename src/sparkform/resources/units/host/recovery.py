@@ -55,7 +55,7 @@ def secure_way_back(units: Iterable[str], capacity: int) -> None:
     if not is_roomy:
         free_ballast()
         needed = format_size(2 * _RELOAD_BYTES)
-        raise Failure(f"it was not switched, since that takes {needed} of free space in /run")
+        raise Failure(f"it was not changed, since that takes {needed} of free space in /run")
     earlier = read_note(Unfinished, UNFINISHED).units
     write_json(UNFINISHED, encode(Unfinished(earlier.union(units), capacity)))
 

@@ -120,7 +120,7 @@ def _end(unit: str, invocation: str, fault: str) -> None:
         return
     # With these fields the line is in the unit's own journal, and in the log of this run of it.
     fields = {"OBJECT_SYSTEMD_UNIT": unit, "INVOCATION_ID": invocation, "PRIORITY": 4}
-    fields["MESSAGE"] = f"sparkform: the watch ends {unit}: {fault}"
+    fields["MESSAGE"] = f"sparkform: the watchdog ends {unit}: {fault}"
     entry = "".join(f"{name}={value}\n" for name, value in fields.items())
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as journal, suppress(OSError):
         journal.sendto(entry.encode(), "/run/systemd/journal/socket")

@@ -17,6 +17,7 @@ from sparkform.resources.units.host.changeover import Changeover, UnitOutcome
 from sparkform.resources.units.host.decisions import Orders
 from sparkform.resources.units.host.loans import lent, read_loans
 from sparkform.resources.units.host.recovery import JOB
+from sparkform.resources.units.host.rollbacks import note_rollbacks
 from sparkform.resources.units.host.starts import outdate
 from sparkform.resources.units.records import Version
 
@@ -68,6 +69,8 @@ class Switch(Job[dict[str, UnitOutcome]]):
             work.conclude()
             work.step("systemd", lifecycle.reload)
             attempt(traffic.admit)
+            undone = work.failed & work.state.incoming.keys() & work.state.healthy.keys()
+            attempt(partial(note_rollbacks, undone))
         return work.outcomes
 
     def _switch_groups(self, work: Changeover, members: list[Version]) -> None:
@@ -99,7 +102,10 @@ class Switch(Job[dict[str, UnitOutcome]]):
         failed = await_verdict("retreat")
         for version in members:
             if version.group_name in failed:
-                work.fail(version.unit, Outcome(error="the rest of its group did not switch"))
+                work.fail(
+                    version.unit,
+                    Outcome(error="another host of its group failed, so it was rolled back"),
+                )
                 if version.unit in stopped:
                     work.stop(version.unit)
         work.put_back(version.unit for version in workers if version.group_name in failed)

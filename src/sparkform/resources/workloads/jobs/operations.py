@@ -72,7 +72,7 @@ def _lacks(job: HostedJob, has_image: bool, remote: Remote) -> Iterator[Problem]
         "its files": not (
             job.local_files and missing(files_of(job), remote.read(store_query(node)))
         ),
-        "the watch that guards its memory": guards.is_watching(remote.read(guards.QUERY)),
+        "the watchdog that guards its memory": guards.is_watching(remote.read(guards.QUERY)),
     }
     if absent := [what for what, is_there in has.items() if not is_there]:
         yield node.fleet.problem(Invalid(f"{node.name} lacks {absent[0]}", APPLY), *job.at)
