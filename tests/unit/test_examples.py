@@ -107,8 +107,8 @@ def test_another_model_is_a_line_away(examples, sparkform, model):
 
 
 @pytest.mark.parametrize("section", PINS)
-def test_the_reference_names_every_key_of_the_lock(section):
-    code = " ".join(re.findall(r"`([^`\n]+)`", (ROOT / "docs/reference.md").read_text()))
+def test_the_docs_name_every_key_of_the_lock(section):
+    code = " ".join(re.findall(r"`([^`\n]+)`", (ROOT / "docs/project/mechanisms.md").read_text()))
     assert set(section.model_fields) <= set(re.findall(r"\w+", code))
 
 

@@ -17,7 +17,7 @@ from sparkform.spec.sizes import Sizes
 
 @dataclass(frozen=True)
 class Published:
-    """Tokens a second on one Spark. docs/bench.md gives the sources."""
+    """Tokens a second on one Spark. docs/project/mechanisms.md gives the sources."""
 
     # Words that the model's repository and file must have between them.
     words: str

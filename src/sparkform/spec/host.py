@@ -120,7 +120,7 @@ class Memory(Section):
     accept_freeze_risk: bool = Field(
         default=False,
         description="`true` allows a share that leaves no room for its [start-up allowance]"
-        "(memory.md#engines-that-take-a-share), although loading it can then freeze the host",
+        "(memory.md#engines-in-containers), although loading it can then freeze the host",
     )
 
 

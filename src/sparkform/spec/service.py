@@ -182,7 +182,7 @@ class Service(Section):
     )
     expect: Annotated[tuple[Expectation, ...], BeforeValidator(_one_or_many)] = Field(
         default=(),
-        description="[Your own questions](changes.md#your-own-questions) to a chat service, as a "
+        description="[Your own questions](serving.md#your-own-questions) to a chat service, as a "
         "list of `{ask: TEXT, contains: TEXT}`. They gate a switch, and `verify` asks them",
     )
     args: Words = Field(

@@ -110,8 +110,9 @@ def _move_files():
     read_link, scan = moved(os.readlink), moved(os.scandir)
     os.readlink = lambda path, **options: read_link(path, **options).removeprefix(here.root)
     os.scandir = lambda path=".": _Listing(scan(path))
-    blocks = dict.fromkeys(("f_bavail", "f_bfree"), here.free_disk // 4096)
-    os.statvfs = lambda path: SimpleNamespace(**blocks, f_blocks=2**30, f_frsize=4096)
+    os.statvfs = lambda path: SimpleNamespace(
+        f_bavail=here.free_disk // 4096, f_bfree=0, f_blocks=2**30, f_frsize=4096
+    )
 
 
 class _Listing:

@@ -53,6 +53,10 @@ def test_check_reports_every_field_with_the_same_value(released_fleet, sparkform
         "vLLM's key guards /v1, but other routes, such as /metrics, stay open",
         "its key guards every route but /health and /metrics",
     )
+    released = released.replace(
+        "a model of its cannot be measured, so the claim rests on",
+        "sparkform cannot read the size of one of its models, so it trusts",
+    )
     before = json.loads(released)
     # A host with no GPU is no longer told that it may freeze.
     before["cpu"]["notes"] = [note for note in before["cpu"]["notes"] if "freeze" not in note]
