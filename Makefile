@@ -9,7 +9,7 @@ LAB_TESTS = $(AS_ROOT) $(BIN)/python -B -m pytest -p no:cacheprovider $(LAB_OPTI
 	--ignore=tests/lab/test_faults.py --ignore=tests/lab/proofs
 PROVE := $(AS_ROOT) $(BIN)/python -B -m pytest -p no:cacheprovider -v
 
-.PHONY: demo test test-long bench faults proof-clients proof-docker proof-webui proof-gpu
+.PHONY: demo test test-long bench faults proof-clients proof-docker proof-webui proof-sglang proof-gpu
 .PHONY: lint unit install constraints lab-packages lab-image
 
 demo: install lab-packages
@@ -45,6 +45,9 @@ proof-webui: lab-packages
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[proofs]'
 	@AS_ROOT="$(AS_ROOT)" .ci/apt-install chromium
 	$(PROVE) tests/lab/proofs/test_webui.py
+
+proof-sglang: lab-packages
+	$(PROVE) tests/lab/proofs/test_sglang.py
 
 # Only packs, since the proof itself runs on another machine.
 proof-gpu: install

@@ -124,7 +124,8 @@ class Rig:
         output = self.output("command.log")
         print(f"$ {' '.join(argv)}\n{output}")
         assert child.returncode == status
-        assert "Traceback" not in output
+        # An engine's own log is quoted after a bar.
+        assert "Traceback" not in output.replace("| Traceback", "")
         return output
 
     def sparkform(self, *argv, **options):
