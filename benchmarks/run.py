@@ -19,7 +19,7 @@ ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "tests"))
 
 ROWS = "idle", "commands", "fleet", "first_run", "download", "copy", "outage", "gateway", "check"
-ROWS += "fit", "flood", "team", "tune", "sweep"
+ROWS += "verbs", "fit", "flood", "team", "tune", "sweep"
 
 
 def main():

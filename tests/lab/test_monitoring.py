@@ -3,12 +3,14 @@
 import re
 import time
 
+import pytest
+
 from support.apps import PROMETHEUS, prometheus_layer, query
 from support.clients import GATEWAY, KEY, ask, chat
 from support.containers import log_in, serving_registry
 from support.crowd import tiny_service
 from support.registry import layer
-from support.rig import CHAT, send, until
+from support.rig import CHAT, send, service, until
 
 FILES = {"/etc/prometheus/key": {"env": "KEY"}}
 FILES |= {"/etc/prometheus/prometheus.yml": "scrape", "/etc/prometheus/alerts.yml": "rules"}
@@ -17,12 +19,12 @@ SHORTAGES = "SparkformDiskLow|SparkformMemoryLow"
 HOLD_SECONDS = 8
 
 
+@pytest.mark.real_model
 def test_it_fires_for_a_failed_model_and_a_dead_host_and_for_nothing_routine(rig, tmp_path_factory):
     def declare(**keys):
         replica = {"chat": tiny_service(rig, 0, **keys)}
         others = {"lazy": tiny_service(rig, 1, start="on-demand")}
-        others["embed"] = tiny_service(rig, 2, task="embed", args=["--pooling", "mean"])
-        del others["embed"]["expect"]
+        others["embed"] = service(task="embed", context=128)
         on_a = {"gateway": GATEWAY, "services": replica, "apps": {"prometheus": app}}
         rig.declare(a=on_a, b={"gateway": GATEWAY, "services": replica | others})
 

@@ -67,7 +67,7 @@ def test_it_serves_is_found_when_frozen_and_is_rolled_back(rig, letters):
     until(lambda: show(head, "InvocationID") != run, 180, 3)
     print(f"restarted {time.monotonic() - frozen:.0f} s after it froze")
     logs = "".join(host.run("journalctl").stdout for host in hosts)
-    assert re.search(r"the watch ends.*no progress", logs)
+    assert re.search(r"the watchdog ends.*no progress", logs)
     until(lambda: show(head, "ActiveState") == "active", 900, 5)
     assert says_paris(head)
     assert all(scheduler(host) != old for host, old in zip(hosts, before, strict=True))

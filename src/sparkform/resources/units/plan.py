@@ -146,7 +146,7 @@ class UnitPlan:
         down = [version.service for version in incoming if self._is_up(version.unit)]
         leaving = (self.found.records[u].latest for u in self.park + self.remove if self._is_up(u))
         gone = [version.service for version in leaving if version and not version.is_worker]
-        return Step(Switch(JOB, "switch", run_id, orders), lines, down, gone) if lines else None
+        return Step(Switch(JOB, "change", run_id, orders), lines, down, gone) if lines else None
 
     def drift(self) -> dict[str, str]:
         """Say how each unit that runs, or that should not, differs from what is declared."""

@@ -1,4 +1,3 @@
-
 from sparkform.fleet.node import Node
 from sparkform.fleet.plan import Plan
 from sparkform.resources.gateway.keys.desired import declared_keys

@@ -71,7 +71,7 @@ def _is_new(unit: str) -> bool:
 def _check_answer(port: int, task: str, model: str | None, key: str | None, timeout: float) -> None:
     status, text = request(port, *question(task, model), key, timeout)
     if not is_answer(task, status, text):
-        raise Failure(f"it loaded, but gave no answer to a {task} request: {status} {text[:300]}")
+        raise Failure(f"it loaded, but gave no answer to its {task} request: {status} {text[:300]}")
     if key and request(port, *question(task, model))[0] != 401:
         raise Failure("it does not enforce its API key")
 
