@@ -90,7 +90,7 @@ class Haproxy:
         self._log, command = process.GATEWAY / "log", (HAPROXY, "-W", "-f", process.CONFIG)
         with self._log.open("a") as log:
             self.child = subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True)
-        self.pid = until(process.worker, 10, 0.01)["Pid"]
+        self.pid = until(haproxy.worker, 10, 0.01)["Pid"]
 
     def open(self, alias, port, key=None):
         haproxy.command(*haproxy.opening(haproxy.route_of(alias), port, key))
@@ -98,7 +98,7 @@ class Haproxy:
     def reload(self, routes):
         write_config(routes)
         self.child.send_signal(signal.SIGUSR2)
-        self.pid = until(lambda: {process.worker().get("Pid")} - {self.pid, None}, 10, 0.01).pop()
+        self.pid = until(lambda: {haproxy.worker().get("Pid")} - {self.pid, None}, 10, 0.01).pop()
 
     def stop(self):
         """Give its log."""

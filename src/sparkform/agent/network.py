@@ -6,12 +6,55 @@ import re
 import socket
 import ssl
 from collections.abc import Sequence
-from contextlib import closing
+from ipaddress import IPv4Interface, IPv6Interface, ip_interface
 from pathlib import Path
+from typing import NamedTuple
 
 from sparkform.agent.system import Json, read_text, run
 
 ACCEPT_SECONDS = 60
+
+
+class Address(NamedTuple):
+    value: IPv4Interface | IPv6Interface
+    is_global: bool = True
+    is_leased: bool = False
+    # It cannot be bound yet.
+    is_tentative: bool = False
+
+
+class Device(NamedTuple):
+    """A network interface, as `ip address` shows it."""
+
+    name: str
+    addresses: list[Address]
+    has_carrier: bool = True
+    mtu: int = 0
+
+
+def devices(*selection: str) -> list[Device]:
+    def address(info: Json) -> Address:
+        value = ip_interface(f"{info['local']}/{info['prefixlen']}")
+        return Address(value, info["scope"] == "global", "dynamic" in info, "tentative" in info)
+
+    return [
+        Device(
+            name=entry["ifname"],
+            addresses=[address(info) for info in entry.get("addr_info", ()) if "local" in info],
+            has_carrier="LOWER_UP" in entry["flags"],
+            mtu=entry["mtu"],
+        )
+        for entry in json.loads(run("ip", "-json", "address", *selection).stdout)
+    ]
+
+
+def ipv4_routes() -> list[Json]:
+    return list(json.loads(run("ip", "-json", "-4", "route").stdout))
+
+
+def split_endpoint(endpoint: str) -> tuple[str, int]:
+    address, _, port = endpoint.rpartition(":")
+    return address, int(port)
 
 
 def request(
@@ -54,7 +97,7 @@ def read_key(file: str | None) -> str | None:
 
 
 def has_address(address: str) -> bool:
-    with closing(socket.socket()) as trial:
+    with socket.socket() as trial:
         try:
             trial.bind((address, 0))
         except OSError:
@@ -67,9 +110,8 @@ def accepts_a_client(endpoint: str) -> bool:
 
     The kernel completes a connection even for a frozen peer, so only the hang-up counts.
     """
-    address, _, port = endpoint.rpartition(":")
     try:
-        with socket.create_connection((address, int(port)), timeout=3) as connection:
+        with socket.create_connection(split_endpoint(endpoint), timeout=3) as connection:
             connection.settimeout(ACCEPT_SECONDS)
             # No RPC command has this number. Staying connected alerts the peer's watch.
             connection.sendall(b"\xff")

@@ -1,10 +1,11 @@
 """What is refused of a container service, what its unit says, and what its host works out."""
 
-import json
+from ipaddress import IPv4Interface
 
 import pytest
 
 from sparkform.agent.docker import fingerprint
+from sparkform.agent.network import Address, Device
 from sparkform.engines import likely_cause
 from sparkform.resources.content.docker.facts import cdi_fault
 from sparkform.resources.content.models.desired import wanted_sets
@@ -169,8 +170,8 @@ def test_nccl_is_given_the_cards_that_hold_the_links_addresses(tmp_path):
     listing = []
     for index, (name, card) in enumerate(cards.items()):
         (tmp_path / name / "device/infiniband" / card).mkdir(parents=True)
-        listing.append({"ifname": name, "addr_info": [{"local": f"10.0.{index}.1"}]})
-    settings = link_settings(["10.0.1.1", "10.0.2.1"], json.dumps(listing), tmp_path)
+        listing.append(Device(name, [Address(IPv4Interface(f"10.0.{index}.1/24"))]))
+    settings = link_settings(["10.0.1.1", "10.0.2.1"], listing, tmp_path)
     assert settings["NCCL_IB_HCA"] == "=rocep1s0f1,roceP2p1s0f1"
     assert settings["GLOO_SOCKET_IFNAME"] == "enp1s0f1np1"
 

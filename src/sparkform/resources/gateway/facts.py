@@ -1,6 +1,5 @@
 """Read a host's gateway: what is on record, what runs, and how other gateways can reach it."""
 
-import json
 import os
 import re
 import ssl
@@ -8,11 +7,11 @@ from dataclasses import field
 from ipaddress import IPv4Interface
 from pathlib import Path
 
-from sparkform.agent.network import request
+from sparkform.agent.network import Device, devices, ipv4_routes, request
 from sparkform.agent.paths import APP_BRIDGE, UNITS
 from sparkform.agent.protocol import Data, Query
 from sparkform.agent.records import has_equal_copies
-from sparkform.agent.system import read_text, run
+from sparkform.agent.system import Json, read_text
 from sparkform.agent.systemd import process_states, shows_up
 from sparkform.resources.gateway.host import haproxy
 from sparkform.resources.gateway.records import IDENTITY, RECORD, Routing, stored_routing
@@ -52,23 +51,19 @@ class ReadGateway(Query[GatewayFacts]):
         certificate = re.match(
             r"(?s)-----BEGIN CERT.*?CATE-----\n.*?CATE-----\n(?=.*END PRIV)", identity
         )
-        running = re.search(r"(?m)^description: (\w+)", haproxy.command("show info"))
-        listing, servers = run("ip", "-json", "address").stdout, haproxy.servers().items()
+        found, servers = devices(), haproxy.servers().items()
         routing = stored_routing()
         tls = read_text(Path(routing.tls)) if routing and routing.tls and not os.geteuid() else ""
         return GatewayFacts(
             routing=routing,
             chain=chain_and_key(tls)[0],
             is_whole=has_equal_copies(RECORD),
-            running=running and running[1],
+            running=haproxy.worker().get("description"),
             certificate=certificate[0] if certificate else "",
             queue_units={name: read_text(UNITS / name) for name in QUEUE_UNITS},
             has_queue=all(map(shows_up, process_states(*SOCKETS.values()).values())),
-            addresses=outward_addresses(listing, run("ip", "-json", "-4", "route").stdout),
-            interfaces={
-                entry["ifname"]: next((a["local"] for a in entry.get("addr_info", ())), "")
-                for entry in json.loads(listing)
-            },
+            addresses=outward_addresses(found, ipv4_routes()),
+            interfaces={d.name: str(d.addresses[0].value.ip) if d.addresses else "" for d in found},
             down={name: row["check_desc"] for name, row in servers if row["status"] == "DOWN"},
         )
 
@@ -98,13 +93,12 @@ class AskGateway(Query[tuple[int, str]]):
         return request(self.port, self.path, key=self.key, timeout=20, has_tls=self.has_tls)
 
 
-def outward_addresses(listing: str, routes: str) -> list[IPv4Interface]:
-    default = [route.get("dev") for route in json.loads(routes) if route["dst"] == "default"][:1]
-    live = (e for e in json.loads(listing) if "LOWER_UP" in e["flags"])
-    outward = (e for e in live if e["ifname"] in default or not e["ifname"].startswith(_INWARD))
+def outward_addresses(found: list[Device], routes: list[Json]) -> list[IPv4Interface]:
+    default = next((route.get("dev") for route in routes if route["dst"] == "default"), None)
+    outward = (d for d in found if d.name == default or not d.name.startswith(_INWARD))
     return [
-        IPv4Interface((address["local"], address["prefixlen"]))
-        for entry in sorted(outward, key=lambda entry: entry["ifname"] not in default)
-        for address in entry.get("addr_info", ())
-        if (address.get("family"), address.get("scope")) == ("inet", "global")
+        address.value
+        for device in sorted(outward, key=lambda device: device.name != default)
+        for address in device.addresses
+        if device.has_carrier and address.is_global and isinstance(address.value, IPv4Interface)
     ]

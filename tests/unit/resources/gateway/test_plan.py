@@ -1,9 +1,9 @@
-import json
 from dataclasses import replace
 from ipaddress import IPv4Interface
 
 import pytest
 
+from sparkform.agent.network import Address, Device
 from sparkform.resources.gateway.desired import GatewayHost, nearest, queue_units, routing_of
 from sparkform.resources.gateway.facts import GatewayFacts, outward_addresses
 from sparkform.resources.gateway.host import config
@@ -104,13 +104,12 @@ def test_it_is_judged_by_what_runs(folder, seen, fault, said):
 
 
 def test_a_peer_is_reached_on_a_shared_network_and_never_on_dockers():
-    def entry(name, address, flags=("LOWER_UP",)):
-        found = {"family": "inet", "scope": "global", "local": address, "prefixlen": 24}
-        return {"ifname": name, "flags": flags, "addr_info": [found]}
+    def entry(name, address, has_carrier=True):
+        return Device(name, [Address(IPv4Interface(f"{address}/24"))], has_carrier)
 
     listing = [entry("docker0", "172.17.0.1"), entry("eth1", "10.0.1.2"), entry("wl0", "10.0.2.2")]
-    listing.append(entry("unplugged", "10.0.3.2", ()))
-    theirs = outward_addresses(json.dumps(listing), '[{"dst": "default", "dev": "wl0"}]')
+    listing.append(entry("unplugged", "10.0.3.2", has_carrier=False))
+    theirs = outward_addresses(listing, [{"dst": "default", "dev": "wl0"}])
     for own, chosen in (
         ("10.0.1.1", "10.0.1.2"),
         ("172.17.0.1", "10.0.2.2"),

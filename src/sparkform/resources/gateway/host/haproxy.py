@@ -1,5 +1,6 @@
 """Talk to the gateway's HAProxy while it runs."""
 
+import re
 import socket
 from base64 import b64encode
 from collections.abc import Mapping
@@ -35,6 +36,11 @@ def command(*commands: str) -> str:
     except OSError:
         return ""
     return "".join(replies)
+
+
+def worker() -> dict[str, str]:
+    """Give what the process that takes new requests says of itself; nothing if there is none."""
+    return dict(re.findall(r"(?m)^(Pid|description): (\w+)", command("show info")))
 
 
 def servers() -> dict[str, dict[str, str]]:

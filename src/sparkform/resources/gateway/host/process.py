@@ -4,7 +4,6 @@ Only a run words a new one. A start and the watch use the text that HAProxy last
 """
 
 import argparse
-import json
 import os
 import re
 import signal
@@ -13,6 +12,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from sparkform.agent.network import devices
 from sparkform.agent.paths import APP_BRIDGE, GATEWAY, GATEWAY_UNIT
 from sparkform.agent.protocol import Request
 from sparkform.agent.system import Failure, exclusively, if_free, read_text, run, tail, write_file
@@ -40,15 +40,10 @@ def main(arguments: list[str]) -> None:
         lay_out(routing, _for_this_host(routing, stored_text() or config_text(routing)))
         return
     deadline = Deadline(_RELOAD_SECONDS)
-    while not worker():
+    while not haproxy.worker():
         deadline.pause("listened", 0.02)
     traffic.admit()
     note_stage(GATEWAY_UNIT, "ready")
-
-
-def worker() -> dict[str, str]:
-    """Give what the process that takes new requests says of itself; nothing if there is none."""
-    return dict(re.findall(r"(?m)^(Pid|description): (\w+)", haproxy.command("show info")))
 
 
 def lay_out(routing: Routing, text: str) -> None:
@@ -86,9 +81,9 @@ def _reload() -> None:
     state, since = unit_state(GATEWAY_UNIT), time.time()
     if state["ActiveState"] != "active":
         return
-    before, deadline = worker().get("Pid"), time.monotonic() + _RELOAD_SECONDS
+    before, deadline = haproxy.worker().get("Pid"), time.monotonic() + _RELOAD_SECONDS
     os.kill(int(state["MainPID"]), signal.SIGUSR2)
-    while worker().get("Pid") in (before, None):
+    while haproxy.worker().get("Pid") in (before, None):
         if time.monotonic() > deadline:
             raise Failure(
                 "HAProxy did not load the new configuration", log_of(state["InvocationID"], since)
@@ -103,7 +98,7 @@ def follow(waits: bool = False) -> None:
         return
     with exclusively(LOCK) if waits else if_free(LOCK) as is_free:
         if (waits or is_free) and (routing := stored_routing()):
-            running, text = worker().get("description", routing.digest), read_text(CONFIG)
+            running, text = haproxy.worker().get("description", routing.digest), read_text(CONFIG)
             # An earlier release's stays as it runs, until a run words it anew.
             worded = stored_text() or re.sub(_OF_INTERFACES, "", text) or config_text(routing)
             is_behind = routing.wording and running != routing.digest
@@ -121,8 +116,8 @@ def _for_this_host(routing: Routing, worded: str) -> str:
     for name in sorted({routing.listen, APP_BRIDGE} - {"localhost", "lan"}):
         with suppress(OSError, Failure):
             index = socket.if_nametoindex(name)
-            (found,) = json.loads(run("ip", "-json", "address", "show", name).stdout)
-            usable = (a for a in found["addr_info"] if a["scope"] == "global")
-            addresses[name] = [a["local"] for a in usable if not a.get("tentative")]
+            (device,) = devices("show", name)
+            usable = (a for a in device.addresses if a.is_global and not a.is_tentative)
+            addresses[name] = [str(a.value.ip) for a in usable]
             heading += f"# Interface {name} {index}\n"
     return heading + with_addresses(worded, routing, addresses)

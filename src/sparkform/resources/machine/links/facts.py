@@ -1,12 +1,12 @@
 """Read a host's ConnectX-7 ports, and the addresses that it already has."""
 
-import json
 import re
 import tempfile
 from collections.abc import Collection, Mapping
 from ipaddress import IPv4Interface, IPv4Network
 from pathlib import Path
 
+from sparkform.agent.network import Device, devices, ipv4_routes
 from sparkform.agent.paths import NETPLAN_FILE
 from sparkform.agent.protocol import Data, Query
 from sparkform.agent.system import read_text, run
@@ -70,8 +70,8 @@ class ReadWiring(Query[Wiring]):
     is_root: bool = True
 
     def run(self) -> Wiring:
-        routes = json.loads(run("ip", "-json", "-4", "route").stdout) if self.has_links else []
-        interfaces = parse_interfaces(run("ip", "-json", "address").stdout)
+        routes = ipv4_routes() if self.has_links else []
+        interfaces = {device.name: _interface(device) for device in devices()}
         others = _other_files() if self.has_links and self.is_root else {}
         return Wiring(
             interfaces=interfaces,
@@ -139,12 +139,8 @@ def _other_files() -> dict[Path, str]:
     }
 
 
-def parse_interfaces(listing: str) -> dict[str, Interface]:
-    found = {}
-    for entry in json.loads(listing):
-        own = [a for a in entry.get("addr_info", ()) if a.get("family") == "inet"]
-        usable = (IPv4Interface((a["local"], a["prefixlen"])) for a in own)
-        routable = tuple(a for a in usable if not a.is_loopback and not a.is_link_local)
-        has_carrier, has_lease = "LOWER_UP" in entry["flags"], any(a.get("dynamic") for a in own)
-        found[entry["ifname"]] = Interface(has_carrier, entry["mtu"], routable, has_lease)
-    return found
+def _interface(device: Device) -> Interface:
+    own = [a.value for a in device.addresses if isinstance(a.value, IPv4Interface)]
+    routable = tuple(a for a in own if not a.is_loopback and not a.is_link_local)
+    has_lease = any(a.is_leased for a in device.addresses if a.value in own)
+    return Interface(device.has_carrier, device.mtu, routable, has_lease)

@@ -1,11 +1,11 @@
 """Runs around a container: lays out what it needs, and sees that none is left behind."""
 
 import argparse
-import json
 import time
 from pathlib import Path
 
 from sparkform.agent.manifests import make_container_cache
+from sparkform.agent.network import Device, devices
 from sparkform.agent.paths import CONTAINER_LABEL, DOCKER, LINK_SETTINGS
 from sparkform.agent.system import Failure, run, write_file
 from sparkform.resources.content.docker.host import RefreshCdi
@@ -29,7 +29,7 @@ def main(arguments: list[str]) -> None:
         # A boot empties /run, and may be the first with a new driver.
         RefreshCdi().run()
     if options.link:
-        settings = link_settings(options.link, run("ip", "-json", "address").stdout)
+        settings = link_settings(options.link, devices())
         lines = (f"{name}={value}\n" for name, value in settings.items())
         write_file(LINK_SETTINGS / f"{options.unit}.env", "".join(lines))
 
@@ -47,14 +47,10 @@ def clear(unit: str) -> None:
 
 
 def link_settings(
-    addresses: list[str], listing: str, interfaces: Path = Path("/sys/class/net")
+    addresses: list[str], found: list[Device], interfaces: Path = Path("/sys/class/net")
 ) -> dict[str, str]:
-    """NCCL's and Gloo's, from where the cable is now. `listing` is from `ip -json address`."""
-    holders = {
-        address.get("local"): interface["ifname"]
-        for interface in json.loads(listing)
-        for address in interface.get("addr_info", ())
-    }
+    """NCCL's and Gloo's, from where the cable is now."""
+    holders = {str(a.value.ip): device.name for device in found for a in device.addresses}
     names = [holders[address] for address in addresses if address in holders]
     if not names:
         raise Failure(f"no interface has {addresses[0]}")

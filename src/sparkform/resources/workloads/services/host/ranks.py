@@ -14,6 +14,7 @@ import time
 from contextlib import ExitStack, suppress
 
 from sparkform.agent.memory_usage import meminfo
+from sparkform.agent.network import split_endpoint
 from sparkform.agent.paths import AVAILABLE
 from sparkform.agent.system import Failure
 from sparkform.resources.units.host import prestart
@@ -72,7 +73,9 @@ def _gather(unit: str, claim: int, turns: list[str]) -> dict[socket.socket, str]
     with ExitStack() as stack, suppress(OSError):
         workers = {}
         for endpoint in (endpoint for endpoint in turns if endpoint != _HERE):
-            worker = stack.enter_context(socket.create_connection(_split(endpoint), timeout=3))
+            worker = stack.enter_context(
+                socket.create_connection(split_endpoint(endpoint), timeout=3)
+            )
             _expect(worker, _HELLO)
             workers[endpoint] = _kept_alive(worker)
         # A stage that, unlike `turn`, keeps no place in this host's queue.
@@ -89,7 +92,7 @@ def _gather(unit: str, claim: int, turns: list[str]) -> dict[socket.socket, str]
 
 
 def _follow(unit: str, claim: int, endpoint: str, head: str, argv: list[str], agree: bool) -> None:
-    with socket.create_server(_split(endpoint)) as listener:
+    with socket.create_server(split_endpoint(endpoint)) as listener:
         while read_start(unit).stage != "ready":
             time.sleep(0.05)
         while True:
@@ -156,8 +159,3 @@ def _kept_alive(connection: socket.socket) -> socket.socket:
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 5)
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 30_000)
     return connection
-
-
-def _split(endpoint: str) -> tuple[str, int]:
-    address, _, port = endpoint.rpartition(":")
-    return address, int(port)
