@@ -1,8 +1,7 @@
 """The units of a gateway, and the routes that it should have."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from ipaddress import IPv4Interface
 from typing import NamedTuple
 
 from sparkform.agent.paths import COMMAND, GATEWAY, GATEWAY_UNIT, SCRATCH
@@ -22,6 +21,7 @@ from sparkform.resources.gateway.host.config import wording_of
 from sparkform.resources.gateway.host.process import CONFIG, PROGRAM
 from sparkform.resources.gateway.host.syntax import USER
 from sparkform.resources.gateway.records import SECRET_FOLDER, Peer, Routing, Served
+from sparkform.resources.machine.links.desired import addresses_of_peer
 from sparkform.resources.units.facts import UnitFacts
 from sparkform.resources.units.host.traffic import DRAIN_SECONDS
 from sparkform.resources.units.records import Version, kept_versions
@@ -113,7 +113,8 @@ class HostedGateway(Workload):
 
     @property
     def ports(self) -> list[int]:
-        return [self.port, self.spec.hop_port][: len(self.node.fleet.gateways)]
+        has_peers = len(self.node.fleet.gateways) > 1
+        return [self.port, self.spec.hop_port] if has_peers else [self.port]
 
     def claim(self, total: int) -> Claim:
         return Claim(declared=GATEWAY_MEMORY)
@@ -164,23 +165,43 @@ def routing_of(
         )
         tls = files.choose(slot, gateway.tls.key, _pem(gateway.tls, own.gateway), own.units)
     peers = {}
-    for name, theirs in node.fleet.gateways.items():
-        if name != node.name and (other := seen.get(name)):
-            if address := _address(node.peer(name), node.name, own.gateway, other.gateway):
-                named = _services(node.peer(name), other.units)
-                served = {
-                    a: Served(s.names, s.task, s.context) for a, s in _served(node.peer(name))
-                }
-                way = address, theirs.hop_port, other.gateway.certificate
-                peers[name] = Peer(*way, list(named), served, list(named.values()))
+    for name in node.fleet.gateways:
+        if name != node.name and name in seen:
+            if peer := _peer(node, own, name, seen[name]):
+                peers[name] = peer
         elif earlier and name in earlier.peers:
             peers[name] = earlier.peers[name]
-    services = _services(node, own.units)
-    place = node.name, gateway.port, gateway.listen
-    routing = Routing(*place, services, peers, keys, tls, own.capacity, own.gateway.certificate)
-    routing.served, routing.max_body = dict(_served(node)), gateway.max_body
-    routing.origins = list(gateway.allowed_origins)
+    routing = Routing(
+        host=node.name,
+        port=gateway.port,
+        listen=gateway.listen,
+        services=_services(node, own.units),
+        peers=peers,
+        keys=keys,
+        tls=tls,
+        capacity=own.capacity,
+        certificate=own.gateway.certificate,
+        served=_served(node),
+        origins=list(gateway.allowed_origins),
+        max_body=gateway.max_body,
+    )
     return replace(routing, wording=wording_of(routing)), files
+
+
+def _peer(node: Node, own: GatewayHost, name: str, theirs: GatewayHost) -> Peer | None:
+    """Give None for one that has no address to be reached at."""
+    addresses = addresses_of_peer(node, own.gateway.addresses, name, theirs.gateway.addresses)
+    if not addresses:
+        return None
+    services, served = _services(node.peer(name), theirs.units), _served(node.peer(name))
+    return Peer(
+        address=addresses[0],
+        port=node.fleet.gateways[name].hop_port,
+        certificate=theirs.gateway.certificate,
+        aliases=list(services),
+        served={alias: Served(one.names, one.task, one.context) for alias, one in served.items()},
+        services=list(services.values()),
+    )
 
 
 def _pem(tls: Tls, found: GatewayFacts) -> str | None:
@@ -205,24 +226,13 @@ def _services(node: Node, found: UnitFacts) -> dict[str, str]:
     return dict(sorted(services.items()))
 
 
-def _served(node: Node) -> Iterator[tuple[str, Served]]:
+def _served(node: Node) -> dict[str, Served]:
+    served = {}
     for member in (member for member in node.members if member.takes_requests):
         service, engine = member.service, member.engine
         context = engine.longest_request(service, member.head_spec, node.lock)
         slots = engine.requests_at_once(service, member.head_spec, node.lock)
         task = "other" if service.health and service.task == "chat" else service.task
-        yield (
-            member.alias,
-            Served(list(service.further_names), task, context, slots, service.health),
-        )
-
-
-def _address(peer: Node, asker: str, own: GatewayFacts, theirs: GatewayFacts) -> str | None:
-    return peer.address_facing(asker) or nearest(theirs.addresses, own.addresses)
-
-
-def nearest(theirs: Sequence[IPv4Interface], own: Sequence[IPv4Interface]) -> str | None:
-    """Choose the first that is on a network of ours, or else the first."""
-    others = [address for address in theirs if address not in own]
-    near = (a for a in others if any(a.network == mine.network for mine in own))
-    return next((str(address.ip) for address in (*near, *others)), None)
+        names = list(service.further_names)
+        served[member.alias] = Served(names, task, context, slots, service.health)
+    return served

@@ -4,10 +4,11 @@ from ipaddress import IPv4Interface
 import pytest
 
 from sparkform.agent.network import Address, Device
-from sparkform.resources.gateway.desired import GatewayHost, nearest, queue_units, routing_of
+from sparkform.resources.gateway.desired import GatewayHost, queue_units, routing_of
 from sparkform.resources.gateway.facts import GatewayFacts, outward_addresses
 from sparkform.resources.gateway.host import config
 from sparkform.resources.gateway.plan import plan_routes
+from sparkform.resources.machine.links.desired import addresses_of_peer
 from sparkform.resources.units.facts import fingerprint
 from sparkform.resources.units.secret_files import SALT
 from support.facts import lines_of, running, version
@@ -103,16 +104,17 @@ def test_it_is_judged_by_what_runs(folder, seen, fault, said):
     assert changes(fleet(folder), seen | {"a": own}) == said
 
 
-def test_a_peer_is_reached_on_a_shared_network_and_never_on_dockers():
+def test_a_peer_is_reached_on_a_shared_network_and_never_on_dockers(folder):
     def entry(name, address, has_carrier=True):
         return Device(name, [Address(IPv4Interface(f"{address}/24"))], has_carrier)
 
     listing = [entry("docker0", "172.17.0.1"), entry("eth1", "10.0.1.2"), entry("wl0", "10.0.2.2")]
     listing.append(entry("unplugged", "10.0.3.2", has_carrier=False))
     theirs = outward_addresses(listing, [{"dst": "default", "dev": "wl0"}])
+    node = fleet(folder)
     for own, chosen in (
         ("10.0.1.1", "10.0.1.2"),
         ("172.17.0.1", "10.0.2.2"),
         ("10.0.3.1", "10.0.2.2"),
     ):
-        assert nearest(theirs, [IPv4Interface(f"{own}/24")]) == chosen
+        assert addresses_of_peer(node, [IPv4Interface(f"{own}/24")], "b", theirs)[0] == chosen

@@ -16,8 +16,8 @@ from sparkform.resources.content.artifacts.plan import (
     Supplier,
     Upload,
     choose_suppliers,
-    routes,
 )
+from sparkform.resources.machine.links.desired import addresses_of_peer
 from sparkform.resources.machine.links.plan import query as wiring_query
 from sparkform.runtime import jobs
 from sparkform.runtime.fleet_facts import read_hosts
@@ -75,7 +75,7 @@ def start_copies(node: Node, supplies: Result[Supply]) -> Changes[None]:
     def copy(artifact: Artifact, supplier: str) -> None:
         theirs, peer = supplies.by_host.get(supplier), None
         if theirs and theirs.port:
-            addresses = routes(node, supplies.own.addresses, supplier, theirs.addresses)
+            addresses = addresses_of_peer(node, supplies.own.addresses, supplier, theirs.addresses)
             peer = Supplier(
                 supplier, addresses, theirs.port, here().run.key, one_time_identity()[0]
             )

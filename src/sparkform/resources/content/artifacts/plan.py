@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from ipaddress import IPv4Interface
 from pathlib import Path, PurePosixPath
 
 from sparkform.agent.download import File
@@ -103,14 +102,3 @@ def choose_suppliers(fleet: Fleet, needs: dict[str, list[Artifact]]) -> dict[str
             linked = (peer for peer in sources if fleet.link_between(host, peer) is not None)
             suppliers[host][name] = next(linked, sources[0])
     return suppliers
-
-
-def routes(
-    node: Node, own: list[IPv4Interface], supplier: str, theirs: list[IPv4Interface]
-) -> list[str]:
-    """Give a supplier's addresses: the link first, and then a network that both hosts are on."""
-    # Bridges such as Docker's have the same address on every host.
-    theirs = [address for address in theirs if address not in own]
-    near = [address for address in theirs if any(address.ip in mine.network for mine in own)]
-    link = node.peer(supplier).address_facing(node.name)
-    return list(dict.fromkeys(filter(None, [link, *(str(a.ip) for a in near or theirs)])))

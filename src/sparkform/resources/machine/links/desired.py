@@ -72,6 +72,17 @@ def settings_of(node: Node, ports: Mapping[int, int]) -> Iterator[tuple[str, IPv
             yield name, address, node.mtu(index)
 
 
+def addresses_of_peer(
+    node: Node, own: list[IPv4Interface], peer: str, theirs: list[IPv4Interface]
+) -> list[str]:
+    """Give those to try: the link's first, and then those on a network that both hosts are on."""
+    # Bridges such as Docker's have the same address on every host.
+    theirs = [address for address in theirs if address not in own]
+    near = [address for address in theirs if any(address.ip in mine.network for mine in own)]
+    link = node.peer(peer).address_facing(node.name)
+    return list(dict.fromkeys(filter(None, [link, *(str(a.ip) for a in near or theirs)])))
+
+
 def spare_ports(wiring: Wiring, used: Collection[int | None]) -> list[int]:
     """Find the cabled ports that nothing uses, on a host with links.
 

@@ -2,7 +2,8 @@ from ipaddress import IPv4Interface
 
 import pytest
 
-from sparkform.resources.content.artifacts.plan import Artifact, choose_suppliers, routes
+from sparkform.resources.content.artifacts.plan import Artifact, choose_suppliers
+from sparkform.resources.machine.links.desired import addresses_of_peer
 
 FLEET = "hosts: {a: , b: , c: }\nlinks: [{hosts: [b, c]}]"
 
@@ -34,4 +35,5 @@ def test_one_host_fetches_and_the_others_copy(folder, having, lacking, suppliers
 def test_a_copy_takes_the_link_and_then_a_shared_network(folder, supplier, theirs, tried):
     own = [IPv4Interface("10.0.0.3/24"), IPv4Interface("172.17.0.1/16")]
     node = folder.write(FLEET).nodes()["c"]
-    assert routes(node, own, supplier, list(map(IPv4Interface, theirs.split()))) == tried.split()
+    addresses = list(map(IPv4Interface, theirs.split()))
+    assert addresses_of_peer(node, own, supplier, addresses) == tried.split()
