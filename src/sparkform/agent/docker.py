@@ -25,8 +25,20 @@ def ask_docker(path: str) -> Any:
     return json.loads(body) if status == b"200" else None
 
 
+def inspect_image(name: str) -> Any:
+    return ask_docker(f"/images/{name}/json")
+
+
+def inspect_container(unit: str) -> Any:
+    return ask_docker(f"/containers/{container_name(unit)}/json")
+
+
+def container_name(unit: str) -> str:
+    return unit.removesuffix(".service")
+
+
 def image_id(name: str) -> str | None:
-    return str(image["Id"]) if (image := ask_docker(f"/images/{name}/json")) else None
+    return str(image["Id"]) if (image := inspect_image(name)) else None
 
 
 def images_by_name() -> dict[str, Json]:

@@ -5,7 +5,7 @@ import tomllib
 from dataclasses import field
 from pathlib import Path
 
-from sparkform.agent.docker import ask_docker, fingerprint, images_by_name
+from sparkform.agent.docker import ask_docker, fingerprint, images_by_name, inspect_image
 from sparkform.agent.paths import DOCKER
 from sparkform.agent.protocol import Data, Query
 from sparkform.agent.records import host_record
@@ -44,7 +44,7 @@ class ReadImages(Query[ImageFacts]):
             return found
         found.answers, found.images, found.aliases = True, images, host_record().aliases
         for name in self.local_names:
-            if image := ask_docker(f"/images/{name}/json"):
+            if image := inspect_image(name):
                 found.fingerprints[name] = fingerprint(image)
         if not images.issuperset(self.tags):
             about = ask_docker("/info")

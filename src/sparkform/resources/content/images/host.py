@@ -1,6 +1,5 @@
 """Bring an image into Docker under a tag of sparkform's, and take it out again."""
 
-import http.client
 import io
 import json
 import os
@@ -18,7 +17,7 @@ from sparkform.agent.protocol import Data
 from sparkform.agent.records import change_host_record, host_record, remember_store
 from sparkform.agent.registry import Repository
 from sparkform.agent.system import Failure, exclusively, run, tail, write_json
-from sparkform.agent.web import Source
+from sparkform.agent.web import FAULTS, Source
 from sparkform.resources.content.artifacts.host.fetch import Wanted, obtain, partial_path
 from sparkform.resources.content.artifacts.host.peers import FromPeer
 
@@ -157,7 +156,7 @@ def _from_blobs(progress: Progress, tag: str, way: FromBlobs) -> None:
 def _blob_source(repository: Repository, digest: str) -> Source:
     try:
         return repository.source(f"blobs/sha256:{digest}")
-    except (OSError, http.client.HTTPException) as error:
+    except FAULTS as error:
         raise Failure(f"{repository.registry} did not deliver a layer: {error}") from None
 
 

@@ -53,7 +53,7 @@ class ReadStore(Query[ModelFacts]):
 
     def run(self) -> ModelFacts:
         own = home()
-        store = Path(expanded(self.storage, own), "sparkform")
+        store = store_in(self.storage)
         caches = (Path(folder, ".cache/huggingface/hub") for folder in (own, "/root"))
         repos = [repo for cache in caches if self.digests for repo in cache.glob("models--*")]
         blobs = _found([repo / "blobs" / digest for repo in repos for digest in self.digests])
@@ -75,6 +75,10 @@ class ReadStore(Query[ModelFacts]):
         ):
             _read_folder(folder, store, found)
         return found
+
+
+def store_in(storage: str) -> Path:
+    return Path(expanded(storage, home()), "sparkform")
 
 
 def damage_mark(digest: str) -> str:

@@ -6,7 +6,7 @@ import re
 import time
 from pathlib import Path
 
-from sparkform.agent.docker import ask_docker
+from sparkform.agent.docker import inspect_container
 from sparkform.agent.network import request, sockets
 from sparkform.agent.protocol import Query
 from sparkform.agent.system import Failure, process_stat, processes_in, read_text
@@ -100,7 +100,7 @@ def main(arguments: list[str]) -> None:
 
 def _port_on_trial(unit: str, port: int) -> int:
     """Docker has chosen one that no user knows."""
-    container = ask_docker(f"/containers/{unit.removesuffix('.service')}/json")
+    container = inspect_container(unit)
     published = container and (container["NetworkSettings"]["Ports"] or {}).get(f"{port}/tcp")
     return int(published[0]["HostPort"]) if published else 0
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
+from sparkform.agent.docker import container_name
 from sparkform.agent.paths import (
     COMMAND,
     DOCKER,
@@ -100,7 +101,7 @@ def _parts(app: HostedApp, image: str, argv: list[str], user: list[str]) -> Part
     probe += ["--inner-port", app.inner_port] if app.inner_port else []
     probe += ["--health", spec.health] if spec.health else []
     # Docker sends the signal that the image asks for.
-    stop = command([DOCKER, "stop", "-t", _STOP_SECONDS, unit.removesuffix(".service")])
+    stop = command([DOCKER, "stop", "-t", _STOP_SECONDS, container_name(unit)])
     settings: Settings = [("ExecStop", f"-{stop}"), ("NoNewPrivileges", "yes")]
     prepare: list[object] = [*COMMAND, "app", "prepare", unit, image, *user]
     gate: list[object] = [word for other in app.after for word in ("--after", other)]

@@ -9,7 +9,7 @@ from sparkform.agent.paths import TRIAL_UNITS, VOLUMES
 from sparkform.agent.protocol import Data, Query
 from sparkform.agent.records import host_record
 from sparkform.agent.systemd import is_up
-from sparkform.resources.machine.platform.facts import expanded, home
+from sparkform.resources.content.models.facts import store_in
 from sparkform.resources.units.host import copies
 from sparkform.resources.units.host.ledger import Volume, absence, read_volumes
 
@@ -59,8 +59,7 @@ class ReadLastWrite(Query[int]):
 
 def stores_of(storage: str) -> list[Path]:
     """Give every store that the host has used, since `storage` may have moved."""
-    declared = Path(expanded(storage, home()), "sparkform")
-    return sorted({*map(Path, host_record().stores), declared})
+    return sorted({*map(Path, host_record().stores), store_in(storage)})
 
 
 def folders_in(stores: Iterable[Path]) -> Iterator[Path]:

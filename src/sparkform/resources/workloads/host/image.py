@@ -6,7 +6,7 @@ import tarfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from sparkform.agent.docker import ask_docker
+from sparkform.agent.docker import inspect_image
 from sparkform.agent.paths import CONTAINER_LABEL, DOCKER
 from sparkform.agent.system import Failure, run
 from sparkform.resources.workloads.host.container import clear
@@ -14,7 +14,7 @@ from sparkform.resources.workloads.host.container import clear
 
 def user_of(unit: str, image: str, given: str | None) -> tuple[int, int]:
     """Give the user and group that a container runs as: those `given`, or its image's."""
-    settings = ask_docker(f"/images/{image}/json").get("Config") or {}
+    settings = inspect_image(image).get("Config") or {}
     user, _, group = (given or settings.get("User") or "0").partition(":")
     if user.isdecimal() and (group.isdecimal() or not group):
         return int(user), int(group or 0)

@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Mapping
 from contextlib import suppress
 
-from sparkform.agent.docker import ask_docker
+from sparkform.agent.docker import inspect_container, inspect_image
 from sparkform.agent.paths import APP_NOTES, GATEWAY_NAME
 from sparkform.agent.system import Failure, write_file
 from sparkform.resources.content.docker.host import with_gpu
@@ -34,7 +34,7 @@ def completed(argv: list[str], working_folder: str, host: str) -> list[str]:
 
 
 def _working_folder(image: str) -> str:
-    settings = (ask_docker(f"/images/{image}/json") or {}).get("Config") or {}
+    settings = (inspect_image(image) or {}).get("Config") or {}
     return str(settings.get("WorkingDir") or "/")
 
 
@@ -51,7 +51,7 @@ def hand_over(secrets: Mapping[str, bytes], unit: str, image: str, user: str | N
 def passed_limit(unit: str) -> int:
     """Give the container's limit if the kernel has ended a process for passing it, or else 0."""
     with suppress(Failure):
-        found = ask_docker(f"/containers/{unit.removesuffix('.service')}/json")
+        found = inspect_container(unit)
         if found and found["State"]["OOMKilled"]:
             return int(found["HostConfig"]["Memory"])
     return 0

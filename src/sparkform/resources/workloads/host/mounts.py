@@ -6,6 +6,7 @@ from sparkform.agent.mounts import unmounted_under
 from sparkform.agent.paths import CUDA_CACHES, HOME, RUNTIME, SECRETS, STATE
 from sparkform.agent.protocol import Query
 from sparkform.agent.records import host_record
+from sparkform.resources.content.models.facts import store_in
 from sparkform.resources.machine.platform.facts import expanded, home
 
 
@@ -16,7 +17,7 @@ class CheckMounts(Query[dict[str, tuple[str, str]]]):
     storage: str
 
     def run(self) -> dict[str, tuple[str, str]]:
-        stores = Path(expanded(self.storage, home()), "sparkform"), *map(Path, host_record().stores)
+        stores = store_in(self.storage), *map(Path, host_record().stores)
         own = [*stores, HOME, STATE, SECRETS, RUNTIME, CUDA_CACHES]
         found = {one: _fault(Path(expanded(one, home())), own) for one in self.sources}
         return {source: fault for source, fault in found.items() if fault}

@@ -7,12 +7,12 @@ from sparkform.agent.paths import APP_BRIDGE, APP_NETWORK, DOCKER, RUNTIME
 from sparkform.agent.records import change_host_record, host_record
 from sparkform.agent.system import Failure, exclusively, run
 
-_TABLE = "inet", "sparkform"
+_TABLE = "sparkform"
 # A neighbour can route to a container's own address, and before Docker 28 to a port that is
 # published on loopback. What a table of its own drops, no rule of Docker's can let in.
-_RULES = f"""table {" ".join(_TABLE)}
-flush table {" ".join(_TABLE)}
-table {" ".join(_TABLE)} {{
+_RULES = f"""table inet {_TABLE}
+flush table inet {_TABLE}
+table inet {_TABLE} {{
   chain apps {{
     type filter hook forward priority filter - 10
     oifname != "{APP_BRIDGE}" accept
@@ -40,7 +40,7 @@ def set_up() -> None:
 
 def shield() -> None:
     """The watch calls this too, since a reload of the owner's firewall may flush every table."""
-    if "drop" not in run("nft", "list", "table", *_TABLE, check=False).stdout:
+    if "drop" not in run("nft", "list", "table", "inet", _TABLE, check=False).stdout:
         with tempfile.NamedTemporaryFile("w", dir=RUNTIME) as rules:
             print(_RULES, file=rules, flush=True)
             run("nft", "--file", rules.name)
@@ -53,4 +53,4 @@ def host_address() -> str:
 def take_down() -> None:
     if APP_NETWORK in host_record().networks:
         run(DOCKER, "network", "rm", APP_NETWORK, check=False)
-        run("nft", "delete", "table", *_TABLE, check=False)
+        run("nft", "delete", "table", "inet", _TABLE, check=False)

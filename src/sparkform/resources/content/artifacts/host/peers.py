@@ -1,7 +1,6 @@
 """Hand models, builds and images to the other hosts of one run, for as long as it lasts."""
 
 import hmac
-import http.client
 import re
 import shutil
 import ssl
@@ -21,13 +20,18 @@ from typing import IO, Any, BinaryIO
 
 from sparkform.agent.conversion.manifests import converted_manifest
 from sparkform.agent.deploy_lock import is_held_by
-from sparkform.agent.docker import ask_docker, image_id, save_options
+from sparkform.agent.docker import (
+    ask_docker,
+    image_id,
+    inspect_image,
+    save_options,
+)
 from sparkform.agent.jobs import Job, Progress, Status, is_running
 from sparkform.agent.paths import BUILDS, DOCKER, IMAGES, RUNTIME, SCRATCH
 from sparkform.agent.protocol import Data
 from sparkform.agent.segments import CHUNK
 from sparkform.agent.system import Failure
-from sparkform.agent.web import Source, open_url
+from sparkform.agent.web import FAULTS, Source, open_url
 
 _STILL_COMING = 503
 
@@ -150,7 +154,7 @@ def _pack(folder: Path, target: IO[bytes]) -> None:
 
 
 def _save_image(tag: str, target: IO[bytes]) -> None:
-    options = save_options(ask_docker("/version"), ask_docker(f"/images/{tag}/json"))
+    options = save_options(ask_docker("/version"), inspect_image(tag))
     subprocess.run([DOCKER, "save", *options, tag], stdout=target, check=True)
     target.seek(0, 2)
 
@@ -160,7 +164,7 @@ def await_peer(source: Source, progress: Progress) -> None:
     while True:
         try:
             return open_url(replace(source, timeout=5), 0, 1).close()
-        except (OSError, http.client.HTTPException) as error:
+        except FAULTS as error:
             if not isinstance(error, urllib.error.HTTPError) or error.code != _STILL_COMING:
                 raise Failure(f"{source.label} cannot supply it: {error}") from None
         progress(f"waiting for {source.label}")
@@ -174,7 +178,7 @@ def _pull(source: Source, target: Path, progress: Progress) -> None:
         try:
             with open_url(source) as response:
                 shutil.copyfileobj(response, packed)
-        except (OSError, http.client.HTTPException) as error:
+        except FAULTS as error:
             raise Failure(f"{source.label} broke off: {error}") from None
     if response.length:
         raise Failure(f"{source.label} broke off, with {response.length} bytes to go")

@@ -5,7 +5,7 @@ import os
 import time
 from pathlib import Path
 
-from sparkform.agent.docker import ask_docker
+from sparkform.agent.docker import inspect_image
 from sparkform.agent.paths import ALL_GPUS, APP_NOTES, IMAGES
 from sparkform.agent.protocol import Data, Query, attempt, encode
 from sparkform.agent.records import read_note
@@ -78,7 +78,7 @@ def kept_apart(argv: list[str]) -> list[str]:
 
 
 def _prepare(unit: str, image: str, user: str | None) -> None:
-    if not ask_docker(f"/images/{image}/json"):
+    if not inspect_image(image):
         raise Failure(f"No such image: {image}")
     record = record_of(unit)
     if not (version := record.version_with(read_start(unit).revision) or record.latest):

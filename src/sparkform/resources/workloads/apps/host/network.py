@@ -1,6 +1,6 @@
 """Try an app's way to the gateway."""
 
-from sparkform.agent.docker import ask_docker
+from sparkform.agent.docker import inspect_container
 from sparkform.agent.paths import APP_BRIDGE, PYTHON
 from sparkform.agent.protocol import Query
 from sparkform.agent.system import run
@@ -16,7 +16,7 @@ class ReachGateway(SmokeTest):
     port: int
 
     def take(self, version: Version) -> SmokeResult:
-        container = ask_docker(f"/containers/{version.unit.removesuffix('.service')}/json")
+        container = inspect_container(version.unit)
         if not container or not processes_of(version):
             return SmokeResult()
         inside = "nsenter", f"--target={container['State']['Pid']}", "--net", PYTHON, "-I"

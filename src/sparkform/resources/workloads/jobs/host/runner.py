@@ -9,6 +9,7 @@ from dataclasses import field, replace
 from math import inf
 from pathlib import Path
 
+from sparkform.agent.docker import container_name
 from sparkform.agent.jobs import Job, Progress, Status, unit_of
 from sparkform.agent.paths import ALL_GPUS, COMMAND, DOCKER, FIRST_TO_END, STARTS
 from sparkform.agent.protocol import Request, attempt
@@ -139,7 +140,7 @@ def _attend(client: "subprocess.Popen[bytes]", loan: Loan, seconds: int) -> Endi
             late = Ending("timed out", _TIMED_OUT, "was ended, since it had passed its `time`")
             ending, deadline = STOPPED if signals else late, now + GRACE_SECONDS + 5
             # Docker sends the signal that the image asks for.
-            stop = DOCKER, "stop", "-t", str(GRACE_SECONDS), loan.unit.removesuffix(".service")
+            stop = DOCKER, "stop", "-t", str(GRACE_SECONDS), container_name(loan.unit)
             subprocess.Popen(stop, stdout=subprocess.DEVNULL)
         time.sleep(0.1)
     return ending
