@@ -51,3 +51,7 @@ def is_up(unit: str) -> bool:
 
 def shows_up(state: UnitState) -> bool:
     return state["ActiveState"] not in ("inactive", "failed") or bool(state.get("Job"))
+
+
+def has_died(state: UnitState) -> bool:
+    return state["ActiveState"] == "failed" or "auto-restart" in state["SubState"]

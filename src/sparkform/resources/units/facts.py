@@ -11,7 +11,7 @@ from sparkform.agent.paths import SECRETS, TRIAL_UNITS, UNITS
 from sparkform.agent.protocol import Data, Query
 from sparkform.agent.records import Pause
 from sparkform.agent.system import read_text
-from sparkform.agent.systemd import UnitState, inspected_units
+from sparkform.agent.systemd import UnitState, has_died, inspected_units
 from sparkform.resources.units.host.data import lack_of_data
 from sparkform.resources.units.host.failed_loads import failed_loads
 from sparkform.resources.units.host.loans import Loan, current_pauses, read_loans
@@ -65,15 +65,24 @@ class UnitFacts(Data):
     def state(self, unit: str) -> UnitState:
         return self.states.get(unit, _NOT_LOADED)
 
+    def record(self, unit: str) -> Record:
+        return self.records.get(unit, Record())
+
+    def start(self, unit: str) -> Start:
+        return self.starts.get(unit, Start())
+
+    def has_loan(self, job: str) -> bool:
+        return any(loan.job == job for loan in self.loans)
+
     def is_failing(self, unit: str) -> bool:
         """Whether it has died, and is between two tries."""
-        state, start = self.state(unit), self.starts.get(unit, Start())
+        state, start = self.state(unit), self.start(unit)
         is_resting = state["SubState"] == "start-pre" and start.stage == RESTING
-        return is_resting or state["ActiveState"] == "failed" or "auto-restart" in state["SubState"]
+        return is_resting or has_died(state)
 
     def is_asleep(self, unit: str) -> bool:
         """Whether it is on demand, has been proved, and is not loaded."""
-        record, state = self.records.get(unit, Record()), self.state(unit)
+        record, state = self.record(unit), self.state(unit)
         is_loaded = state["ActiveState"] == "active" or self.is_failing(unit)
         return bool(record.kept and record.kept.is_on_demand and not is_loaded)
 
@@ -89,7 +98,7 @@ class UnitFacts(Data):
 
     def running_revision(self, unit: str) -> str | None:
         """Give the revision with which the process started, if it is up and has answered."""
-        state, start = self.state(unit), self.starts.get(unit, Start())
+        state, start = self.state(unit), self.start(unit)
         is_up = state["ActiveState"] == "active" and state["InvocationID"] == start.invocation
         return start.revision if is_up and not start.is_apart else None
 

@@ -48,6 +48,10 @@ class Switching:
         record, is_there = found.records.get(unit), found.running_revision(unit)
         return bool(record and not record.doubt and (is_there or found.is_asleep(unit)))
 
+    def break_off(self) -> None:
+        self.failed |= self.waiting
+        self.unsound.update(self.plan.start)
+
 
 def read_units(node: Node, remote: Remote) -> UnitFacts:
     """Read them once any earlier run's switch has ended."""
@@ -188,13 +192,11 @@ def _advance(switching: Switching, verdict: Verdict | None, stage: str | None) -
         remote.call(verdict) if verdict else jobs.start(remote, job)
         status = jobs.reach(remote, job, stage)
     except Refusal:
-        switching.failed |= switching.waiting
-        switching.unsound.update(switching.plan.start)
+        switching.break_off()
         raise
     switching.failed.update(status.failed)
     if status.error:
-        switching.failed |= switching.waiting
-        switching.unsound.update(switching.plan.start)
+        switching.break_off()
         switching.problems.append(f"the change broke off: {explained(status)}")
     elif status.ended:
         for unit, outcome in remote.result(job.run, status).items():

@@ -71,7 +71,7 @@ class UnitPlan:
 
     def want(self, version: Version, label: str, secrets: SecretFiles | None = None) -> None:
         unit, found, secrets = version.unit, self.found, secrets or SecretFiles()
-        record, on_disk = found.records.get(unit, Record()), found.files.get(unit, "")
+        record, on_disk = found.record(unit), found.files.get(unit, "")
         if on_disk and not record.latest and not on_disk.startswith(HEADING):
             raise Invalid(f"the host has a {unit} that sparkform did not write", "rename one")
         self.wanted[unit], self.labels[unit] = version, label
@@ -166,7 +166,7 @@ class UnitPlan:
         # One that has only made room for a job must still start at boot.
         if version.is_paused(self.found.owners_pauses) and not self._is_off(unit):
             self.switch_off.append(unit)
-        if not old or revision(old.text) != revision(version.text):
+        if not record.is_current(version.revision):
             self.deferred[unit] = (old and differences(old, version)) or "it is new or changed"
 
     def _is_off(self, unit: str) -> bool:
@@ -177,24 +177,20 @@ class UnitPlan:
         return self.found.state(unit)["ActiveState"] == "active"
 
     def _has_crashed(self, version: Version) -> bool:
-        current = self.found.records.get(version.unit, Record()).current
-        is_same = current and revision(current.text) == revision(version.text)
-        return bool(self.found.is_failing(version.unit) and is_same and not version.group)
+        is_same = self.found.record(version.unit).is_current(version.revision)
+        return is_same and self.found.is_failing(version.unit) and not version.group
 
 
 def _reason_to_start(version: Version, record: Record, found: UnitFacts) -> str | None:
     unit, old = version.unit, record.current
     running = found.running_revision(unit) or ""
-    if old and record.doubt and revision(old.text) == revision(version.text):
+    is_same = record.is_current(version.revision)
+    if is_same and record.doubt:
         return f"it gets no requests until it passes its questions, since {record.doubt}"
-    is_as_recorded = old and running == revision(old.text)
-    if running == revision(version.text) or (
-        is_as_recorded and _only_defaults_differ(old, version) and not record.doubt
-    ):
+    is_proved = not record.doubt and (is_same or _only_defaults_differ(old, version))
+    if running == version.revision or (is_proved and record.is_current(running)):
         return HUNG if unit in found.hung else STALE if unit in found.stale else None
-    is_same = old and revision(old.text) == revision(version.text)
-    is_proved = old and (is_same or _only_defaults_differ(old, version))
-    if old and is_proved and version.is_on_demand and found.is_asleep(unit) and not record.doubt:
+    if old and is_proved and version.is_on_demand and found.is_asleep(unit):
         if unit in found.failed_to_wake:
             return _FAILED_TO_WAKE
         return None if old.is_probed_like(version) else differences(old, version)
@@ -225,7 +221,7 @@ def _reason_to_repair(version: Version, record: Record, found: UnitFacts) -> str
     if on_disk != version.text:
         if not old or on_disk != old.text:
             return "its file was edited"
-        if revision(on_disk) != revision(version.text):
+        if revision(on_disk) != version.revision:
             return "sparkform's defaults have changed, and apply from its next start"
         return changed or "only its unit's settings changed, and not its command"
     if old and old.is_on_demand != version.is_on_demand:

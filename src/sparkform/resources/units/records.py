@@ -78,6 +78,14 @@ class Version(Data):
     after: list[str] = field(default_factory=list)
 
     @property
+    def revision(self) -> str:
+        return revision(self.text)
+
+    @property
+    def data_folders(self) -> list[Path]:
+        return [Path(folder) for folder in self.data.values()]
+
+    @property
     def called(self) -> str:
         return self.alias or self.service
 
@@ -115,13 +123,20 @@ class Record(Data):
         """The version that last answered, unless the unit is parked."""
         return None if self.parked else self.current
 
+    @property
+    def in_use(self) -> list[Version]:
+        """The versions that may be running."""
+        return [version for version in (self.current, self.trial) if version]
+
+    def is_current(self, revision: str) -> bool:
+        return bool(self.current and self.current.revision == revision)
+
     def with_healthy(self, version: Version) -> "Record":
-        is_new = self.current and revision(self.current.text) != revision(version.text)
+        is_new = self.current and self.current.revision != version.revision
         return Record(version, self.current if is_new else self.previous)
 
-    def version_with(self, wanted_revision: str) -> Version | None:
-        versions = filter(None, (self.trial, self.current))
-        return next((one for one in versions if revision(one.text) == wanted_revision), None)
+    def version_with(self, revision: str) -> Version | None:
+        return next((one for one in reversed(self.in_use) if one.revision == revision), None)
 
 
 def record_path(unit: str) -> Path:

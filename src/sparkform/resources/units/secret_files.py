@@ -60,9 +60,9 @@ def secret_path(unit: str, slot: str, number: int | str = 1) -> str:
 
 def choose_files(unit: str, secrets: Mapping[str, Secret], found: UnitFacts) -> SecretFiles:
     """Raises Invalid for one that neither the controller nor the host has."""
-    chosen, record = SecretFiles(), found.records.get(unit)
+    chosen, latest = SecretFiles(), found.record(unit).latest
     for slot, secret in secrets.items():
-        in_use = record.latest.secrets.get(slot, "") if record and record.latest else ""
+        in_use = latest.secrets.get(slot, "") if latest else ""
         at: KeyPath = ("files",) if slot.startswith(FILE) else ("api_key",)
         at = ("env", slot.removeprefix(_VARIABLE)) if slot.startswith(_VARIABLE) else at
         chosen.choose(Slot(unit, slot, in_use, at), secret, content_of(slot, secret), found)

@@ -10,8 +10,7 @@ from sparkform.fleet.workload import Workload
 from sparkform.resources.units.facts import UnitFacts
 from sparkform.resources.units.host.load import Load
 from sparkform.resources.units.host.prestart import WAITS
-from sparkform.resources.units.host.starts import LONGEST_DELAY, RESTING, Start, following
-from sparkform.resources.units.records import Record
+from sparkform.resources.units.host.starts import LONGEST_DELAY, RESTING, following
 from sparkform.spec.problems import Invalid
 
 APPLY = "run `sparkform apply`"
@@ -63,7 +62,7 @@ def activity(workload: Workload, units: UnitFacts) -> str:
     if units.is_failing(unit):
         return "failed"
     if state["SubState"] in STARTING:
-        return "waiting" if units.starts.get(unit, Start()).stage in WAITS else "loading"
+        return "waiting" if units.start(unit).stage in WAITS else "loading"
     if not workload.is_enabled:
         return "parked"
     if units.is_paused(workload.name) and not workload.is_essential:
@@ -76,7 +75,7 @@ def activity(workload: Workload, units: UnitFacts) -> str:
 def if_down(workload: Workload, look: Look, advice: str = "", cure: str = APPLY) -> State | None:
     """`advice` is for one that has died, where its log shows why."""
     unit, name, port, units = workload.unit, workload.label, workload.port, look.units
-    state, start = units.state(unit), units.starts.get(unit, Start())
+    state, start = units.state(unit), units.start(unit)
     if units.is_failing(unit):
         seconds, logs = _next_try(unit, units), advice or read_logs(workload)
         ending = units.lacks.get(unit) or start.cause or ending_in(look.log)
@@ -97,13 +96,13 @@ def if_down(workload: Workload, look: Look, advice: str = "", cure: str = APPLY)
 
 
 def _next_try(unit: str, units: UnitFacts) -> int | None:
-    start = units.starts.get(unit, Start())
+    start = units.start(unit)
     if units.state(unit)["ActiveState"] == "failed":
         # The first release's units give up.
         return None
     if start.stage == RESTING:
         return max(round(start.rests_until - units.now), 1)
-    has_answered = bool(units.records.get(unit, Record()).current)
+    has_answered = bool(units.record(unit).current)
     coming = following(start, replace(start, restarts=start.restarts + 1), has_answered, units.now)
     return LONGEST_DELAY + max(round(coming.rests_until - units.now), 0)
 

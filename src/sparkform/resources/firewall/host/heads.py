@@ -32,7 +32,7 @@ def guard_workers() -> None:
 
 def workers_of(records: Iterable[Record]) -> list[str]:
     """Each as ADDRESS:PORT. A head of any release names them to the check before its start."""
-    versions = (one for r in records if not r.parked for one in (r.current, r.trial) if one)
+    versions = (one for record in records if not record.parked for one in record.in_use)
     words = (word for one in versions for word in words_of(one.text, "ExecStartPre"))
     return sorted({value for flag, value in pairwise(words) if flag == "--worker"})
 

@@ -180,7 +180,7 @@ def _records(route: str) -> dict[str, Record]:
     """Raises Failure for a model that is paused."""
     found: dict[str, Record] = {}
     for unit, record in read_records().items():
-        for version in filter(None, (record.current, record.trial)):
+        for version in record.in_use:
             if version.takes_requests and haproxy.route_of(version.called) == route:
                 for pause in (one for one in current_pauses() if version.is_paused([one])):
                     raise Failure(f"the model {pause.terms}")

@@ -12,7 +12,7 @@ from sparkform.agent.paths import API_KEY, GATEWAY
 from sparkform.agent.protocol import Data, encode
 from sparkform.agent.records import read_note
 from sparkform.agent.system import exclusively, write_note
-from sparkform.agent.systemd import STARTING, UnitState, process_states, shows_up
+from sparkform.agent.systemd import STARTING, UnitState, has_died, process_states, shows_up
 from sparkform.resources.gateway.host import haproxy, process
 from sparkform.resources.units.host.failed_loads import failed_loads
 from sparkform.resources.units.host.loans import current_pauses
@@ -82,9 +82,8 @@ def unfit_state(
     """One that keeps failing stays `failed` while it is tried again, so that an alert holds."""
     if record.trial:
         return LOADING
-    has_died = state["ActiveState"] == "failed" or "auto-restart" in state["SubState"]
     is_retried = state["SubState"] in STARTING and start.failed_loads
-    if record.doubt or has_died or is_retried or failed_wakes:
+    if record.doubt or has_died(state) or is_retried or failed_wakes:
         return FAILED
     if shows_up(state):
         return LOADING

@@ -192,7 +192,7 @@ def _without_published(listeners: dict[int, str]) -> dict[int, str]:
     """Docker holds an isolated unit's port, outside that unit's own control group."""
     if not (dockers := {port for port, name in listeners.items() if name.startswith("docker")}):
         return listeners
-    versions = (one for r in read_records().values() for one in (r.current, r.trial) if one)
+    versions = (one for record in read_records().values() for one in record.in_use)
     own = {
         one.port for one in versions if one.is_isolated and one.port in dockers and is_up(one.unit)
     }

@@ -11,7 +11,6 @@ from sparkform.agent.jobs import Progress
 from sparkform.agent.protocol import Outcome, attempt
 from sparkform.agent.system import Failure
 from sparkform.agent.systemd import is_up, process_states, shows_up
-from sparkform.agent.unit_text import revision
 from sparkform.resources.units.host import (
     data,
     lifecycle,
@@ -322,4 +321,4 @@ class Changeover:
 
 
 def _is_same(one: Version, other: Version) -> bool:
-    return revision(one.text) == revision(other.text) and one.is_probed_like(other)
+    return one.revision == other.revision and one.is_probed_like(other)

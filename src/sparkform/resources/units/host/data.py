@@ -18,6 +18,7 @@ from sparkform.resources.units.host import copies
 from sparkform.resources.units.host.ledger import (
     Volume,
     absence,
+    is_live,
     pin_volumes,
     read_volumes,
     sources,
@@ -55,9 +56,8 @@ class FindLackOfRoom(Query[str | None]):
 
 
 def needs_trial(version: Version, handover: Handover) -> bool:
-    current = record_of(version.unit).current
-    kept = current.text if current else "", read_text(UNITS / version.unit)
-    is_kept = all(revision(text) == revision(version.text) for text in kept)
+    is_on_disk = revision(read_text(UNITS / version.unit)) == version.revision
+    is_kept = is_on_disk and record_of(version.unit).is_current(version.revision)
     return not is_kept or handover != Handover() or bool(lack_of_data(version) or _moves(version))
 
 
@@ -65,7 +65,7 @@ def lack_of_room(version: Version, handover: Handover) -> str | None:
     """Say why its data could not be copied for a trial."""
     if not (version.data and needs_trial(version, handover)):
         return None
-    folders, found = list(map(Path, version.data.values())), handover.sources(version)
+    folders, found = version.data_folders, handover.sources(version)
     for folder in folders:
         if folder.is_symlink() or folder.is_mount():
             return f"{folder} is a link or a mount, in whose place no copy could be put back"
@@ -90,20 +90,20 @@ def begin(version: Version, handover: Handover, progress: Callable[[str], None])
     found = handover.sources(version)
     for lack in filter(None, map(absence, found.values())):
         raise Failure(f"it was not changed: {lack}")
-    for folder in map(Path, version.data.values()):
+    for folder in version.data_folders:
         progress(f"{version.service}: copying its volume {folder.name}")
         source = Path(found[str(folder)].folder) if str(folder) in found else folder
         copies.claim(folder, version.service)
         for one in {source, folder}:
             _end_trial(one, _kept_revisions())
         if not copies.is_same(source, folder):
-            copies.replace_with_copy(folder, source, revision(version.text))
+            copies.replace_with_copy(folder, source, version.revision)
             continue
         is_outdated = any(str(folder) in one.former for one in volumes)
         if is_outdated and str(folder) not in found and not handover.is_accepted:
             copies.set_aside(folder, folder)
         if folder.exists():
-            copies.save(folder, revision(version.text))
+            copies.save(folder, version.revision)
 
 
 def commit(version: Version, handover: Handover) -> None:
@@ -112,20 +112,20 @@ def commit(version: Version, handover: Handover) -> None:
         return
     earlier = sources(version, read_volumes(), handover.predecessor)
     _record(version, handover, has_copies=True)
-    for folder in map(Path, version.data.values()):
+    for folder in version.data_folders:
         attempt(partial(_keep_copy, folder, version.image, earlier.get(str(folder))))
 
 
 def put_back(version: Version, healthy: Version | None = None) -> None:
     """Undo a trial of `version`. Nothing may be writing to its folders."""
-    for folder in map(Path, version.data.values()):
-        _end_trial(folder, [revision(healthy.text)] if healthy else [])
+    for folder in version.data_folders:
+        _end_trial(folder, [healthy.revision] if healthy else [])
 
 
 def let_stand(version: Version) -> None:
     """Users reach this version, so a copy that was left must never take its data's place."""
     pin_volumes()
-    for folder in map(Path, version.data.values()):
+    for folder in version.data_folders:
         copies.confirm(folder)
 
 
@@ -133,7 +133,7 @@ def lack_of_data(version: Version) -> str | None:
     """Say why a version that was kept cannot start on the data that it last wrote."""
     volumes = read_volumes() if version.data else []
     found = sources(version, volumes)
-    for folder in map(Path, version.data.values()):
+    for folder in version.data_folders:
         if volume := found.get(str(folder)):
             if lack := absence(volume):
                 return lack
@@ -153,8 +153,8 @@ def settle(version: Version) -> None:
         return
     if lack := lack_of_data(version):
         raise Failure(lack)
-    own, moves = revision(version.text), _moves(version)
-    for folder in map(Path, version.data.values()):
+    own, moves = version.revision, _moves(version)
+    for folder in version.data_folders:
         _end_trial(folder, [own])
     for folder, source in moves.items():
         copies.claim(folder, version.service)
@@ -170,7 +170,7 @@ def settle(version: Version) -> None:
 
 
 def set_aside_of(versions: Iterable[Version]) -> set[Path]:
-    folders = (Path(folder) for version in versions for folder in version.data.values())
+    folders = (folder for version in versions for folder in version.data_folders)
     return {path for folder in folders for path in copies.set_aside_beside(folder)}
 
 
@@ -181,17 +181,17 @@ def _moves(version: Version) -> dict[Path, Path]:
 
 
 def _kept_revisions() -> list[str]:
-    return [revision(one.current.text) for one in read_records().values() if one.current]
+    return [one.current.revision for one in read_records().values() if one.current]
 
 
 def _end_trial(folder: Path, kept: list[str]) -> None:
     if not (copy := copies.pending(folder)):
         return
-    if copy.is_dir():
-        has_passed = copy.name in kept and folder.exists()
+    has_passed = (copy.name in kept and folder.exists()) if copy.is_dir() else is_live(folder)
+    if has_passed:
+        copies.confirm(folder)
     else:
-        has_passed = any(copies.is_same(Path(one.folder), folder) for one in read_volumes())
-    copies.confirm(folder) if has_passed else copies.undo(folder)
+        copies.undo(folder)
 
 
 def _record(version: Version, handover: Handover, has_copies: bool = False) -> None:

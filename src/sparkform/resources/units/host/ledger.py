@@ -80,6 +80,10 @@ def sources(version: Version, volumes: Sequence[Volume], app: str = "") -> dict[
     return found
 
 
+def is_live(folder: Path) -> bool:
+    return any(copies.is_same(Path(one.folder), folder) for one in read_volumes())
+
+
 def absence(volume: Volume) -> str | None:
     if volume.mount not in mounted():
         return f"{volume.mount}, which holds {volume.folder}, is not mounted"

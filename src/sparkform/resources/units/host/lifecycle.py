@@ -12,7 +12,6 @@ from sparkform.agent.manifests import remove_if_empty
 from sparkform.agent.paths import SECRETS, STARTS, TRIAL_UNITS, UNITS
 from sparkform.agent.system import Failure, read_text, run, tail, write_file
 from sparkform.agent.systemd import STARTING, is_up, unit_state
-from sparkform.agent.unit_text import revision
 from sparkform.resources.units.host import data
 from sparkform.resources.units.host.ledger import pin_volumes
 from sparkform.resources.units.host.needs import add_user, lack_of_files, mend_files
@@ -52,7 +51,7 @@ def is_running(version: Version) -> bool:
         start = read_start(version.unit)
     except (Failure, OSError):
         return False
-    is_same = (start.revision, start.invocation) == (revision(version.text), state["InvocationID"])
+    is_same = (start.revision, start.invocation) == (version.revision, state["InvocationID"])
     is_alive = state["SubState"] in ("running", *STARTING) and start.stage != RESTING
     return is_same and is_alive and not start.is_apart
 
@@ -135,7 +134,7 @@ def repair(version: Version, smoke_test: SmokeTest | None) -> None:
     if version.data and is_up(version.unit):
         data.let_stand(version)
     # From here on it counts as this version, whose changed defaults wait for its next start.
-    write_start(version.unit, replace(read_start(version.unit), revision=revision(version.text)))
+    write_start(version.unit, replace(read_start(version.unit), revision=version.revision))
     keep(version)
     _check_files(version)
 

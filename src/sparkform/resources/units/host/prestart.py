@@ -164,7 +164,7 @@ def _begin(unit: str, rank: str) -> tuple[Version | None, str]:
     start = Start(
         os.environ["INVOCATION_ID"], started, rank, restarts=restarts, is_apart=text.endswith(APART)
     )
-    has_answered = bool(record.current and revision(record.current.text) == started)
+    has_answered = record.is_current(started)
     write_start(unit, following(read_start(unit), start, has_answered, time.monotonic()))
     return record.version_with(started), text
 

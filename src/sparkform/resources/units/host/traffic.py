@@ -17,7 +17,6 @@ from sparkform.agent.network import sockets
 from sparkform.agent.programs import ROUTER
 from sparkform.agent.system import Failure, process_stat
 from sparkform.agent.systemd import UnitState, is_up, unit_state
-from sparkform.agent.unit_text import revision
 from sparkform.resources.units.host import lifecycle, loading
 from sparkform.resources.units.host.seen import is_frozen, read_seen
 from sparkform.resources.units.host.starts import Start, read_start, write_start
@@ -41,10 +40,10 @@ def fit_version(record: Record, state: UnitState, start: Start) -> Version | Non
         return None if record.trial or record.doubt else record.current
     if start.drained_by and process_stat(start.drained_by):
         return None
-    if record.trial and start.has_passed and start.revision == revision(record.trial.text):
+    if record.trial and start.has_passed and start.revision == record.trial.revision:
         return record.trial
     is_on_trial = record.trial and record.version_with(start.revision) is record.trial
-    is_proven = record.current and revision(record.current.text) == start.revision
+    is_proven = record.is_current(start.revision)
     return None if record.doubt or (is_on_trial and not is_proven) else record.current
 
 

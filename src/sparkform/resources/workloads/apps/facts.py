@@ -11,7 +11,7 @@ from sparkform.agent.records import host_record
 from sparkform.agent.systemd import is_up
 from sparkform.resources.content.models.facts import store_in
 from sparkform.resources.units.host import copies
-from sparkform.resources.units.host.ledger import Volume, absence, read_volumes
+from sparkform.resources.units.host.ledger import Volume, absence, is_live, read_volumes
 
 
 class VolumeFacts(Data):
@@ -72,10 +72,6 @@ def is_set_aside(folder: Path) -> bool:
     is_on_trial = (TRIAL_UNITS / f"sparkform-{folder.parent.name}.service").exists()
     is_left = copies.is_unproved(folder) and not is_on_trial and not is_live(folder)
     return copies.ASIDE in folder.name or is_left
-
-
-def is_live(folder: Path) -> bool:
-    return any(copies.is_same(Path(one.folder), folder) for one in read_volumes())
 
 
 def spare_data(stores: Iterable[Path]) -> Iterator[tuple[Path, str]]:

@@ -68,7 +68,7 @@ def program_of(image: str) -> str:
 
 
 def refusal(app: Version, cause: str, to_keep: str) -> Invalid:
-    home = PurePosixPath(next(iter(app.data.values()))).parent
+    home = app.data_folders[0].parent
     flag = f"run `sparkform apply --accept-data {app.service}`"
     fix = f"{to_keep}. To start it on whatever {home} then holds, even nothing, {flag}"
     return Invalid(cause, fix, at=("volumes",))

@@ -9,7 +9,7 @@ from sparkform.resources.machine.ownership.plan import departed
 from sparkform.resources.machine.platform.facts import Profile
 from sparkform.resources.units.facts import UnitFacts
 from sparkform.resources.units.host.ledger import sources
-from sparkform.resources.units.records import Record, Version
+from sparkform.resources.units.records import Version
 from sparkform.resources.workloads.apps import moves
 from sparkform.resources.workloads.apps.desired import HostedApp, apps_of, version_of
 from sparkform.resources.workloads.apps.facts import ReadLastWrite, ReadVolumes, VolumeFacts
@@ -26,7 +26,7 @@ def data_problems(node: Node, remote: Remote, profile: Profile, units: UnitFacts
     wanted = [version_of(app, profile) for app in apps_of(node)]
     made = handovers(wanted, parked_apps(node), units, found, accepted)
     for app in wanted:
-        is_new = app.data and not units.records.get(app.unit, Record()).current
+        is_new = app.data and not units.record(app.unit).current
         if is_new and not (app.service in made.chosen or units.is_paused(app.service)):
             for fault in _moves(app, node, remote, found):
                 made.refused.setdefault(app.service, fault)

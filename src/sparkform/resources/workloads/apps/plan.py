@@ -1,7 +1,6 @@
 """Work out whose data each of a host's apps takes over."""
 
 from collections.abc import Collection, Iterator
-from pathlib import PurePosixPath
 
 from sparkform.fleet.node import Node
 from sparkform.fleet.workload import service_unit
@@ -38,7 +37,7 @@ def hand_data_on(
         if (old := made.found.records[unit].current) and old.service in decided.awaited:
             made.remove.remove(unit)
         elif old and old.data and Handover(old.service) not in decided.chosen.values():
-            folder = PurePosixPath(next(iter(old.data.values()))).parent
+            folder = old.data_folders[0].parent
             made.warnings.append(f"the volumes of {old.service} stay in {folder}")
     for name, fault in decided.refused.items():
         yield node.fleet.problem(fault, *HostedApp(node, name).at)

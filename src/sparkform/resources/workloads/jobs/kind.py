@@ -54,7 +54,7 @@ class Jobs(Kind[HostedJob]):
         return ReadRuns()
 
     def activity(self, workload: HostedJob, units: UnitFacts) -> str:
-        return "running" if any(loan.job == workload.name for loan in units.loans) else "idle"
+        return "running" if units.has_loan(workload.name) else "idle"
 
     def state(self, workload: HostedJob, look: Look, cure: str = APPLY) -> State:
         """How a job has ended is news, and no fault of the host's."""
@@ -62,7 +62,7 @@ class Jobs(Kind[HostedJob]):
         if not (last := look.read(ReadRuns()).get(name)):
             return State("not run")
         began = format_time(last.started)
-        if any(loan.job == name for loan in look.units.loans):
+        if look.units.has_loan(name):
             return State("running", advice=f"{name} has been running since {began}")
         # Soon after a boot, the watch has yet to note it.
         word, cause = (end.word, end.cause) if (end := last.ending) else ("cut short", "has ended")

@@ -37,7 +37,7 @@ def start_job(node: Node, name: str, words: Sequence[str]) -> Changes[None]:
     remote.read_ahead(
         reading, images_query(node), units_query(node), store_query(node), guards.QUERY
     )
-    if any(loan.job == name for loan in read_units(node, remote).loans):
+    if read_units(node, remote).has_loan(name):
         raise _runs_already(name)
     platform, images = remote.read(reading), remote.read(images_query(node))
     budget = budget_of(node, platform.profile.memory, platform.strangers)
@@ -60,7 +60,7 @@ def start_job(node: Node, name: str, words: Sequence[str]) -> Changes[None]:
 
 @operation
 def end_job(node: Node, name: str) -> Changes[None]:
-    if any(loan.job == name for loan in here().read(units_query(node)).loans):
+    if here().read(units_query(node)).has_loan(name):
         yield from carry_out(plan_ownership(node, may_undo=False))
         yield from carry_out(Plan([Step(StopJob(name), [f"stop {name}"])]))
 

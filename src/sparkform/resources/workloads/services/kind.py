@@ -7,7 +7,7 @@ from sparkform.fleet.node import Member, Node
 from sparkform.lock.gguf_names import quant_named
 from sparkform.lock.pins import model_key
 from sparkform.resources.units.host.load import ReadLoad
-from sparkform.resources.units.records import Record, Version
+from sparkform.resources.units.records import Version
 from sparkform.resources.workloads.kind import Kind, Locality, Offer
 from sparkform.resources.workloads.services import desired, states
 from sparkform.resources.workloads.services.endpoints import curl_parts
@@ -60,7 +60,7 @@ class Services(Kind[Member]):
     def state(self, workload: Member, look: Look, cure: str = APPLY) -> State:
         probe = self.probe(workload)
         state = states.of_service(workload, look, look.read(probe) if probe else None)
-        current = look.units.records.get(workload.unit, Record()).current
+        current = look.units.record(workload.unit).current
         key_file = current.secrets.get(API_KEY) if current else None
         if workload.service.probed_by == "chat" and state.word in ("answering", "busy"):
             state = states.with_cache_use(state, workload, look.load)

@@ -10,7 +10,6 @@ from pathlib import Path
 from sparkform.agent.network import request
 from sparkform.agent.protocol import attempt
 from sparkform.agent.system import Failure, processes_in
-from sparkform.agent.unit_text import revision
 from sparkform.resources.units.host import traffic
 from sparkform.resources.units.host.probe import Deadline, listening_address
 from sparkform.resources.units.host.starts import read_start, write_start
@@ -64,8 +63,7 @@ def main(arguments: list[str]) -> None:
 
 def _is_new(unit: str) -> bool:
     """A version that has answered must go on starting, at boot and after a rollback."""
-    current = record_of(unit).current
-    return not current or revision(current.text) != read_start(unit).revision
+    return not record_of(unit).is_current(read_start(unit).revision)
 
 
 def _check_answer(port: int, task: str, model: str | None, key: str | None, timeout: float) -> None:
