@@ -10,7 +10,7 @@ from sparkform.resources.gateway.keys.facts import ReadKeys
 from sparkform.resources.units.facts import UnitFacts
 from sparkform.resources.units.records import Version
 from sparkform.resources.workloads.kind import Kind, Locality
-from sparkform.resources.workloads.states import APPLY, Look, State, hung, if_down
+from sparkform.resources.workloads.states import Look, State, hung, if_down
 
 
 class Gateways(Kind[HostedGateway]):
@@ -36,7 +36,7 @@ class Gateways(Kind[HostedGateway]):
     def probe(self, workload: HostedGateway) -> ReadGateway:
         return ReadGateway()
 
-    def state(self, workload: HostedGateway, look: Look, cure: str = APPLY) -> State:
+    def state(self, workload: HostedGateway, look: Look) -> State:
         is_answering = look.read(ReadGateway()).running
         return if_down(workload, look) or (State("answering") if is_answering else hung(workload))
 

@@ -63,9 +63,8 @@ def read_units(node: Node, remote: Remote) -> UnitFacts:
 
 
 def turns_in(node: Node) -> range:
-    return range(
-        here().run.once("most turns", partial(most_turns, map(node.peer, node.fleet.hosts)))
-    )
+    nodes = map(node.peer, node.fleet.hosts)
+    return range(here().run.once("most turns", partial(most_turns, nodes)))
 
 
 def turn_of(node: Node, plan: Callable[[Node, Remote], UnitPlan]) -> Turn:

@@ -116,10 +116,14 @@ class Kind(Generic[W]):
         """Give its state as far as systemd shows it, with no question put to it."""
         return states.activity(workload, units)
 
-    def state(self, workload: W, look: Look, cure: str = APPLY) -> State:
+    def cure(self, workload: W) -> str:
+        """Say how to start one that is down."""
+        return APPLY
+
+    def state(self, workload: W, look: Look) -> State:
         if look.units.is_paused(workload.name):
             return State(PAUSED)
-        if down := states.if_down(workload, look, cure=cure):
+        if down := states.if_down(workload, look, cure=self.cure(workload)):
             return down
         if workload.unit in look.units.hung:
             return states.hung(workload)

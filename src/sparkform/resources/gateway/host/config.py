@@ -209,7 +209,7 @@ def _finding_the_model(routing: Routing) -> Iterator[str]:
     yield "http-request set-var(txn.route) var(txn.alias),sha2(256),bytes(0,8),hex"
     for name, kind in (("known", "share"), ("known", "serve"), ("shared", "share")):
         yield f"acl {name} {has(kind, 'ge 0').strip('{ }')}"
-    yield from carrying("route", "who")
+    yield from carrying()
     yield f"http-request set-header {wire.MODEL} %[var(txn.alias),base64] if known"
 
 

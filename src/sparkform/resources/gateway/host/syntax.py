@@ -48,8 +48,8 @@ def stage(name: str) -> Iterator[str]:
     yield from recalling()
 
 
-def carrying(*names: str) -> Iterator[str]:
-    yield from (f"http-request set-header {_CARRIED[n]} %[var(txn.{n})]" for n in names)
+def carrying() -> Iterator[str]:
+    yield from (f"http-request set-header {h} %[var(txn.{n})]" for n, h in _CARRIED.items())
 
 
 def recalling() -> Iterator[str]:

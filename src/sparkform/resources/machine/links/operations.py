@@ -33,9 +33,8 @@ def set_addresses(node: Node) -> Changes[list[Proof]]:
 
     def adopt_all() -> tuple[Lock, Lock]:
         wirings = read_hosts(node, (host for link in fleet.links for host in link.hosts), _wiring)
-        lock = remote.run.phase.adopted_lock = (
-            node.lock if is_locked() else adopt(fleet, node.lock, wirings)
-        )
+        lock = node.lock if is_locked() else adopt(fleet, node.lock, wirings)
+        remote.run.phase.adopted_lock = lock
         return node.lock, lock
 
     before, after = remote.run.once("adoption", adopt_all)

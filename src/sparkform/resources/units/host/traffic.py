@@ -103,7 +103,10 @@ def drained(versions: Sequence[Version], progress: Callable[[str], None]) -> Ite
         # Whatever fails here must not keep a rollback from stopping them.
         with suppress(Failure, OSError):
             running = [one for one in versions if one.takes_requests and _can_answer(one)]
-            _mark(running, os.getpid())
+            for version in running:
+                write_start(version.unit, replace(read_start(version.unit), drained_by=os.getpid()))
+            if running:
+                admit()
             _outwait(running, progress)
         yield
     finally:
@@ -156,13 +159,6 @@ def _outwait(versions: Sequence[Version], progress: Callable[[str], None]) -> No
 def _can_answer(version: Version) -> bool:
     state = unit_state(version.unit)
     return state["ActiveState"] == "active" and not is_frozen({int(state["MainPID"])})
-
-
-def _mark(versions: Sequence[Version], drainer: int) -> None:
-    for version in versions:
-        write_start(version.unit, replace(read_start(version.unit), drained_by=drainer))
-    if versions:
-        admit()
 
 
 def _clients(versions: Sequence[Version]) -> list[Client]:

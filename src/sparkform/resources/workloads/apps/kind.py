@@ -45,7 +45,7 @@ class Apps(Kind[HostedApp]):
                 fault = Invalid(lack, "run `sparkform prune`, or move `storage`", at=("volumes",))
                 yield node.fleet.problem(fault, *HostedApp(node, query.version.service).at)
 
-    def state(self, workload: HostedApp, look: Look, cure: str = APPLY) -> State:
+    def state(self, workload: HostedApp, look: Look) -> State:
         state, name, smoke_test = (
             super().state(workload, look),
             workload.name,

@@ -12,7 +12,7 @@ from sparkform.resources.units.records import kept_versions
 from sparkform.resources.workloads.jobs.desired import HostedJob
 from sparkform.resources.workloads.jobs.records import ReadRuns
 from sparkform.resources.workloads.kind import Kind
-from sparkform.resources.workloads.states import APPLY, Look, Read, State, read_logs
+from sparkform.resources.workloads.states import Look, Read, State, read_logs
 from sparkform.spec import Job, Problem
 from sparkform.spec.problems import Invalid
 
@@ -56,7 +56,7 @@ class Jobs(Kind[HostedJob]):
     def activity(self, workload: HostedJob, units: UnitFacts) -> str:
         return "running" if units.has_loan(workload.name) else "idle"
 
-    def state(self, workload: HostedJob, look: Look, cure: str = APPLY) -> State:
+    def state(self, workload: HostedJob, look: Look) -> State:
         """How a job has ended is news, and no fault of the host's."""
         name = workload.name
         if not (last := look.read(ReadRuns()).get(name)):

@@ -7,7 +7,7 @@ from sparkform.fleet.workload import Workload
 from sparkform.resources.units.facts import UnitFacts
 from sparkform.resources.units.records import Version, latest_versions
 from sparkform.resources.workloads.kind import Kind
-from sparkform.resources.workloads.states import APPLY, Look, State
+from sparkform.resources.workloads.states import APPLY
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,8 @@ class Managed(Kind[RecordedUnit]):
         versions = (one for one in latest_versions(found.records) if one.declared_in)
         return [RecordedUnit(node, one.service, one) for one in versions]
 
-    def state(self, workload: RecordedUnit, look: Look, cure: str = APPLY) -> State:
-        return super().state(workload, look, redeploy(workload.version))
+    def cure(self, workload: RecordedUnit) -> str:
+        return redeploy(workload.version)
 
 
 def redeploy(version: Version) -> str:

@@ -3,7 +3,7 @@ from functools import cache, partial
 from sparkform.fleet.advice import overfilled
 from sparkform.fleet.budget import budget_of
 from sparkform.fleet.node import Node
-from sparkform.resources.machine.platform.facts import ReadPlatform
+from sparkform.resources.machine.platform.facts import PlatformFacts, ReadPlatform
 from sparkform.resources.units.facts import UnitFacts
 from sparkform.resources.units.operations import Switching, begin_switch, read_units
 from sparkform.resources.units.plan import UnitPlan, query
@@ -29,15 +29,16 @@ def owners_units(remote: Remote, found: UnitFacts) -> OwnersUnits:
 
 def refuse_what_does_not_fit(node: Node) -> None:
     """Judge the declared units at the end of the deploy, before any operation is executed."""
-    remote, platform = here(), ReadPlatform(node.spec.uses_gpu)
+    remote = here()
     if not declared_on(remote) or remote.host in remote.run.state.failed_hosts:
         return
     try:
-        remote.read_ahead(platform, query(node))
-        units, found = owners_units(remote, remote.read(query(node))), remote.read(platform)
-        problems = [node.fleet.problem(e, "hosts", node.name) for e in clashes(node, units, found)]
+        found, platform = _read(node, remote)
+        units = owners_units(remote, found)
+        faults = clashes(node, units, platform)
+        problems = [node.fleet.problem(fault, "hosts", node.name) for fault in faults]
         least = node.unsized
-        if problems := problems or list(overfilled(least, units.budget(least, found))):
+        if problems := problems or list(overfilled(least, units.budget(least, platform))):
             raise BadInput(problems)
     except REFUSALS as refusal:
         refuse_now(refusal)
@@ -45,18 +46,17 @@ def refuse_what_does_not_fit(node: Node) -> None:
 
 def services_must_shrink(node: Node) -> bool:
     """Whether services that are on the host hold spare memory that the declared units need."""
-    remote, platform = here(), ReadPlatform(node.spec.uses_gpu)
+    remote = here()
     if remote.host in remote.run.state.failed_hosts or not node.lock.sizes:
         return False
     try:
-        remote.read_ahead(platform, query(node))
-        found, facts = remote.read(query(node)), remote.read(platform)
+        found, platform = _read(node, remote)
     except REFUSALS:
         # The unit's own operation reports it.
         return False
     units = owners_units(remote, found)
-    fitted = units.fitted(node, facts)
-    claims = units.budget(fitted, facts).claims
+    fitted = units.fitted(node, platform)
+    claims = units.budget(fitted, platform).claims
     # A group changes only in a run that converges all of its hosts.
     alone = [m for m in node.members if m.unit in found.records and not m.service.workers]
     held = {member.label: found.records[member.unit].current for member in alone}
@@ -89,6 +89,12 @@ def remove_undeclared(node: Node, uses_sparkform: bool) -> Changes[None]:
         problems = [node.fleet.problem(fault, "hosts", node.name) for fault in faults]
         lines = (f"fail at its end, since {fault.cause}" for fault in faults)
         yield Change(partial(_refuse, problems), *lines)
+
+
+def _read(node: Node, remote: Remote) -> tuple[UnitFacts, PlatformFacts]:
+    platform = ReadPlatform(node.spec.uses_gpu)
+    remote.read_ahead(platform, query(node))
+    return remote.read(query(node)), remote.read(platform)
 
 
 def _refuse(problems: list[Problem]) -> None:

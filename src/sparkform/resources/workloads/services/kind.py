@@ -13,7 +13,7 @@ from sparkform.resources.workloads.services import desired, states
 from sparkform.resources.workloads.services.endpoints import curl_parts
 from sparkform.resources.workloads.services.host.checkup import Checkup
 from sparkform.resources.workloads.services.host.smoke import ServiceSmokeTest
-from sparkform.resources.workloads.states import APPLY, Look, State
+from sparkform.resources.workloads.states import Look, State
 from sparkform.spec import Secret
 
 
@@ -57,7 +57,7 @@ class Services(Kind[Member]):
         name = model.repo or PurePosixPath(file or str(model)).name
         return Offer(name, quant_named(file), context)
 
-    def state(self, workload: Member, look: Look, cure: str = APPLY) -> State:
+    def state(self, workload: Member, look: Look) -> State:
         probe = self.probe(workload)
         state = states.of_service(workload, look, look.read(probe) if probe else None)
         current = look.units.record(workload.unit).current

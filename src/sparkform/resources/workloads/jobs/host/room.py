@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from sparkform.agent.protocol import Data, Query
-from sparkform.agent.system import Failure, format_size
+from sparkform.agent.system import format_size
 from sparkform.resources.units.host import memory
 from sparkform.resources.units.host.loans import Loan, current_pauses, holding_room, read_loans
 from sparkform.resources.units.host.room import must_stop
@@ -30,11 +30,6 @@ class FindRoom(Query[Room]):
         return choose(
             self.loan, holding_room(), others, on_demand, self.replicated, memory.available()
         )
-
-    def or_refuse(self) -> Room:
-        if (room := self.run()).refusal:
-            raise Failure(room.refusal)
-        return room
 
 
 def choose(

@@ -64,7 +64,8 @@ class RunJob(Job[None]):
         loan = replace(self.room.loan, displaced={})
         progress("waiting for the host's other changes")
         with exclusively(recovery.LOCK):
-            room = self.room.or_refuse()
+            if (room := self.room.run()).refusal:
+                raise Failure(room.refusal)
             for version in (*room.stopping, *room.kept_asleep):
                 loan.displace(version)
             write_run(loan.job, begun := Run(time.time()))
