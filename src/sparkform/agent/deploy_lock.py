@@ -89,7 +89,8 @@ def take(holder: Holder) -> None:
         taken = {"pid": anchor, "started": started, "since": since, "renewed": time.monotonic()}
         lock = {"id": holder.id, "owner": holder.owner} | taken
         # A run that holds the host must hear how its switch ends, even if /run has filled.
-        write_note(DEPLOY_LOCK, lock) if held else write_json(DEPLOY_LOCK, lock)
+        write = write_note if held else write_json
+        write(DEPLOY_LOCK, lock)
 
 
 def objection(owner: Owner | None, fleet: Owner | None, host: str = "it") -> tuple[str, str] | None:

@@ -9,8 +9,10 @@ _hung: list[CompletedProcess[str]] = []
 
 def ask_gpu(*argv: str) -> CompletedProcess[str]:
     """Once it has timed out, this process gives that result again and waits no more."""
-    done = _hung[0] if _hung else run(*argv, check=False, timeout=30)
-    _hung[:] = [done] if done.returncode == TIMED_OUT else []
+    if _hung:
+        return _hung[0]
+    if (done := run(*argv, check=False, timeout=30)).returncode == TIMED_OUT:
+        _hung.append(done)
     return done
 
 

@@ -44,7 +44,8 @@ def _menu(lines: Iterator[str]) -> list[MenuEntry]:
                 entry.children = _menu(lines)
             else:
                 _read_body(entry, lines)
-            entries += [] if line.startswith("function") else [entry]
+            if not line.startswith("function"):
+                entries.append(entry)
     return entries
 
 

@@ -93,7 +93,7 @@ def metric_values(metrics: str, names: Sequence[str | None]) -> list[str]:
 
 def read_key(file: str | None) -> str | None:
     """A file that has gone gives none, which the server then refuses."""
-    return read_text(Path(file)).strip() or None if file else None
+    return (read_text(Path(file)).strip() or None) if file else None
 
 
 def has_address(address: str) -> bool:

@@ -95,9 +95,10 @@ def _differences(found: GatewayFacts, new: Routing) -> Iterator[str]:
 
 
 def _settings(old: Routing, new: Routing) -> Iterator[str]:
-    for key in ("port", "listen"):
-        if vars(old)[key] != vars(new)[key]:
-            yield f"{key} {vars(old)[key]} -> {vars(new)[key]}"
+    if old.port != new.port:
+        yield f"port {old.port} -> {new.port}"
+    if old.listen != new.listen:
+        yield f"listen {old.listen} -> {new.listen}"
     if old.max_body != new.max_body:
         yield f"max_body {format_size(old.max_body)} -> {format_size(new.max_body)}"
     if old.origins != new.origins:
@@ -130,9 +131,8 @@ def _hosts(old: Routing, new: Routing) -> Iterator[str]:
     yield from (f"drop {place}" for place in sorted(places(old) - places(new)))
     for alias in sorted({*old.aliases} & {*new.aliases}):
         pairs = list(zip(old.all_served(alias), new.all_served(alias), strict=False))
-        if changed := [
-            k for k in vars(Served()) if any(vars(a)[k] != vars(b)[k] for a, b in pairs)
-        ]:
+        changed = [k for k in vars(Served()) if any(vars(a)[k] != vars(b)[k] for a, b in pairs)]
+        if changed:
             yield f"the {' and '.join(changed)} of {alias}"
     for name in sorted(old.peers.keys() | new.peers.keys()):
         before, after = old.peers.get(name), new.peers.get(name)

@@ -188,7 +188,10 @@ def _advance(switching: Switching, verdict: Verdict | None, stage: str | None) -
     remote, job = here(), switching.job
     assert job
     try:
-        remote.call(verdict) if verdict else jobs.start(remote, job)
+        if verdict:
+            remote.call(verdict)
+        else:
+            jobs.start(remote, job)
         status = jobs.reach(remote, job, stage)
     except Refusal:
         switching.break_off()

@@ -108,10 +108,10 @@ class UnitPlan:
             moves = successors(record.kept) if record.kept else {}
             if old and (old.is_worker or moves):
                 self.retiring[unit] = Retiring(old, is_parked, moves)
-            elif is_parked:
-                self.park += [] if record.parked and self._is_off(unit) else [unit]
-            else:
+            elif not is_parked:
                 self.remove.append(unit)
+            elif not (record.parked and self._is_off(unit)):
+                self.park.append(unit)
 
     def step(self, run_id: str) -> Step | None:
         lines = [
@@ -123,6 +123,7 @@ class UnitPlan:
         lines += [f"keep {unit} running" for unit in self.resume]
         lines += [f"stop {self.labels[unit]}: it is paused" for unit in self.switch_off]
         incoming = [self.wanted[unit] for unit in self.start]
+        changing = self.start | self.repair
         orders = Orders(
             capacity=self.capacity,
             start=incoming,
@@ -136,11 +137,7 @@ class UnitPlan:
             hung=[unit for unit, why in self.start.items() if why == HUNG],
             switch_off=self.switch_off,
             handovers=self.handovers,
-            smoke_tests={
-                u: smoke_test
-                for u, smoke_test in self.smoke_tests.items()
-                if u in self.start | self.repair
-            },
+            smoke_tests={u: test for u, test in self.smoke_tests.items() if u in changing},
             secrets=self.secrets,
         )
         down = [version.service for version in incoming if self._is_up(version.unit)]
@@ -155,11 +152,8 @@ class UnitPlan:
         reasons |= dict.fromkeys(self.switch_off, "it is paused, yet it runs or would boot")
         asleep = {u: why for u, why in self.start.items() if self.found.is_asleep(u)}
         asleep = {unit: why for unit, why in asleep.items() if why != _FAILED_TO_WAKE}
-        return (
-            reasons
-            | asleep
-            | dict.fromkeys([*self.remove, *self.retiring], "it is no longer declared")
-        )
+        undeclared = dict.fromkeys([*self.remove, *self.retiring], "it is no longer declared")
+        return reasons | asleep | undeclared
 
     def _leave_paused(self, version: Version, record: Record) -> None:
         unit, old = version.unit, record.current

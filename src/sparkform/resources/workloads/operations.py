@@ -43,7 +43,8 @@ def switch_workloads(node: Node) -> Changes[Switching]:
         switching.afterwards.append(Step(RecordHealthy(platform.versions), [line]))
     for kind in kinds():
         switching.afterwards += kind.afterwards(node, switching.plan.found)
-    here().run.serving += [node] if here().run.state.is_executing else []
+    if here().run.state.is_executing:
+        here().run.serving.append(node)
     here().run.resting |= {(node.name, n): w for n, w in resting(switching.plan).items()}
     switching.turn = turn_of(node, _plan)
     if not switching.turn.number:

@@ -119,7 +119,8 @@ def endpoint_lines(
         if state == PAUSED or (state and not is_routed):
             lines.append(f"{name} is {state}")
         elif is_routed:
-            lines += [f"{name} has answered"] if has_answered else []
+            if has_answered:
+                lines.append(f"{name} has answered")
         elif not one.port:
             lines.append(f"{name} runs")
         else:

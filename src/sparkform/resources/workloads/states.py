@@ -1,5 +1,6 @@
 """The states that any workload can be in, each with what is wrong and its cure."""
 
+import math
 import re
 from dataclasses import replace
 from typing import NamedTuple, Protocol
@@ -79,8 +80,10 @@ def if_down(workload: Workload, look: Look, advice: str = "", cure: str = APPLY)
     if units.is_failing(unit):
         seconds, logs = _next_try(unit, units), advice or read_logs(workload)
         ending = units.lacks.get(unit) or start.cause or ending_in(look.log)
-        when = f"{seconds} s" if seconds and seconds < 120 else f"{-(-(seconds or 0) // 60)} min"
-        tries = f"its next try is within {when}" if seconds else "nothing will try it again"
+        tries = "nothing will try it again"
+        if seconds:
+            when = f"{seconds} s" if seconds < 120 else f"{math.ceil(seconds / 60)} min"
+            tries = f"its next try is within {when}"
         cause = f"{name} has died{ending and f' ({ending})'}; {tries}"
         return State("failed", Invalid(cause, f"{logs}; then {cure}, which tries at once"), seconds)
     if state["SubState"] in STARTING:

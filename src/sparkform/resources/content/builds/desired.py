@@ -45,12 +45,8 @@ class Build:
 
     @property
     def label(self) -> str:
-        kind = (
-            "prebuilt"
-            if self.source.prebuilt
-            else self.cmake.get("CMAKE_CUDA_ARCHITECTURES", "CPU")
-        )
-        return f"llama.cpp {self.pin} ({kind})"
+        target = self.cmake.get("CMAKE_CUDA_ARCHITECTURES", "CPU")
+        return f"llama.cpp {self.pin} ({'prebuilt' if self.source.prebuilt else target})"
 
     @property
     def disk(self) -> int:
@@ -74,12 +70,8 @@ def build_of(member: Member, profile: Profile) -> Build:
     assert source
     pin, gpu = member.node.lock.llama_cpp[str(source)], member.node.spec.uses_gpu
     cmake = {} if source.prebuilt else _options(pin, gpu, profile) | source.cmake
-    inputs: list[object] = [
-        pin.commit or (pin.file and pin.file.digest),
-        gpu,
-        cmake,
-        profile.machine,
-    ]
+    content = pin.commit or (pin.file and pin.file.digest)
+    inputs: list[object] = [content, gpu, cmake, profile.machine]
     if not source.prebuilt:
         inputs += [profile.processor, profile.libc, profile.compiler, profile.has_rdma]
         inputs += [profile.cuda.version] if gpu and profile.cuda else []

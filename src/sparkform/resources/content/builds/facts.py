@@ -39,7 +39,8 @@ class ReadBuilds(Query[BuildFacts]):
                 found.damaged.add(folder.name)
                 continue
             found.builds[folder.name] = build
-            found.unlisted |= set() if manifest.files else {folder.name}
+            if not manifest.files:
+                found.unlisted.add(folder.name)
         return found
 
 

@@ -96,12 +96,10 @@ def _from_registry(progress: Progress, tag: str, origin: Repository, digest: str
         return
     with tempfile.TemporaryDirectory(dir=RUNTIME) as settings:
         # `docker login` would leave the password on the disk.
-        server = (
-            "https://index.docker.io/v1/" if origin.registry == "docker.io" else origin.registry
-        )
-        write_json(
-            Path(settings, "config.json"), {"auths": {server: {"auth": origin.encoded_login}}}
-        )
+        is_hub = origin.registry == "docker.io"
+        server = "https://index.docker.io/v1/" if is_hub else origin.registry
+        logins = {"auths": {server: {"auth": origin.encoded_login}}}
+        write_json(Path(settings, "config.json"), logins)
         environment = os.environ | ({"DOCKER_CONFIG": settings} if origin.login else {})
         _pull(progress, name, environment)
     run(DOCKER, "tag", name, tag)
@@ -144,7 +142,8 @@ def _from_blobs(progress: Progress, tag: str, way: FromBlobs) -> None:
     # Images share layers, and each deletes its own once it is loaded.
     with exclusively(RUNTIME / "layers.lock"):
         for blob, digest in zip(way.blobs, digests, strict=True):
-            blob.origins += [_blob_source(way.repository, digest)] if way.repository else []
+            if way.repository:
+                blob.origins.append(_blob_source(way.repository, digest))
             obtain(progress, way.store, blob, paths[digest], done, total)
             done += blob.file.size
         progress("loading into Docker")

@@ -62,7 +62,8 @@ def sets_of(member: Member) -> dict[str, FileSet]:
         for name, path in local_files(folder, "snapshot").items()
     }
     for key, local in (("files", service.local_files), ("mods", mods)):
-        sets |= {key: local_set(f"{member.name}'s {key}", local)} if local else {}
+        if local:
+            sets[key] = local_set(f"{member.name}'s {key}", local)
     return sets
 
 

@@ -69,10 +69,8 @@ class ReadStore(Query[ModelFacts]):
             disk=disk_of(store),
             unmounted=unmounted_under(store) or nowhere,
         )
-        for folder in (
-            store / "partial",
-            *(f for s in STORE_SECTIONS for f in (store / s).glob("*/")),
-        ):
+        folders = [folder for name in STORE_SECTIONS for folder in (store / name).glob("*/")]
+        for folder in (store / "partial", *folders):
             _read_folder(folder, store, found)
         return found
 

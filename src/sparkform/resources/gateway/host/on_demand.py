@@ -35,8 +35,8 @@ def awake(
     find: Callable[[], Version | None], is_wanted: Callable[[], bool] = lambda: True
 ) -> Iterator[None]:
     """Load the version that `find` gives once there is room, and keep it for the block."""
-    asked = find()
-    _waiting.update({asked.unit: asked} if asked else {})
+    if asked := find():
+        _waiting[asked.unit] = asked
     with ExitStack() as kept:
         try:
             while not _try_to_load(find, is_wanted, kept):
@@ -45,7 +45,8 @@ def awake(
             kept.close()
             traffic.admit()
         finally:
-            _waiting.pop(asked.unit if asked else "", None)
+            if asked:
+                _waiting.pop(asked.unit, None)
         yield
 
 

@@ -182,11 +182,12 @@ def _records(route: str) -> dict[str, Record]:
     for unit, record in read_records().items():
         for version in record.in_use:
             if version.takes_requests and haproxy.route_of(version.called) == route:
-                for pause in (one for one in current_pauses() if version.is_paused([one])):
+                if pause := next((p for p in current_pauses() if version.is_paused([p])), None):
                     raise Failure(f"the model {pause.terms}")
                 if record.doubt and not record.trial:
                     raise Failure("the model's answers made no sense; `sparkform status` says more")
-                found |= {} if record.parked and not record.trial else {unit: record}
+                if record.trial or not record.parked:
+                    found[unit] = record
     return found
 
 

@@ -63,9 +63,8 @@ class Reader:
                 pieces = _routed(body, headers, settings)
                 for tries in range(wire.MOST_TRIES + 1):
                     start = wire.head(line, headers | {wire.RESENT: tries})
-                    if _pass_on(
-                        client, [(start, 0, len(start)), *pieces], holding, tries == wire.MOST_TRIES
-                    ):
+                    parts = [(start, 0, len(start)), *pieces]
+                    if _pass_on(client, parts, holding, is_last=tries == wire.MOST_TRIES):
                         return
             except _Lost as lost:
                 model = f"`{b64decode(headers[wire.MODEL]).decode()}`"

@@ -21,13 +21,8 @@ from sparkform.resources.units.host.starts import Start, read_start
 from sparkform.resources.units.host.traffic import fit_version, is_fit
 from sparkform.resources.units.records import Record, Version, read_records
 
-STATES = ANSWERING, LOADING, ASLEEP, PAUSED, FAILED = (
-    "answering",
-    "loading",
-    "asleep",
-    "paused",
-    "failed",
-)
+ANSWERING, LOADING, ASLEEP, PAUSED, FAILED = "answering", "loading", "asleep", "paused", "failed"
+STATES = ANSWERING, LOADING, ASLEEP, PAUSED, FAILED
 # The longest that a swap waits for the queue of the model that must make room.
 _QUEUE_SECONDS = 120
 

@@ -28,9 +28,10 @@ def known_hosts(
             else:
                 continue
             # A host's own word counts most.
-            one.sources = (
-                one.sources | told.sources if same == teller else told.sources | one.sources
-            )
+            if same == teller:
+                one.sources = one.sources | told.sources
+            else:
+                one.sources = told.sources | one.sources
             if same not in found:
                 one.identity, one.keys = one.identity or told.identity, one.keys | told.keys
     for one in left.values():
@@ -40,8 +41,10 @@ def known_hosts(
 
 def _remembered(fleet: Fleet, name: str, facts: KeyFacts, origin: str) -> Iterator[HostKeys]:
     yield from (one for one in facts.record.hosts if one.origin == origin)
+    if facts.record.hosts:
+        return
     # With no record, as after an upgrade, a peer is presumed to take what this gateway does.
-    for peer, (address, identity) in () if facts.record.hosts else facts.peers.items():
+    for peer, (address, identity) in facts.peers.items():
         only_ours = _names(fleet, name) - _names(fleet, peer) if peer in fleet.hosts else set()
         keys = {key for key in facts.keys if key[0] not in only_ours and OF_SERVICE not in key[0]}
         place = fleet.hosts[peer].address if peer in fleet.hosts else address

@@ -71,7 +71,9 @@ class FleetKeys:
         return [str(secret) for secret in secrets if not digest_of(secret)]
 
     def departures(self, host: str) -> Iterator[str]:
-        for one in self.left if host == min(self.found) else ():
+        if host != min(self.found):
+            return
+        for one in self.left:
             if not self._revoked(one, None):
                 cause = (
                     f"{one.host} has left the inventory, so no run can revoke its gateway's keys"
@@ -92,7 +94,8 @@ class FleetKeys:
             keys = one.keys | set(coming.items())
             sources = one.sources | {name: str(self.declared[host][name].secret) for name in coming}
             sources = {name: sources[name] for name, _ in keys if name in sources}
-            hosts += [replace(one, keys=keys, sources=sources)] if keys else []
+            if keys:
+                hosts.append(replace(one, keys=keys, sources=sources))
         return KeyRecord(hosts + self.left, self.retired)
 
     def still_taken(self) -> Iterator[tuple[str | None, Invalid]]:
@@ -122,7 +125,7 @@ class FleetKeys:
             fix = "give it the key; or, to keep the one that the hosts have, remove it altogether"
             return Invalid(f"{secret} is empty", fix)
         held = {digest for one in self.known.values() for _, digest in one.keys}
-        for other in misspellings(secret, self.fleet, held | self.retired):
+        if other := next(misspellings(secret, self.fleet, held | self.retired), None):
             return Invalid(f"{secret} is not set, but ${other} is", f"rename ${other}, or unset it")
         if len(values := self.values[name, str(secret)]) > 1:
             cause = f"{secret} is not set, and the hosts take different keys as {name}"

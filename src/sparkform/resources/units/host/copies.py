@@ -80,7 +80,10 @@ def replace_with_copy(folder: Path, source: Path, revision: str) -> None:
 def undo(folder: Path) -> None:
     if copy := pending(folder):
         set_aside(folder, folder)
-        copy.rename(folder) if copy.is_dir() else copy.unlink()
+        if copy.is_dir():
+            copy.rename(folder)
+        else:
+            copy.unlink()
         flush(folder.parent)
     _tidy(folder)
 
@@ -88,7 +91,10 @@ def undo(folder: Path) -> None:
 def confirm(folder: Path) -> None:
     """Let a trial's work stand. A copy that is still there is no longer a way back."""
     if copy := pending(folder):
-        set_aside(copy, folder) if copy.is_dir() else copy.unlink()
+        if copy.is_dir():
+            set_aside(copy, folder)
+        else:
+            copy.unlink()
         flush(_workshop(folder))
     _tidy(folder)
 

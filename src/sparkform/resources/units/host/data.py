@@ -88,8 +88,9 @@ def begin(version: Version, handover: Handover, progress: Callable[[str], None])
         return
     write_volumes(volumes := read_volumes())
     found = handover.sources(version)
-    for lack in filter(None, map(absence, found.values())):
-        raise Failure(f"it was not changed: {lack}")
+    for volume in found.values():
+        if lack := absence(volume):
+            raise Failure(f"it was not changed: {lack}")
     for folder in version.data_folders:
         progress(f"{version.service}: copying its volume {folder.name}")
         source = Path(found[str(folder)].folder) if str(folder) in found else folder

@@ -90,7 +90,8 @@ def _closed(user: str, paths: list[Path], program: Path) -> list[Path]:
             is_open = os.access(f"/proc/self/fd/{descriptor}", mode, effective_ids=True)
             os.seteuid(own)
             os.close(descriptor)
-            closed += [] if is_open else [path]
+            if not is_open:
+                closed.append(path)
     return closed
 
 

@@ -49,7 +49,8 @@ def supervise(unit: str, record: Record, judge: Judge) -> None:
     seen.look(now, cpu_seconds(pids), has_ranks=bool(version.group and version.cgroup))
     is_running = state["SubState"] == "running"
     # While it loads, its probe keeps the time.
-    if fault := judge(version, pids, seen) if is_running else judge_life(version, pids, seen):
+    fault = judge(version, pids, seen) if is_running else judge_life(version, pids, seen)
+    if fault:
         _end(unit, seen.invocation, fault)
     elif not is_running:
         seen.since = now
@@ -75,8 +76,8 @@ def relieve_shortage(records: Mapping[str, Record]) -> None:
 def beyond_its_limit(version: Version, pids: set[int]) -> str | None:
     """For a program whose `memory` is a limit. Its control group counts none of the GPU's."""
     if memory.on_the_gpu(pids) and (held := memory.held_by(pids)) > version.claim:
-        sizes = format_size(held), format_size(version.claim)
-        return "with the GPU's it holds {}, which is more than its `memory` of {}".format(*sizes)
+        size, limit = format_size(held), format_size(version.claim)
+        return f"with the GPU's it holds {size}, which is more than its `memory` of {limit}"
     return None
 
 

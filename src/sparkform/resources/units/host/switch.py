@@ -48,9 +48,8 @@ class Switch(Job[dict[str, UnitOutcome]]):
             if orders.repair:
                 work.take_stock([version.unit for version in orders.repair])
             for version in orders.repair:
-                work.step(
-                    version.unit, lifecycle.repair, version, orders.smoke_tests.get(version.unit)
-                )
+                smoke_test = orders.smoke_tests.get(version.unit)
+                work.step(version.unit, lifecycle.repair, version, smoke_test)
             work.take_stock()
             # A pause may have reached its end since these were chosen.
             for unit in (u for u in orders.switch_off if u not in work.state.healthy):
@@ -102,10 +101,8 @@ class Switch(Job[dict[str, UnitOutcome]]):
         failed = await_verdict("retreat")
         for version in members:
             if version.group_name in failed:
-                work.fail(
-                    version.unit,
-                    Outcome(error="another host of its group failed, so it was rolled back"),
-                )
+                cause = "another host of its group failed, so it was rolled back"
+                work.fail(version.unit, Outcome(error=cause))
                 if version.unit in stopped:
                     work.stop(version.unit)
         work.put_back(version.unit for version in workers if version.group_name in failed)

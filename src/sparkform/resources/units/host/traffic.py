@@ -128,9 +128,13 @@ class Client(NamedTuple):
     def of(cls, line: str) -> "Client":
         """`ss` leaves out a figure that is 0."""
         figures = dict(re.findall(r"(\w+):(\d+)", line))
-        sizes = (int(figures.get(name, 0)) for name in ("bytes_received", "bytes_sent"))
-        times = (int(figures.get(name, 0)) / 1000 for name in ("lastrcv", "lastsnd"))
-        return cls(tuple(line.split()[2:4]), next(sizes), next(sizes), *times)
+        return cls(
+            ends=tuple(line.split()[2:4]),
+            received=int(figures.get("bytes_received", 0)),
+            sent=int(figures.get("bytes_sent", 0)),
+            since_received=int(figures.get("lastrcv", 0)) / 1000,
+            since_sent=int(figures.get("lastsnd", 0)) / 1000,
+        )
 
     def is_being_answered(self, is_engine_working: bool) -> bool:
         if not self.received:

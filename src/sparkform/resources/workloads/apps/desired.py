@@ -6,12 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
 from sparkform.agent.docker import container_name
-from sparkform.agent.paths import (
-    COMMAND,
-    DOCKER,
-    GATEWAY_UNIT,
-    VOLUMES,
-)
+from sparkform.agent.paths import COMMAND, DOCKER, GATEWAY_UNIT, VOLUMES
 from sparkform.agent.system import format_size
 from sparkform.agent.unit_text import Parts, Settings, command
 from sparkform.engines.docker_options import mount
@@ -122,14 +117,14 @@ def _settings(app: HostedApp, image: str, folders: list[PurePosixPath]) -> dict[
     spec = app.spec
     settings = {"image": spec.image, "image hash": image.rpartition(":")[2][:7]}
     settings |= {"memory": format_size(spec.memory), "storage": app.node.spec.storage}
-    port, after = spec.ports.inner and spec.ports.written, ", ".join(sorted(set(spec.after)))
-    given = {"port": port, "health": spec.health, "listen": spec.listen, "gpu": spec.gpu}
-    given["after"] = after
-    settings |= {
-        key: str(value).lower() if value is True else str(value)
-        for key, value in given.items()
-        if value
+    given = {
+        "port": spec.ports.inner and spec.ports.written,
+        "health": spec.health,
+        "listen": spec.listen,
+        "gpu": spec.gpu and "true",
+        "after": ", ".join(sorted(set(spec.after))),
     }
+    settings |= {key: str(value) for key, value in given.items() if value}
     settings |= {"command": app.filled(shlex.join(spec.command))} if spec.command else {}
     plain = ((name, value) for name, value in spec.env.items() if isinstance(value, str))
     settings |= {f"env.{name}": shlex.quote(app.filled(value)) for name, value in plain}

@@ -46,18 +46,11 @@ class Apps(Kind[HostedApp]):
                 yield node.fleet.problem(fault, *HostedApp(node, query.version.service).at)
 
     def state(self, workload: HostedApp, look: Look) -> State:
-        state, name, smoke_test = (
-            super().state(workload, look),
-            workload.name,
-            self.smoke_test(workload),
-        )
+        state, name = super().state(workload, look), workload.name
         if state.word == PAUSED:
             return state
-        if (
-            smoke_test
-            and not state.fault
-            and (why := look.read(RunAppSmokeTest(workload.unit, smoke_test)).failure)
-        ):
+        smoke_test = None if state.fault else self.smoke_test(workload)
+        if smoke_test and (why := look.read(RunAppSmokeTest(workload.unit, smoke_test)).failure):
             state = State("mute", Invalid(f"{name} runs, but {why}", read_logs(workload)))
         if (overrun := look.read(ReadOverrun(workload.unit))).limit != workload.spec.memory:
             return state

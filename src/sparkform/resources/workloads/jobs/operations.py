@@ -67,11 +67,10 @@ def end_job(node: Node, name: str) -> Changes[None]:
 
 def _lacks(job: HostedJob, has_image: bool, remote: Remote) -> Iterator[Problem]:
     node = job.node
+    lacks_files = job.local_files and missing(files_of(job), remote.read(store_query(node)))
     has = {
         "its image": has_image,
-        "its files": not (
-            job.local_files and missing(files_of(job), remote.read(store_query(node)))
-        ),
+        "its files": not lacks_files,
         "the watchdog that guards its memory": guards.is_watching(remote.read(guards.QUERY)),
     }
     if absent := [what for what, is_there in has.items() if not is_there]:

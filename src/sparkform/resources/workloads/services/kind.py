@@ -35,11 +35,8 @@ class Services(Kind[Member]):
         return curl_parts(workload, url, workload.service.key)
 
     def probe(self, workload: Member) -> Checkup | None:
-        return (
-            Checkup(workload.unit, smoke_test)
-            if (smoke_test := self.smoke_test(workload))
-            else None
-        )
+        smoke_test = self.smoke_test(workload)
+        return Checkup(workload.unit, smoke_test) if smoke_test else None
 
     def load(self, workload: Member) -> ReadLoad:
         engine = workload.engine

@@ -107,9 +107,8 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         name = self.path.removeprefix("/")
         expected = f"Bearer {signature(self.signing_key, name)}"
-        if not hmac.compare_digest(
-            self.headers.get("Authorization", "").encode(), expected.encode()
-        ):
+        given = self.headers.get("Authorization", "")
+        if not hmac.compare_digest(given.encode(), expected.encode()):
             return self.send_error(403)
         if name not in self.offered:
             return self.send_error(404)

@@ -5,13 +5,7 @@ from pathlib import Path
 
 from sparkform.agent.conversion.manifests import converted_manifest
 from sparkform.agent.jobs import Job, Progress
-from sparkform.agent.manifests import (
-    Manifest,
-    contents,
-    is_as_listed,
-    listed,
-    write_manifest,
-)
+from sparkform.agent.manifests import Manifest, contents, is_as_listed, listed, write_manifest
 from sparkform.agent.paths import MANIFEST
 from sparkform.agent.system import Failure, run, tail
 from sparkform.resources.content.builds.facts import InstalledBuild, altered_files, installed_build

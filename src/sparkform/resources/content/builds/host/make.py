@@ -125,9 +125,8 @@ def _source_tree(
         patience = "-c", "http.lowSpeedLimit=1000", "-c", "http.lowSpeedTime=60"
         run("git", "init", "--quiet", tree)
         fetch = "fetch", "--depth=1", source.repo, source.commit
-        if (
-            done := run("git", *patience, *fetch, cwd=tree, env=environment, check=False)
-        ).returncode:
+        done = run("git", *patience, *fetch, cwd=tree, env=environment, check=False)
+        if done.returncode:
             raise Failure(f"git could not fetch from {source.repo}", tail(done.stdout))
         run("git", "checkout", "--quiet", "FETCH_HEAD", cwd=tree)
         shutil.rmtree(tree / ".git")

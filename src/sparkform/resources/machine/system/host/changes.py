@@ -91,8 +91,9 @@ def _remember(key: str, value: str) -> str | None:
 
 def _note_reboot(key: str, is_in_force: bool) -> None:
     waiting = set(read_text(AWAITING_REBOOT).split())
-    if (key in waiting) == is_in_force:
-        write_file(AWAITING_REBOOT, " ".join(sorted(waiting ^ {key})))
+    updated = waiting - {key} if is_in_force else waiting | {key}
+    if updated != waiting:
+        write_file(AWAITING_REBOOT, " ".join(sorted(updated)))
 
 
 def _cancel_way_back() -> None:

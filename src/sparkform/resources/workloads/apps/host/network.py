@@ -31,8 +31,5 @@ class RunAppSmokeTest(Query[SmokeResult]):
     smoke_test: ReachGateway
 
     def run(self) -> SmokeResult:
-        return (
-            self.smoke_test.take(version)
-            if (version := record_of(self.unit).current)
-            else SmokeResult()
-        )
+        version = record_of(self.unit).current
+        return self.smoke_test.take(version) if version else SmokeResult()

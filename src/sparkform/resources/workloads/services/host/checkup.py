@@ -41,17 +41,12 @@ class Checkup(Query[Condition]):
         return found if found and is_same else Condition("asleep")
 
     def _examine(self, version: Version) -> Condition:
-        smoke_test, key_file, pids = (
-            self.smoke_test,
-            version.secrets.get(API_KEY),
-            processes_of(version),
-        )
+        smoke_test, port = self.smoke_test, version.port
+        key, pids = read_key(version.secrets.get(API_KEY)), processes_of(version)
         if is_frozen(pids):
             return Condition("hung", "a signal has stopped it")
         seen = Seen(looked=time.monotonic(), cpu_seconds=cpu_seconds(pids))
-        reply = Ask(
-            version.port, smoke_test.task, smoke_test.model, None, key_file, _TOKEN_SECONDS
-        ).run()
+        reply = Ask(port, smoke_test.task, smoke_test.model, key, seconds=_TOKEN_SECONDS).run()
         if not reply.status and "timed out" in reply.text:
             seen.look(time.monotonic(), cpu_seconds(pids))
             # A head is idle while its workers compute.
@@ -61,10 +56,8 @@ class Checkup(Query[Condition]):
             return Condition("busy", "other requests fill its context")
         if not reply.answered:
             return Condition("mute", f"HTTP {reply.status} {reply.text[:160]}")
-        result = smoke_test.ask(
-            version.port, read_key(key_file), _ANSWER_SECONDS, with_expect=False
-        )
+        result = smoke_test.ask(port, key, _ANSWER_SECONDS, with_expect=False)
         if result.doubt and smoke_test.expect:
-            result = smoke_test.ask(version.port, read_key(key_file), _ANSWER_SECONDS)
+            result = smoke_test.ask(port, key, _ANSWER_SECONDS)
         cause = result.failure or result.doubt
         return Condition("senseless", cause) if cause else Condition("answering")

@@ -52,10 +52,8 @@ class ReadDrafted(Query[Drafted]):
         shown = (list(map(float, metric_values(metrics, [name]))) for name in self.drafted_metrics)
         if not (counts := next(filter(None, shown), None)):
             return Drafted()
-        proposed, accepted = (
-            sum(counts),
-            list(map(float, metric_values(metrics, [self.accepted_metric]))),
-        )
+        proposed = sum(counts)
+        accepted = list(map(float, metric_values(metrics, [self.accepted_metric])))
         if not (proposed and accepted):
             return Drafted(proposed)
         is_count = self.accepted_metric.endswith("_total")

@@ -108,8 +108,7 @@ class RunSmokeTest(Query[SmokeResult]):
 def _unusable(error: Exception) -> str:
     if isinstance(error, _Unheard):
         return str(error)
+    if isinstance(error, _ErrorReply):
+        return f"it gave no usable answer: {error}"
     # llama.cpp writes NaN as null.
-    what = (
-        error if isinstance(error, _ErrorReply) else "a reply with a part missing, or not a number"
-    )
-    return f"it gave no usable answer: {what}"
+    return "it gave no usable answer: a reply with a part missing, or not a number"

@@ -9,9 +9,7 @@ from sparkform.agent.network import metric_values, read_key, request, sockets
 from sparkform.agent.paths import API_KEY
 from sparkform.agent.protocol import Data, decode
 from sparkform.resources.units.host.seen import Seen, is_frozen
-from sparkform.resources.units.host.supervision import (
-    judge_life,
-)
+from sparkform.resources.units.host.supervision import judge_life
 from sparkform.resources.units.records import Version
 from sparkform.resources.workloads.services.host import tensors
 from sparkform.resources.workloads.services.host.health_request import question
@@ -53,23 +51,24 @@ def server_fault(watched: Watched, version: Version, pids: set[int], seen: Seen)
         return "a worker closed its connection"
     key = read_key(version.secrets.get(API_KEY))
     status, metrics = request(version.port, "/metrics", key=key)
-    counted, busy = (
-        metric_values(metrics, watched.progress_metrics),
-        metric_values(metrics, [watched.busy_metric]),
-    )
+    counted = metric_values(metrics, watched.progress_metrics)
+    busy = metric_values(metrics, [watched.busy_metric])
+    has_requests = any(map(float, busy))
     # The bytes that workers have sent move within a long batch, though not over RDMA.
     traffic = sorted(re.findall(r"bytes_received:(\d+)", peers("established")))
     # Some builds give no metrics in the middle of a batch, which is no movement.
     if (now := counted or seen.figures, traffic) != (seen.figures, seen.traffic):
         seen.moved, seen.figures, seen.traffic = seen.looked, now, traffic
-        seen.worked = seen.looked if any(map(float, busy)) else seen.worked
-    if not any(map(float, busy)):
+        if has_requests:
+            seen.worked = seen.looked
+    if not has_requests:
         if busy and not version.group:
             # A question would cost it the conversations that it has cached.
             seen.moved = seen.looked
         elif status and seen.looked - seen.moved > IDLE_SECONDS:
             answered = request(version.port, *question(watched.task, watched.model), key)[0]
-            seen.moved = seen.looked if answered in _ALIVE else seen.moved
+            if answered in _ALIVE:
+                seen.moved = seen.looked
     # With no metrics, a long queue cannot be told from a loop.
     return seen.fault(watched.patience if seen.figures else math.inf)
 
