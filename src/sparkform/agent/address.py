@@ -10,7 +10,7 @@ from dataclasses import replace
 from urllib.error import HTTPError
 from urllib.parse import urljoin, urlsplit
 
-from sparkform.agent.patience import GaveUp, Patience, Sleep
+from sparkform.agent.backoff import Backoff, GaveUp, Sleep
 from sparkform.agent.registry import with_token
 from sparkform.agent.web import FAULTS, Source, is_from_storage, is_transient, open_url, same_origin
 
@@ -61,7 +61,7 @@ class Address:
 
     def _located(self) -> Source:
         with self._asking:
-            patience = Patience(self.source, self._sleep)
+            backoff = Backoff(self.source, self._sleep)
             while not self._storage:
                 if self._failure:
                     raise self._failure
@@ -71,7 +71,7 @@ class Address:
                     self._unproven += 1
                 except FAULTS as error:
                     try:
-                        patience.bear(error, self._name)
+                        backoff.wait_or_give_up(error, self._name)
                     except GaveUp as failure:
                         self._failure = failure
             return self._storage

@@ -14,7 +14,7 @@ from typing import IO
 from urllib.error import URLError
 
 from sparkform.agent.address import Address
-from sparkform.agent.patience import Patience
+from sparkform.agent.backoff import Backoff
 from sparkform.agent.protocol import Data
 from sparkform.agent.segments import CHUNK, Assembly, Segment, discard_pieces, pieces
 from sparkform.agent.system import Failure
@@ -104,7 +104,7 @@ class _Transfer:
         return digest.hexdigest() == self.file.digest
 
     def fill(self, segment: Segment) -> None:
-        patience, furthest = Patience(self.source, self.sleep), self.assembly.arrived()
+        backoff, furthest = Backoff(self.source, self.sleep), self.assembly.arrived()
         while segment.position < segment.end and not segment.is_abandoned:
             before = segment.position
             fault: Exception = ConnectionError("the connection closed early")
@@ -114,10 +114,10 @@ class _Transfer:
                 fault = error
             # A server that admits few connections has not failed while it serves the others.
             if (arrived := self.assembly.arrived()) > furthest:
-                patience, furthest = Patience(self.source, self.sleep), arrived
+                backoff, furthest = Backoff(self.source, self.sleep), arrived
             if segment.position == before and not segment.is_abandoned:
-                patience.bear(fault, self.file.name)
-                if patience.failures == _FAILURES_AT_ONE_ADDRESS:
+                backoff.wait_or_give_up(fault, self.file.name)
+                if backoff.failures == _FAILURES_AT_ONE_ADDRESS:
                     self.address.forget()
 
     def sleep(self, seconds: float, reason: str | None) -> None:

@@ -48,7 +48,7 @@ def test_group_passes_the_link(agent: Reader, node: Node, group_member: Member) 
         pytest.skip(f"only root may try the link of {group_member.name}, and {error}")
     outcomes = zip(needs_of(node), found, strict=True)
     silent = [
-        f"no answer from {need.passage.address}:{need.passage.port}"
+        f"no answer from {need.connection.address}:{need.connection.port}"
         for need, outcome in outcomes
         if need.member == group_member and outcome == SILENT
     ]

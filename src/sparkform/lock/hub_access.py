@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import TypeVar
 from urllib.parse import quote, urlsplit
 
-from sparkform.agent.patience import GaveUp, Headers, Patience
+from sparkform.agent.backoff import Backoff, GaveUp, Headers
 from sparkform.agent.web import FAULTS, Source, explain, is_final, is_from_storage
 from sparkform.lock.unreachable import SourceUnreachable
 from sparkform.spec import Hub, Model
@@ -57,7 +57,7 @@ def ask(model: Model, hub: Hub, question: Callable[[], T], attempts: int = _ATTE
     from huggingface_hub.errors import HfHubHTTPError
 
     source = replace(_source(hub, ""), attempts=attempts)
-    patience = Patience(source, aloud)
+    backoff = Backoff(source, aloud)
     while True:
         status, cure = 0, None
         headers: Headers = {}
@@ -78,7 +78,7 @@ def ask(model: Model, hub: Hub, question: Callable[[], T], attempts: int = _ATTE
             cause = "its reply is not a Hub's"
         except GaveUp as failure:
             raise HubUnavailable(failure.cause, failure.cure or _NETWORK_ADVICE) from None
-        if not patience.wait(status, headers):
+        if not backoff.wait(status, headers):
             break
     cause = f"{source.label} did not answer for {model.repo}: {cause}"
     raise HubUnavailable(cause, cure or _NETWORK_ADVICE)

@@ -11,8 +11,8 @@ from dataclasses import replace
 import pytest
 
 from sparkform.agent import segments
+from sparkform.agent.backoff import LONGEST_WAIT, asked_pause
 from sparkform.agent.download import File, download
-from sparkform.agent.patience import LONGEST_WAIT, asked_pause
 from sparkform.agent.registry import Repository
 from sparkform.agent.system import Failure
 from sparkform.agent.web import Source

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from sparkform.fleet.node import Member, Node
-from sparkform.resources.firewall.facts import Passage, TryPassages
+from sparkform.resources.firewall.facts import Connection, TryConnections
 
 # Stands for the ports that ranks choose as they start, from Linux's range for that.
 ANY_PORT = 49151
@@ -15,15 +15,15 @@ class Need(NamedTuple):
 
     member: Member
     peer: str
-    passage: Passage
+    connection: Connection
 
 
 def needs_of(node: Node) -> list[Need]:
     return [need for member in node.members if member.service.workers for need in _needs(member)]
 
 
-def query(node: Node) -> TryPassages:
-    return TryPassages([need.passage for need in needs_of(node)])
+def query(node: Node) -> TryConnections:
+    return TryConnections([need.connection for need in needs_of(node)])
 
 
 def open_to_the_lan(node: Node) -> dict[str, int]:
@@ -39,4 +39,4 @@ def _needs(member: Member) -> Iterator[Need]:
         ports = [ANY_PORT] if member.in_container else []
         ports += [] if member.is_worker else [member.on(peer).port]
         if source and address:
-            yield from (Need(member, peer, Passage(source, address, port)) for port in ports)
+            yield from (Need(member, peer, Connection(source, address, port)) for port in ports)

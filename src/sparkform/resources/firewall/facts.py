@@ -43,7 +43,7 @@ class ReadFirewall(Query[Firewall]):
         return Firewall(next((kind for kind in signs if signs[kind]), None), chains, listeners)
 
 
-class Passage(Data):
+class Connection(Data):
     """A connection over a link, which a group needs."""
 
     source: str
@@ -51,16 +51,16 @@ class Passage(Data):
     port: int
 
 
-class TryPassages(Query[list[str]]):
+class TryConnections(Query[list[str]]):
     """Give each one's outcome. One over a link that is not up is not tried."""
 
-    passages: list[Passage]
+    connections: list[Connection]
 
     def run(self) -> list[str]:
-        if not self.passages:
+        if not self.connections:
             return []
-        with ThreadPoolExecutor(len(self.passages)) as threads:
-            return list(threads.map(_outcome, self.passages))
+        with ThreadPoolExecutor(len(self.connections)) as threads:
+            return list(threads.map(_outcome, self.connections))
 
 
 def knock(address: str, port: int, source: str = "") -> str:
@@ -95,9 +95,9 @@ def input_chains(listing: str) -> list[str]:
     ]
 
 
-def _outcome(passage: Passage) -> str:
-    if not has_address(passage.source):
+def _outcome(connection: Connection) -> str:
+    if not has_address(connection.source):
         return NOT_TRIED
-    if not answers_ping(Proof(passage.source, SMALL_PACKET, [passage.address])):
+    if not answers_ping(Proof(connection.source, SMALL_PACKET, [connection.address])):
         return NOT_TRIED
-    return knock(passage.address, passage.port, passage.source)
+    return knock(connection.address, connection.port, connection.source)

@@ -42,19 +42,21 @@ def of_url(
 
 
 def of_need(need: Need, outcome: str, read: Callable[[], Firewall]) -> Invalid | None:
-    member, passage, node = need.member, need.passage, need.member.node
-    firewall = _barrier(outcome, f"{passage.address}:{passage.port}", read)
+    member, connection, node = need.member, need.connection, need.member.node
+    firewall = _barrier(outcome, f"{connection.address}:{connection.port}", read)
     # A worker whose queue is full is silent too.
     if not firewall or not firewall.kind:
         return None
     link = node.fleet.link_between(node.name, need.peer)
     assert link is not None
     # Ranks use both of a port's interfaces, and any TCP port.
-    sources = [str(a.ip) for a in node.addresses(link)] if member.in_container else [passage.source]
+    sources = (
+        [str(a.ip) for a in node.addresses(link)] if member.in_container else [connection.source]
+    )
     return Invalid(
         f"{member.name} cannot start across the link: {need.peer} has a firewall, and "
-        f"{_what_happens(outcome, passage.address, passage.port)}",
-        _cure(need.peer, firewall, sources, None if member.in_container else passage.port),
+        f"{_what_happens(outcome, connection.address, connection.port)}",
+        _cure(need.peer, firewall, sources, None if member.in_container else connection.port),
     )
 
 

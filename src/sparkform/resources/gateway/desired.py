@@ -132,7 +132,7 @@ def version_of(gateway: HostedGateway) -> Version:
     return replace(version, settings={"port": str(gateway.port)})
 
 
-def queue_units() -> dict[str, str]:
+def socket_units() -> dict[str, str]:
     units = {}
     for name in SOCKETS:
         heading = [("Description", f"sparkform: the gateway's {name}")]

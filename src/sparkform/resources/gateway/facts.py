@@ -19,7 +19,7 @@ from sparkform.resources.gateway.records import IDENTITY, RECORD, Routing, store
 # The programs that systemd starts when HAProxy connects to their sockets. The first holds requests.
 SOCKETS = {name: f"sparkform.{name}.socket" for name in ("door", "reader", "metrics")}
 SERVICES = {name: f"sparkform.{name}.service" for name in SOCKETS}
-QUEUE_UNITS = *SOCKETS.values(), *SERVICES.values()
+SOCKET_UNITS = *SOCKETS.values(), *SERVICES.values()
 OWN_SECRETS = "key-*.[0-9]*", "tls.[0-9]*"
 # Every host has these, with addresses that lead nowhere else.
 _INWARD = "lo", "docker", "br-", "veth", "virbr", "cni", APP_BRIDGE
@@ -32,8 +32,8 @@ class GatewayFacts(Data):
     # The digest of the routes that HAProxy has, if it answers.
     running: str | None = None
     certificate: str = ""
-    queue_units: dict[str, str] = field(default_factory=dict)
-    has_queue: bool = False
+    socket_units: dict[str, str] = field(default_factory=dict)
+    has_sockets: bool = False
     # That of its default route comes first.
     addresses: list[IPv4Interface] = field(default_factory=list)
     # The first address of each, if it has one.
@@ -60,8 +60,8 @@ class ReadGateway(Query[GatewayFacts]):
             is_whole=has_equal_copies(RECORD),
             running=haproxy.worker().get("description"),
             certificate=certificate[0] if certificate else "",
-            queue_units={name: read_text(UNITS / name) for name in QUEUE_UNITS},
-            has_queue=all(map(shows_up, process_states(*SOCKETS.values()).values())),
+            socket_units={name: read_text(UNITS / name) for name in SOCKET_UNITS},
+            has_sockets=all(map(shows_up, process_states(*SOCKETS.values()).values())),
             addresses=outward_addresses(found, ipv4_routes()),
             interfaces={d.name: str(d.addresses[0].value.ip) if d.addresses else "" for d in found},
             down={name: row["check_desc"] for name, row in servers if row["status"] == "DOWN"},

@@ -3,7 +3,7 @@
 from sparkform.agent.paths import GATEWAY_UNIT
 from sparkform.fleet.node import Node
 from sparkform.fleet.plan import Step
-from sparkform.resources.gateway.desired import NAME, HostedGateway, queue_units, version_of
+from sparkform.resources.gateway.desired import NAME, HostedGateway, socket_units, version_of
 from sparkform.resources.gateway.facts import ReadGateway
 from sparkform.resources.gateway.host.routes import JOB, RemoveGateway
 from sparkform.resources.gateway.keys.facts import ReadKeys
@@ -24,7 +24,7 @@ class Gateways(Kind[HostedGateway]):
         return version_of(workload)
 
     def other_units(self, workload: HostedGateway) -> dict[str, str]:
-        return queue_units()
+        return socket_units()
 
     def queries(self, node: Node) -> list[ReadGateway | ReadKeys]:
         return [ReadKeys(), ReadGateway()] if node.spec.gateway else [ReadKeys()]

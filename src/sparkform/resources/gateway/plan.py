@@ -9,8 +9,8 @@ from sparkform.fleet.plan import Plan, Step
 from sparkform.resources.gateway.desired import (
     GatewayHost,
     HostedGateway,
-    queue_units,
     routing_of,
+    socket_units,
     version_of,
 )
 from sparkform.resources.gateway.facts import GatewayFacts
@@ -42,7 +42,7 @@ def plan_routes(node: Node, gateway: Gateway, seen: Mapping[str, GatewayHost]) -
         cause = f"it has no interface {gateway.listen}"
         made.warnings.append(f"{cause}, so the gateway listens on loopback alone until it has")
     if changes := list(_differences(found, routing)):
-        job = SetRoutes(JOB, "the gateway", routing, queue_units(), files.contents)
+        job = SetRoutes(JOB, "the gateway", routing, socket_units(), files.contents)
         made.steps.append(Step(job, [f"set the gateway's routes: {', '.join(changes)}"]))
     return made
 
@@ -90,7 +90,7 @@ def _differences(found: GatewayFacts, new: Routing) -> Iterator[str]:
         yield from named or ["its record is out of date"]
     elif found.running not in (None, new.digest):
         yield "it runs with others"
-    elif not (found.is_whole and found.has_queue and found.queue_units == queue_units()):
+    elif not (found.is_whole and found.has_sockets and found.socket_units == socket_units()):
         yield "its files need mending"
 
 

@@ -14,13 +14,13 @@ from sparkform.resources.units.host.seen import Seen
 from sparkform.resources.units.records import Version, latest_versions, read_records
 from sparkform.resources.workloads.apps.host import container
 from sparkform.resources.workloads.host import network
-from sparkform.resources.workloads.jobs.host.ending import finish_forsaken
+from sparkform.resources.workloads.jobs.host.ending import finish_abandoned
 from sparkform.resources.workloads.services.host import watch
 
 # By kind of workload. Any other is held to its `memory` and to its probe.
 JUDGES = {"service": watch.judge, "app": container.judge, "gateway": supervision.judge_life}
 # What must be kept up on a host that has a unit of the kind.
-UPKEEP = {"app": network.shield, "gateway": keep_up}
+UPKEEP = {"app": network.install_filter, "gateway": keep_up}
 
 
 def main(arguments: list[str]) -> None:
@@ -33,9 +33,9 @@ def main(arguments: list[str]) -> None:
     kinds |= {"app"} if read_loans() else set()
     looks: dict[str, Callable[[], None]] = {f"the {kind}'s network": UPKEEP[kind] for kind in kinds}
     looks |= {u: partial(supervision.supervise, u, record, judge) for u, record in records.items()}
-    looks |= {"its pauses": pauses.end_expired, "its jobs": finish_forsaken}
+    looks |= {"its pauses": pauses.end_expired, "its jobs": finish_abandoned}
     looks["its memory"] = partial(supervision.relieve_shortage, records)
-    if nftables.laid() or heads.workers_of(records.values()):
+    if nftables.installed() or heads.workers_of(records.values()):
         looks["its packet filters"] = _keep_filters
     with ThreadPoolExecutor(len(looks)) as threads:
         for unit, outcome in zip(looks, threads.map(attempt, looks.values()), strict=True):

@@ -74,8 +74,8 @@ def kernel(root, monkeypatch):
 
 def test_a_flush_is_undone_but_for_what_was_lifted(kernel):
     for name, rule in (("kept", "accept"), ("kept", "drop"), ("lifted", "drop")):
-        nftables.lay(name, {"output": [rule]})
-    nftables.lift("lifted")
+        nftables.install(name, {"output": [rule]})
+    nftables.remove("lifted")
     before = dict(kernel)
     kernel.clear()
     nftables.restore()

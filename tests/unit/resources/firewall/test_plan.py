@@ -67,7 +67,7 @@ def test_ranks_need_every_port_of_each_other(folder, registry):
     keys = f"engine: vllm, image: {registry.name}/lab/vllm:1, memory: 0.5, workers: [b]"
     hosts = f"hosts: {{a: {{services: {{x: {{model: {{file: m.safetensors}}, {keys}}}}}}}, b: }}"
     (need,) = needs_of(folder.write(f"{hosts}\nlinks: [{{hosts: [a, b]}}]").nodes()["b"])
-    assert (need.peer, need.passage.port) == ("a", ANY_PORT)
+    assert (need.peer, need.connection.port) == ("a", ANY_PORT)
     rules = (f"sudo ufw prepend allow from 192.168.{subnet}.11" for subnet in (100, 101))
     assert of_need(need, SILENT, lambda: UFW).fix == f"on a, run `{' && '.join(rules)}`"
 

@@ -4,7 +4,7 @@ from ipaddress import IPv4Interface
 import pytest
 
 from sparkform.agent.network import Address, Device
-from sparkform.resources.gateway.desired import GatewayHost, queue_units, routing_of
+from sparkform.resources.gateway.desired import GatewayHost, routing_of, socket_units
 from sparkform.resources.gateway.facts import GatewayFacts, outward_addresses
 from sparkform.resources.gateway.host import config
 from sparkform.resources.gateway.plan import plan_routes
@@ -38,10 +38,10 @@ def seen(folder, monkeypatch):
     node, seen = fleet(folder), {"a": bare(1), "b": bare(2)}
     routing, files = routing_of(node, node.spec.gateway, seen)
     assert "mine" not in str(files.contents)
-    found = replace(seen["a"].gateway, routing=routing, running=routing.digest, has_queue=True)
+    found = replace(seen["a"].gateway, routing=routing, running=routing.digest, has_sockets=True)
     secrets = {path: fingerprint(SALT, text.encode()) for path, text in files.contents.items()}
     own = GatewayHost(
-        replace(found, queue_units=queue_units()), replace(running(), secrets=secrets), 9
+        replace(found, socket_units=socket_units()), replace(running(), secrets=secrets), 9
     )
     return seen | {"a": own}
 
@@ -93,7 +93,7 @@ def test_a_route_stays_for_a_host_outside_the_run_and_until_its_service_has_left
     ("fault", "said"),
     [
         ({"running": "other"}, "it runs with others"),
-        ({"has_queue": False}, "its files need mending"),
+        ({"has_sockets": False}, "its files need mending"),
         ({"certificate": "made anew"}, "it has a new certificate"),
         ({"is_whole": False}, "its files need mending"),
         ({"routing": None}, "chat, on port 4000"),

@@ -46,5 +46,5 @@ def test_a_swap_waits_for_those_in_the_queue_and_for_none_that_come_later(monkey
     monkeypatch.setattr(haproxy, "servers", dict)
     monkeypatch.setattr(router, "is_fit", lambda unit: True)
     monkeypatch.setattr(router.time, "sleep", lambda seconds: None)
-    router.outwait_queue(BOOT, lambda: True)
+    router.wait_for_queue(BOOT, lambda: True)
     assert next(loads).passed == 16

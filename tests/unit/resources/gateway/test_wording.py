@@ -19,7 +19,7 @@ def reloads(monkeypatch):
     texts = []
     for module in (config, syntax):
         monkeypatch.setattr(module, "USER", "daemon")
-    monkeypatch.setattr(SetRoutes, "_set_up_queue", lambda job: None)
+    monkeypatch.setattr(SetRoutes, "_set_up_sockets", lambda job: None)
     monkeypatch.setattr(process, "_reload", lambda: texts.append(process.CONFIG.read_text()))
     with short_root(monkeypatch):
         yield texts

@@ -37,7 +37,7 @@ def test_how_long_it_waits(monkeypatch, client_at, is_working, seconds):
     monkeypatch.setattr(
         traffic, "_clients", lambda _: [client_at(clock.now)] * (clock.now < ANSWER_SECONDS)
     )
-    traffic._outwait([version()], lambda doing: None)
+    traffic._wait_for_clients([version()], lambda doing: None)
     assert clock.now == seconds
 
 

@@ -77,7 +77,12 @@ def build_of(member: Member, profile: Profile) -> Build:
         inputs += [profile.cuda.version] if gpu and profile.cuda else []
     digest = sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()
     # These follow from the processor and the compiler, which the name already stands for.
-    if cmake and not gpu and _needs_telling(profile) and source.cmake.keys().isdisjoint(_GB10_CPU):
+    if (
+        cmake
+        and not gpu
+        and _needs_cpu_flags(profile)
+        and source.cmake.keys().isdisjoint(_GB10_CPU)
+    ):
         cmake |= _GB10_CPU
     return Build(digest[:16], source, pin, cmake, gpu)
 
@@ -87,7 +92,7 @@ def builds_of(node: Node, profile: Profile) -> list[Build]:
     return list({build.id: build for build in builds}.values())
 
 
-def _needs_telling(profile: Profile) -> bool:
+def _needs_cpu_flags(profile: Profile) -> bool:
     """An older gcc lacks armv9.2-a, and gcc 15 knows the cores."""
     return profile.has_gb10_cores and profile.compiler.partition(".")[0] in ("13", "14")
 

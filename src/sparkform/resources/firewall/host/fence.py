@@ -26,11 +26,11 @@ def main(arguments: list[str]) -> None:
     options = parser.parse_args(arguments)
     name = f"sparkform-ranks-{options.gid}"
     if options.action == "lift":
-        nftables.lift(name)
+        nftables.remove(name)
         return
     # llama.cpp's workers and other gateways may be on the same peers.
     users = nftables.user_ids(USER, "haproxy")
-    nftables.lay(name, rules(options.gid, options.api, options.peer, users))
+    nftables.install(name, rules(options.gid, options.api, options.peer, users))
 
 
 def rules(gid: int, api: int | None, peers: Sequence[str], users: Sequence[int]) -> Chains:

@@ -1,7 +1,7 @@
 """Keep a head's other users and its containers from its RPC workers.
 
 A worker admits its head's address, whoever uses it, and runs what it is sent. It listens whether or
-not its head runs, so this table belongs to no unit: a head's start lays it, and so does the watch.
+not its head runs, so this table belongs to no unit: a head's start and the watch install it.
 """
 
 from collections.abc import Iterable, Sequence
@@ -25,9 +25,9 @@ def guard_workers() -> None:
     """Make the table follow the records. It goes with the last of the heads."""
     with exclusively(RUNTIME / "guarded-workers.lock"):
         if workers := workers_of(read_records().values()):
-            nftables.lay(_TABLE, rules(workers, nftables.user_ids(USER)))
-        elif _TABLE in nftables.laid():
-            nftables.lift(_TABLE)
+            nftables.install(_TABLE, rules(workers, nftables.user_ids(USER)))
+        elif _TABLE in nftables.installed():
+            nftables.remove(_TABLE)
 
 
 def workers_of(records: Iterable[Record]) -> list[str]:

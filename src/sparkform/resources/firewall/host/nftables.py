@@ -1,4 +1,4 @@
-"""Lay and lift sparkform's own tables. What one of them refuses, no other table can let in."""
+"""Install and remove sparkform's own tables. What one refuses, no other table can let in."""
 
 import pwd
 from collections.abc import Mapping, Sequence
@@ -16,34 +16,34 @@ REFUSE = "reject with tcp reset"
 _NOTES, _LOCK = RUNTIME / "filters", RUNTIME / "filters.lock"
 
 
-class _Laid(Data):
+class _Installed(Data):
     text: str = ""
 
 
-def lay(name: str, chains: Chains) -> None:
+def install(name: str, chains: Chains) -> None:
     """Replace the table of that name in one step."""
-    new = _Laid(table(name, chains))
+    new = _Installed(table(name, chains))
     with exclusively(_LOCK):
-        if read_note(_Laid, _note(name)) != new or name not in _listed():
+        if read_note(_Installed, _note(name)) != new or name not in _listed():
             run("nft", f"table inet {name}\ndelete table inet {name}\n{new.text}")
             write_note(_note(name), encode(new))
 
 
-def lift(name: str) -> None:
+def remove(name: str) -> None:
     with exclusively(_LOCK):
         _note(name).unlink(missing_ok=True)
         run("nft", "delete", "table", "inet", name, check=False)
 
 
-def laid() -> list[str]:
+def installed() -> list[str]:
     return [note.stem for note in _NOTES.glob("*.json")]
 
 
 def restore() -> None:
-    """Lay again those that have gone, since a reload of the owner's firewall may flush them."""
+    """Install again those that have gone, since a reload of the owner's firewall may flush them."""
     with exclusively(_LOCK):
-        for name in set(laid()) - _listed():
-            run("nft", read_note(_Laid, _note(name)).text)
+        for name in set(installed()) - _listed():
+            run("nft", read_note(_Installed, _note(name)).text)
 
 
 def table(name: str, chains: Chains) -> str:

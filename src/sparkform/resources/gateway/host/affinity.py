@@ -36,7 +36,7 @@ def as_found_before() -> str:
     return f"http-request set-var(txn.conversation) req.hdr({wire.CONVERSATION}) if {_IS_UNNAMED}"
 
 
-def sticking() -> Iterator[str]:
+def stick_rules() -> Iterator[str]:
     """A conversation that is new, or that was handed back, goes by the backend's `balance`."""
     yield "stick-table type string len 16 size 20k expire 24h"
     yield "stick match var(txn.conversation) unless { var(txn.resent) -m int gt 0 }"

@@ -25,12 +25,12 @@ from sparkform.resources.gateway.host.syntax import (
     USER,
     address_of,
     answer,
-    carrying,
     has,
-    recalling,
+    headers_from_variables,
     refusal,
     refuse,
     stage,
+    variables_from_headers,
     word,
 )
 from sparkform.resources.gateway.records import ReaderSettings, Routing
@@ -139,10 +139,10 @@ def _public(routing: Routing) -> Iterator[str]:
     yield from ("http-request set-var(txn.who,ifnotset) str(-)", *listing.PATHS)
     # /metrics is this gateway's, /metrics/HOST any one's, /metrics/HOST/SERVICE an engine's.
     yield from ("acl scrape path /metrics", "acl scrape path_beg /metrics/")
-    yield from _finding_the_model(routing)
-    yield from (*lanes.admitting(routing, "known !shared"), *affinity.by_header())
+    yield from _model_rules(routing)
+    yield from (*lanes.queue_limits(routing, "known !shared"), *affinity.by_header())
     yield from affinity.by_body()
-    yield from _passing_back()
+    yield from _response_rules()
     yield "use_backend listing if listing"
     for name in routing.peers:
         own = word(f"/metrics/{name}")
@@ -189,7 +189,7 @@ def _keys(routing: Routing) -> Iterator[str]:
     yield f"http-request return {asking} hdr www-authenticate Bearer if {is_stranger}"
 
 
-def _finding_the_model(routing: Routing) -> Iterator[str]:
+def _model_rules(routing: Routing) -> Iterator[str]:
     """The request is `known` if HAProxy has its whole body, and that has a model's first name."""
     yield f"acl inference path {' '.join(PATHS)}"
     asked = "%[method] %[var(txn.path),json(utf8s)]"
@@ -198,7 +198,7 @@ def _finding_the_model(routing: Routing) -> Iterator[str]:
     yield refuse(404, unserved, "!scrape !listing !inference || inference !METH_POST")
     is_large = f"{{ req.hdr_val(content-length) gt {routing.max_body} }}"
     yield refuse(413, wire.too_large(routing.max_body), is_large)
-    yield from lanes.making_room(routing, "inference")
+    yield from lanes.connection_limits(routing, "inference")
     yield "http-request wait-for-body time 60s if inference"
     # One in chunks that has not filled the buffer has ended.
     yield "http-request set-var(req.size) req.hdr_val(content-length)"
@@ -209,11 +209,11 @@ def _finding_the_model(routing: Routing) -> Iterator[str]:
     yield "http-request set-var(txn.route) var(txn.alias),sha2(256),bytes(0,8),hex"
     for name, kind in (("known", "share"), ("known", "serve"), ("shared", "share")):
         yield f"acl {name} {has(kind, 'ge 0').strip('{ }')}"
-    yield from carrying()
+    yield from headers_from_variables()
     yield f"http-request set-header {wire.MODEL} %[var(txn.alias),base64] if known"
 
 
-def _passing_back() -> Iterator[str]:
+def _response_rules() -> Iterator[str]:
     """Put what the stages have said to each other into a client's terms."""
     yield f"http-response set-var(txn.alias) res.fhdr({wire.MODEL}),b64dec"
     is_own = f"{{ res.hdr({wire.OWN}agent) -m found }}"
@@ -236,7 +236,7 @@ def _onward() -> Iterator[str]:
 def _read(routing: Routing) -> Iterator[str]:
     yield from stage(wire.READ.name)
     yield f"http-request set-var(txn.resent) req.hdr_val({wire.RESENT})"
-    yield from (*lanes.admitting(routing), *affinity.by_header(), affinity.as_found_before())
+    yield from (*lanes.queue_limits(routing), *affinity.by_header(), affinity.as_found_before())
     yield f"http-after-response set-header {wire.MODEL} %[var(txn.alias),base64]"
     yield f"use_backend share_%[var(txn.route)] if {has('share', 'ge 0')}"
     yield "use_backend lanes_%[var(txn.route)]"
@@ -249,10 +249,16 @@ def _metrics() -> Iterator[str]:
 def _hop(routing: Routing) -> Iterator[str]:
     yield from ("frontend hop", f"maxconn {lanes.MOST_CONNECTIONS}", "backlog 4096")
     options = "ssl-min-ver TLSv1.3 alpn http/1.1"
-    yield from (f"bind 0.0.0.0:{routing.port + 1} {peers.trust_in('')} {options}", *recalling())
+    yield from (
+        f"bind 0.0.0.0:{routing.port + 1} {peers.trust_in('')} {options}",
+        *variables_from_headers(),
+    )
     states = f"hdr {peers.STATES} %[{listing.own_states()}]"
     yield f"http-request return {answer(200, '{}')} {states} if {{ path /alive }}"
-    yield from (*lanes.making_room(routing, "METH_POST"), *lanes.admitting(routing, "METH_POST"))
+    yield from (
+        *lanes.connection_limits(routing, "METH_POST"),
+        *lanes.queue_limits(routing, "METH_POST"),
+    )
 
 
 def _inner(routing: Routing, heading: Iterator[str]) -> Iterator[str]:
@@ -271,6 +277,6 @@ def _inner(routing: Routing, heading: Iterator[str]) -> Iterator[str]:
     yield refuse(503, "the service is not loaded", f"scrape !own !{has('serve')}")
     gone = f"{routing.host.replace('%', '%%')} no longer serves {ASKED}"
     yield refuse(503, f"{gone}; `sparkform apply` mends the routes", is_unknown)
-    yield from lanes.handing_back()
+    yield from lanes.hand_back_rules()
     yield from ("use_backend metrics if own", "use_backend scrape_%[var(txn.route)] if scrape")
     yield "use_backend lanes_%[var(txn.route)]"

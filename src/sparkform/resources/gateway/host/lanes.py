@@ -16,8 +16,8 @@ from sparkform.resources.gateway.host.haproxy import ENGINE_KEYS, route_of
 from sparkform.resources.gateway.host.syntax import (
     ASKED,
     address_of,
-    checking,
     has,
+    health_check,
     refusal,
     refuse,
     stage,
@@ -53,9 +53,9 @@ def sections(routing: Routing) -> Iterator[Iterable[str]]:
     yield "backend back", f"http-request set-header {wire.HAND_BACK} now", _agent()
 
 
-def making_room(routing: Routing, condition: str = "") -> Iterator[str]:
+def connection_limits(routing: Routing, condition: str = "") -> Iterator[str]:
     """Refuse, before its body is read, a request for which there is no room."""
-    yield _counting_hops(routing)
+    yield _count_hops(routing)
     yield f"http-request track-sc1 var(txn.who),concat(/) table held if TRUE {condition}"
     own = f"this key has {_MOST_OF_A_KEY} requests at the gateway, which is the limit"
     yield refuse(429, own, f"{{ sc1_conn_cur gt {_MOST_OF_A_KEY} }}")
@@ -63,9 +63,9 @@ def making_room(routing: Routing, condition: str = "") -> Iterator[str]:
     yield refuse(503, full, f"{_holds(MOST_REQUESTS)} {condition}")
 
 
-def admitting(routing: Routing, condition: str = "") -> Iterator[str]:
+def queue_limits(routing: Routing, condition: str = "") -> Iterator[str]:
     """Refuse a request whose key has too many for its model."""
-    yield _counting_hops(routing)
+    yield _count_hops(routing)
     pair = "var(txn.route),concat(/,txn.who)"
     yield f"http-request track-sc0 {pair} table held if TRUE {condition}"
     deep = f"this key has {DEPTH} requests for {ASKED} already, which is the limit"
@@ -74,7 +74,7 @@ def admitting(routing: Routing, condition: str = "") -> Iterator[str]:
     yield refuse(429, crowded, f"{{ sc0_conn_cur gt {_FEW} }} {_holds(CROWDED)}")
 
 
-def handing_back() -> Iterator[str]:
+def hand_back_rules() -> Iterator[str]:
     """Give a request back to the gateway that chose this replica, if another is ready."""
     unwanted = f"!{has('serve')} {_is_from('share')} {has('ready')}"
     is_large = f"{{ req.hdr({wire.RESENT}) -m found }}"
@@ -83,7 +83,7 @@ def handing_back() -> Iterator[str]:
     yield f"use_backend back if {unwanted}"
 
 
-def _counting_hops(routing: Routing) -> str:
+def _count_hops(routing: Routing) -> str:
     return f"http-request set-var(req.hops) {'fe_conn(hop)' if routing.peers else 'int(0)'}"
 
 
@@ -98,18 +98,18 @@ def _is_from(backend: str) -> str:
 def _engines() -> Iterator[str]:
     yield from stage("engines")
     yield f"http-request return status {wire.GO_ON} if !{has('serve')} {_is_from('wait')}"
-    yield from handing_back()
+    yield from hand_back_rules()
     yield f"use_backend serve_%[var(txn.route)] if {has('serve')}"
     yield "default_backend wait"
 
 
-def _waiting() -> Iterator[str]:
+def _queue_timeout() -> Iterator[str]:
     yield f"timeout queue {wire.WAIT_SECONDS}s"
     yield f"http-error {refusal(503, wire.no_slot(ASKED))}"
 
 
 def _lanes(route: str, served: Served) -> Iterator[str]:
-    yield from (f"backend lanes_{route}", *_waiting())
+    yield from (f"backend lanes_{route}", *_queue_timeout())
     # Where keys share a lane, one that has nothing else here goes first.
     yield "http-request track-sc2 var(txn.route),concat(+,txn.who) table held"
     yield "http-request set-priority-class int(1) if { sc2_conn_cur gt 1 }"
@@ -121,7 +121,7 @@ def _lanes(route: str, served: Served) -> Iterator[str]:
 
 
 def _queue(route: str, served: Served) -> Iterator[str]:
-    yield from (f"backend queue_{route}", *_waiting())
+    yield from (f"backend queue_{route}", *_queue_timeout())
     yield f"server slots {address_of('engines')} maxconn {served.slots}"
 
 
@@ -143,8 +143,8 @@ def _serve(route: str, served: Served) -> Iterator[str]:
     is_unstarted = "{ status 503 } { var(txn.may_go_on) -m found }"
     yield f"http-after-response set-status {wire.GO_ON} if {is_unstarted}"
     if served.task in ("embed", "rerank"):
-        yield from _naming_the_context()
-    yield from checking(served.health or "/health")
+        yield from _context_error_rules()
+    yield from health_check(served.health or "/health")
     # Some servers have no such route, or want their key for it.
     yield "http-check expect status 200-399,401,404"
     checks = "check inter 2s downinter 200ms fall 1 rise 1"
@@ -152,7 +152,7 @@ def _serve(route: str, served: Served) -> Iterator[str]:
     yield f"server engine 127.0.0.1:1 disabled {checks} {refusals}"
 
 
-def _naming_the_context() -> Iterator[str]:
+def _context_error_rules() -> Iterator[str]:
     """llama-server calls an input that is too long its own fault, so clients would try again."""
     yield "http-response wait-for-body time 1s if { status 500 }"
     cause = f"an input is longer than the `context` of {ASKED}; split it, or raise `context`"

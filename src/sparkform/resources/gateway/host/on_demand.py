@@ -10,7 +10,7 @@ from sparkform.agent.memory_usage import held_back, meminfo
 from sparkform.agent.system import Failure, if_free, run, shared
 from sparkform.agent.systemd import is_up, process_states, shows_up
 from sparkform.resources.gateway.host import counts, process
-from sparkform.resources.gateway.host.router import by_last_use, outwait_queue, usage_of
+from sparkform.resources.gateway.host.router import by_last_use, usage_of, wait_for_queue
 from sparkform.resources.gateway.records import stored_routing
 from sparkform.resources.units.host import lifecycle, memory, recovery, reservations, traffic
 from sparkform.resources.units.host.failed_loads import FailedLoads, failed_loads, note_failed_load
@@ -104,7 +104,7 @@ def _try_to_load(
             _waiting.pop(version.unit, None)
         kept.enter_context(held.pop_all())
     for other in going:
-        outwait_queue(other, is_wanted)
+        wait_for_queue(other, is_wanted)
         _unload(other, f"{version.service} needs its memory", is_wanted)
     _load(version, failed)
     return True

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from sparkform.agent.paths import GATEWAY
 from sparkform.resources.gateway.host import affinity, wire
 from sparkform.resources.gateway.host.haproxy import route_of
-from sparkform.resources.gateway.host.syntax import ASKED, address_of, checking, refusal, word
+from sparkform.resources.gateway.host.syntax import ASKED, address_of, health_check, refusal, word
 from sparkform.resources.gateway.records import IDENTITY, Peer, Routing
 
 # The header in which a gateway tells the others the states of its models.
@@ -46,21 +46,21 @@ def certificates(routing: Routing) -> dict[str, str]:
     return files | ({_trusted(""): "".join(files.values())} if files else {})
 
 
-def _asking_if_ready(route: str) -> Iterator[str]:
-    yield from checking("/ready", f"hdr {wire.ROUTE} {route}")
+def _readiness_check(route: str) -> Iterator[str]:
+    yield from health_check("/ready", f"hdr {wire.ROUTE} {route}")
     # So a replica that drains is told from one whose host has died, and keeps its requests.
     yield "http-check disable-on-404"
 
 
 def _ready(route: str, hops: dict[str, str]) -> Iterator[str]:
     """It takes no request, and only counts the other hosts' replicas that are ready."""
-    yield from (f"backend ready_{route}", *_asking_if_ready(route))
+    yield from (f"backend ready_{route}", *_readiness_check(route))
     yield from (f"server {name} {hop} {_CHECK}" for name, hop in hops.items())
 
 
 def _share(route: str, own: bool, hops: dict[str, str], hosts: Sequence[str]) -> Iterator[str]:
     yield from (f"backend share_{route}", "balance leastconn", "option allbackups", *_KEEP_ALIVE)
-    yield from (*_asking_if_ready(route), *affinity.sticking())
+    yield from (*_readiness_check(route), *affinity.stick_rules())
     places = " or ".join(hosts).replace("%", "%%")
     yield f"http-error {refusal(502, f'the gateway that served {ASKED} broke off ({places})')}"
     yield f"http-error {refusal(503, f'no host that serves {ASKED} can be reached ({places})')}"
@@ -82,7 +82,7 @@ def _share(route: str, own: bool, hops: dict[str, str], hosts: Sequence[str]) ->
 
 def _peer(name: str, peer: Peer) -> Iterator[str]:
     backend = peer_backend(name)
-    yield from (f"backend {backend}", "timeout server 15s", *checking("/alive"))
+    yield from (f"backend {backend}", "timeout server 15s", *health_check("/alive"))
     yield from ("http-check disable-on-404", "http-check expect status 200")
     yield f"http-check set-var(proc.{backend}) res.fhdr({STATES})"
     unreached = f"the gateway of {name.replace('%', '%%')} cannot be reached"

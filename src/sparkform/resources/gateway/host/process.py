@@ -54,7 +54,7 @@ def lay_out(routing: Routing, text: str) -> None:
             write_file(path, content, 0o644 if path == wire.READER_SETTINGS else 0o600)
 
 
-def take_up(routing: Routing, worded: str) -> None:
+def apply_config(routing: Routing, worded: str) -> None:
     """Have HAProxy check it, and then reload if it runs."""
     texts = [_for_this_host(routing, worded)]
     indexes = set(re.findall(r"(?m)^# Interface (\S+) (\d+)", f"{read_text(CONFIG)}\n{texts[0]}"))
@@ -103,7 +103,7 @@ def follow(waits: bool = False) -> None:
             worded = stored_text() or re.sub(_OF_INTERFACES, "", text) or config_text(routing)
             is_behind = routing.wording and running != routing.digest
             if is_behind or _lines(text) != _lines(_for_this_host(routing, worded)):
-                take_up(routing, worded)
+                apply_config(routing, worded)
 
 
 def _lines(text: str) -> list[str]:

@@ -41,9 +41,9 @@ class Queues:
         self._lock = threading.Lock()
 
     def serve(self, listener: socket.socket) -> None:
-        wire.serve(listener, self._attend, _LINGER_SECONDS)
+        wire.serve(listener, self._handle, _LINGER_SECONDS)
 
-    def _attend(self, connection: socket.socket) -> None:
+    def _handle(self, connection: socket.socket) -> None:
         deadline = time.monotonic() + wire.WAIT_SECONDS
         connection.settimeout(wire.WAIT_SECONDS)
         with connection.makefile("rb") as stream:
@@ -72,10 +72,10 @@ class Queues:
             queue = self._queues.setdefault(route, _Queue())
             queue.waiting.add(threading.current_thread())
         if is_first:
-            threading.Thread(target=self._see_to, args=[route, queue]).start()
+            threading.Thread(target=self._resolve, args=[route, queue]).start()
         return queue
 
-    def _see_to(self, route: str, queue: _Queue) -> None:
+    def _resolve(self, route: str, queue: _Queue) -> None:
         def look() -> None:
             alone_at = time.monotonic()
             while not queue.refusal.done() and not self._is_deserted(route, queue):

@@ -52,9 +52,9 @@ class Reader:
         self._lock = threading.Lock()
 
     def serve(self, listener: socket.socket) -> None:
-        wire.serve(listener, self._attend, _LINGER_SECONDS)
+        wire.serve(listener, self._handle, _LINGER_SECONDS)
 
-    def _attend(self, client: socket.socket) -> None:
+    def _handle(self, client: socket.socket) -> None:
         with client.makefile("rb") as stream, ExitStack() as holding:
             line, headers = wire.read_head(stream)
             try:

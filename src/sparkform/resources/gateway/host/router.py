@@ -87,7 +87,7 @@ def unfit_state(
     return LOADING if is_changing else FAILED
 
 
-def outwait_queue(version: Version, is_wanted: Callable[[], bool]) -> None:
+def wait_for_queue(version: Version, is_wanted: Callable[[], bool]) -> None:
     """Let those that wait for it now reach it, or two busy models would swap at each request."""
     route, deadline = haproxy.route_of(version.called), time.monotonic() + _QUEUE_SECONDS
     load = haproxy.load_of(route, haproxy.servers())

@@ -12,7 +12,7 @@ from sparkform.agent.paths import GATEWAY, GATEWAY_UNIT, SECRETS, UNITS
 from sparkform.agent.protocol import Request, attempt, encode
 from sparkform.agent.records import delete_state, write_state
 from sparkform.agent.system import Failure, exclusively, read_text, run, write_file
-from sparkform.resources.gateway.facts import OWN_SECRETS, QUEUE_UNITS, SOCKETS, chain_and_key
+from sparkform.resources.gateway.facts import OWN_SECRETS, SOCKET_UNITS, SOCKETS, chain_and_key
 from sparkform.resources.gateway.host import process
 from sparkform.resources.gateway.host.config import config_text
 from sparkform.resources.gateway.records import (
@@ -61,7 +61,7 @@ class SetRoutes(Job[None]):
     """Only routes that HAProxy has taken are stored, so a boot has the last that worked."""
 
     routing: Routing
-    queue_units: dict[str, str]
+    socket_units: dict[str, str]
     secrets: dict[str, str] = field(repr=False)
 
     def run(self, progress: Progress) -> None:
@@ -71,8 +71,8 @@ class SetRoutes(Job[None]):
                 for path, text in self.secrets.items():
                     key = _key_for(text, before) if path == self.routing.tls else ""
                     write_file(Path(path), text + key, 0o600)
-                self._set_up_queue()
-                process.take_up(self.routing, worded := config_text(self.routing))
+                self._set_up_sockets()
+                process.apply_config(self.routing, worded := config_text(self.routing))
                 write_state(RECORD, encode(self.routing) | {"text": worded})
             except (Failure, OSError) as error:
                 if before:
@@ -82,10 +82,10 @@ class SetRoutes(Job[None]):
             finally:
                 _drop_unused_secrets(stored_routing())
 
-    def _set_up_queue(self) -> None:
-        if stale := [n for n, text in self.queue_units.items() if read_text(UNITS / n) != text]:
+    def _set_up_sockets(self) -> None:
+        if stale := [n for n, text in self.socket_units.items() if read_text(UNITS / n) != text]:
             for name in stale:
-                write_file(UNITS / name, self.queue_units[name])
+                write_file(UNITS / name, self.socket_units[name])
             lifecycle.reload()
         run("systemctl", "start", *SOCKETS.values())
 
@@ -105,9 +105,9 @@ class RemoveGateway(Job[None]):
 
 def remove_gateway() -> None:
     lifecycle.remove(GATEWAY_UNIT)
-    run("systemctl", "stop", *QUEUE_UNITS, check=False)
-    run("systemctl", "reset-failed", *QUEUE_UNITS, check=False)
-    for name in QUEUE_UNITS:
+    run("systemctl", "stop", *SOCKET_UNITS, check=False)
+    run("systemctl", "reset-failed", *SOCKET_UNITS, check=False)
+    for name in SOCKET_UNITS:
         (UNITS / name).unlink(missing_ok=True)
     lifecycle.reload()
     _drop_unused_secrets(None)

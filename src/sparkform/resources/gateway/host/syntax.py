@@ -45,18 +45,18 @@ def address_of(stage: str) -> str:
 def stage(name: str) -> Iterator[str]:
     """Start a frontend by which HAProxy passes requests to itself."""
     yield from (f"frontend {name}", f"bind {address_of(name)} mode 600 user {USER}")
-    yield from recalling()
+    yield from variables_from_headers()
 
 
-def carrying() -> Iterator[str]:
+def headers_from_variables() -> Iterator[str]:
     yield from (f"http-request set-header {h} %[var(txn.{n})]" for n, h in _CARRIED.items())
 
 
-def recalling() -> Iterator[str]:
+def variables_from_headers() -> Iterator[str]:
     yield from (f"http-request set-var(txn.{n}) req.fhdr({h})" for n, h in _CARRIED.items())
     yield f"http-request set-var(txn.alias) req.fhdr({wire.MODEL}),b64dec"
 
 
-def checking(path: str, headers: str = "") -> Iterator[str]:
+def health_check(path: str, headers: str = "") -> Iterator[str]:
     yield "option httpchk"
     yield f"http-check send meth GET uri {word(path)} ver HTTP/1.1 hdr host localhost {headers}"

@@ -11,7 +11,7 @@ from sparkform.resources.machine.links.host.netplan import JOB, Proof, ProveLink
 from sparkform.resources.machine.links.plan import (
     Ports,
     discovery,
-    is_deserted,
+    has_no_peer_in,
     plan,
     query,
     rejected,
@@ -76,6 +76,6 @@ def _set(node: Node, wiring: Wiring, ports: Ports) -> None:
         ports = {link: next(found) if port is None else port for link, port in ports.items()}
         perform(remote, setting(node, wiring, ports))
     except Refusal as refusal:
-        if not any(is_deserted(node, link, remote.run.hosts()) for link in ports):
+        if not any(has_no_peer_in(node, link, remote.run.hosts()) for link in ports):
             raise
         remote.warn(f"{refusal}. A peer is not in this run, so the host goes on without")

@@ -38,7 +38,7 @@ def plan(node: Node, wiring: Wiring, before: Lock, present: Collection[str]) -> 
         made = LinkPlan(ports := desired.known_ports(node, wiring))
     except Invalid as error:
         # A peer that is switched off takes the carrier with it.
-        if not is_deserted(node, int(error.at[0]), present):
+        if not has_no_peer_in(node, int(error.at[0]), present):
             raise
         cause = f"links left as they are, since a peer is not in this run: {error.cause}"
         return LinkPlan(warning=cause)
@@ -86,7 +86,7 @@ def setting(node: Node, wiring: Wiring, ports: Ports) -> SetLinks:
     return SetLinks(JOB, "links", proofs, _text(node, wiring, ports), activate)
 
 
-def is_deserted(node: Node, link: int, present: Collection[str]) -> bool:
+def has_no_peer_in(node: Node, link: int, present: Collection[str]) -> bool:
     return not any(host in present for host in node.fleet.links[link].hosts if host != node.name)
 
 

@@ -53,7 +53,7 @@ class Changeover:
         self.outcomes: dict[str, UnitOutcome] = {}
         self.is_way_back_blocked = False
 
-    def take_stock(self, also: Collection[str] = ()) -> None:
+    def read_and_reserve(self, also: Collection[str] = ()) -> None:
         """Reserve its units and `also`, once the loads on demand that involve them have ended."""
 
         def choose(taken: set[str]) -> Reserved:

@@ -23,7 +23,7 @@ _UNFINISHED = ".unfinished"
 
 
 def pending(folder: Path) -> Path | None:
-    return next(_workshop(folder).glob("[!.]*"), None)
+    return next(_copies_folder(folder).glob("[!.]*"), None)
 
 
 def is_unproved(folder: Path) -> bool:
@@ -64,15 +64,15 @@ def claim(folder: Path, app: str) -> None:
 
 
 def save(folder: Path, revision: str) -> None:
-    _copy(folder, folder).rename(_workshop(folder) / revision)
-    flush(_workshop(folder))
+    _copy(folder, folder).rename(_copies_folder(folder) / revision)
+    flush(_copies_folder(folder))
 
 
 def replace_with_copy(folder: Path, source: Path, revision: str) -> None:
     copy = _copy(source, folder)
     set_aside(folder, folder)
-    (_workshop(folder) / revision).touch()
-    flush(_workshop(folder))
+    (_copies_folder(folder) / revision).touch()
+    flush(_copies_folder(folder))
     copy.rename(folder)
     flush(folder.parent)
 
@@ -95,7 +95,7 @@ def confirm(folder: Path) -> None:
             set_aside(copy, folder)
         else:
             copy.unlink()
-        flush(_workshop(folder))
+        flush(_copies_folder(folder))
     _tidy(folder)
 
 
@@ -109,7 +109,7 @@ def set_aside(path: Path, folder: Path) -> None:
 def discard(copy: Path, folder: Path) -> None:
     """Delete a copy that nothing has run on. It goes out of sight first, and so is never half."""
     if copy.exists():
-        shutil.rmtree(hidden := _workshop(folder) / _UNFINISHED, ignore_errors=True)
+        shutil.rmtree(hidden := _copies_folder(folder) / _UNFINISHED, ignore_errors=True)
         copy.rename(hidden)
         shutil.rmtree(hidden)
 
@@ -136,15 +136,15 @@ def _written(path: Path) -> int:
 
 def _copy(source: Path, folder: Path) -> Path:
     _tidy(folder)
-    (copy := _workshop(folder) / _UNFINISHED).parent.mkdir(parents=True)
+    (copy := _copies_folder(folder) / _UNFINISHED).parent.mkdir(parents=True)
     run("cp", "--archive", "--reflink=auto", "-T", source.resolve(), copy)
     run("sync", "--file-system", copy)
     return copy
 
 
 def _tidy(folder: Path) -> None:
-    shutil.rmtree(_workshop(folder), ignore_errors=True)
+    shutil.rmtree(_copies_folder(folder), ignore_errors=True)
 
 
-def _workshop(folder: Path) -> Path:
+def _copies_folder(folder: Path) -> Path:
     return folder.parent / COPIES / folder.name

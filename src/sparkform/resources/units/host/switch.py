@@ -46,11 +46,11 @@ class Switch(Job[dict[str, UnitOutcome]]):
             if recovery.UNFINISHED.exists():
                 attempt(recovery.recover)
             if orders.repair:
-                work.take_stock([version.unit for version in orders.repair])
+                work.read_and_reserve([version.unit for version in orders.repair])
             for version in orders.repair:
                 smoke_test = orders.smoke_tests.get(version.unit)
                 work.step(version.unit, lifecycle.repair, version, smoke_test)
-            work.take_stock()
+            work.read_and_reserve()
             # A pause may have reached its end since these were chosen.
             for unit in (u for u in orders.switch_off if u not in work.state.healthy):
                 work.end(unit, lifecycle.switch_off)

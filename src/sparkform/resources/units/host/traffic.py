@@ -107,7 +107,7 @@ def drained(versions: Sequence[Version], progress: Callable[[str], None]) -> Ite
                 write_start(version.unit, replace(read_start(version.unit), drained_by=os.getpid()))
             if running:
                 admit()
-            _outwait(running, progress)
+            _wait_for_clients(running, progress)
         yield
     finally:
         for version in running:
@@ -144,7 +144,7 @@ class Client(NamedTuple):
         return is_awaited or is_engine_working or self.since_sent < DRAIN_SECONDS
 
 
-def _outwait(versions: Sequence[Version], progress: Callable[[str], None]) -> None:
+def _wait_for_clients(versions: Sequence[Version], progress: Callable[[str], None]) -> None:
     """Wait for the clients that are connected now. With no gateway, new ones would never end."""
     waiting, deadline = _clients(versions), time.monotonic() + DRAIN_SECONDS
     names = ", ".join(version.service for version in versions)

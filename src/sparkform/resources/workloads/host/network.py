@@ -29,7 +29,7 @@ _BRIDGE_NAME = "com.docker.network.bridge.name"
 
 def set_up() -> None:
     with exclusively(RUNTIME / "network.lock"):
-        shield()
+        install_filter()
         if not (found := ask_docker(f"/networks/{APP_NETWORK}")):
             with change_host_record() as record:
                 record.networks.add(APP_NETWORK)
@@ -38,7 +38,7 @@ def set_up() -> None:
             raise Failure(f"Docker has a network `{APP_NETWORK}` that sparkform did not make")
 
 
-def shield() -> None:
+def install_filter() -> None:
     """The watch calls this too, since a reload of the owner's firewall may flush every table."""
     if "drop" not in run("nft", "list", "table", "inet", _TABLE, check=False).stdout:
         with tempfile.NamedTemporaryFile("w", dir=RUNTIME) as rules:

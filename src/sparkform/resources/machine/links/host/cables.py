@@ -26,7 +26,7 @@ class ListenForCalls(Query[dict[str, set[str]]]):
     calls: dict[str, str]
 
     def run(self) -> dict[str, set[str]]:
-        taps = {name: _tap(name, _TYPE) for name in self.calls}
+        taps = {name: _raw_socket(name, _TYPE) for name in self.calls}
         heard: dict[str, set[str]] = {name: set() for name in self.calls}
         deadline = time.monotonic() + SECONDS
         while time.monotonic() < deadline:
@@ -54,7 +54,7 @@ class FindPeers(Query[list[str | None]]):
         heard: list[str | None] = [None] * len(self.links)
         deadline = time.monotonic() + PATIENCE_SECONDS
         with ExitStack() as stack:
-            taps = [stack.enter_context(_tap(name, _ARP)) for name in self.interfaces]
+            taps = [stack.enter_context(_raw_socket(name, _ARP)) for name in self.interfaces]
             while None in heard and time.monotonic() < deadline:
                 for interface, frame in _frames(taps):
                     for index, link in enumerate(self.links):
@@ -74,7 +74,7 @@ def _frames(taps: list[socket.socket]) -> Iterator[tuple[str, bytes]]:
         yield interface, frame
 
 
-def _tap(interface: str, kind: int) -> socket.socket:
+def _raw_socket(interface: str, kind: int) -> socket.socket:
     tap = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
     tap.bind((interface, kind))
     return tap

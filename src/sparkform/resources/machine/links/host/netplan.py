@@ -56,11 +56,11 @@ class SetLinks(ProveLinks):
             _write(before)
             raise Failure(f"netplan rejects the host's files: {rejection}; nothing was changed")
         try:
-            _take_up(before, self.text, self.activate)
+            _activate(before, self.text, self.activate)
             super().run(progress)
         except Failure as failure:
             _write(before)
-            _take_up(self.text, before, self.activate)
+            _activate(self.text, before, self.activate)
             raise Failure(f"{failure}; the change was undone", failure.log) from None
 
 
@@ -71,7 +71,7 @@ def remove_all() -> None:
         # A netplan that rejects another file leaves these.
         for name in _entries(before):
             _profile(name).unlink(missing_ok=True)
-        _take_up(before, "", [])
+        _activate(before, "", [])
 
 
 def answers_ping(proof: Proof, seconds: int = 1) -> bool:
@@ -100,7 +100,7 @@ def _write(text: str) -> str | None:
     return parse_rejection(generated.stdout).cause if generated.returncode else None
 
 
-def _take_up(before: str, text: str, activate: list[str]) -> None:
+def _activate(before: str, text: str, activate: list[str]) -> None:
     """`netplan apply` would restart every interface, the one that SSH comes in by included."""
     entries = _entries(text)
     released = [name for name, had in _entries(before).items() if had and not entries.get(name)]

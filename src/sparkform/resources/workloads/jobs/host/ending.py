@@ -26,7 +26,7 @@ def main(arguments: list[str]) -> None:
     finish(arguments[0], STOPPED if os.environ.get("SERVICE_RESULT") == "success" else _KILLED)
 
 
-def finish_forsaken() -> None:
+def finish_abandoned() -> None:
     """The watch's work: finish each job whose own unit could not."""
     lent = {loan.job for loan in read_loans()}
     for job in lent.union(job for job, last in read_runs().items() if not last.ended):

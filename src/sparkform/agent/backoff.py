@@ -32,7 +32,7 @@ def asked_pause(headers: Headers) -> int:
     return min(max(asked, default=0), LONGEST_PAUSE)
 
 
-class Patience:
+class Backoff:
     """For one run of failures."""
 
     def __init__(self, source: Source, sleep: Sleep) -> None:
@@ -52,7 +52,7 @@ class Patience:
         self.sleep(pause, reason if asked else None)
         return True
 
-    def bear(self, error: Exception, name: str) -> None:
+    def wait_or_give_up(self, error: Exception, name: str) -> None:
         """Pause after a failure to fetch the file `name`, or raise GaveUp."""
         reply = (error.code, error.headers) if isinstance(error, HTTPError) else (0, None)
         if is_final(error) or not self.wait(*reply):
