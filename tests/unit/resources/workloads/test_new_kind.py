@@ -102,7 +102,7 @@ def test_logs_and_tunnel_find_it(node, monkeypatch):
     options = Namespace(inventory=node.fleet.inventory, limit=None, service="tick", lines=1)
     monkeypatch.setattr(logs, "Shell", lambda name, host: nullcontext())
     monkeypatch.setattr(logs, "Journal", journal)
-    logs.logs(Namespace(**vars(options), follow=False))
+    logs.logs(Namespace(**vars(options), follow=False, since=None))
     assert asked == [UNIT] and workload_named("a/tick", options).front.port == 37
 
 
