@@ -53,11 +53,10 @@ def test_gateway_reaches_its_models(
     assert status == 200, f"HTTP {status} {text[:160]}"
     gauges = re.findall(r'(?m)^sparkform_(replicas_ready|peer_up){\w+=(".*")} (\d+)', text)
     figures = {(kind, json.loads(label)): int(value) for kind, label, value in gauges}
-    routed = (m for name in node.fleet.gateways for m in node.peer(name).members if not m.is_worker)
+    routed = (m for name in node.fleet.gateways for m in node.peer(name).heads)
     unknown = sorted({m.alias for m in routed if ("replicas_ready", m.alias) not in figures})
     assert not unknown, f"it has no route to {', '.join(unknown)}"
-    awake = (m for m in node.members if not m.is_worker and not m.service.is_on_demand)
-    due = (m.alias for m in awake if not serving.is_paused(m.name))
+    due = (m.alias for m in node.heads if not (m.is_on_demand or serving.is_paused(m.name)))
     closed = [alias for alias in due if not figures["replicas_ready", alias]]
     assert not closed, f"no replica of {', '.join(closed)} is ready"
     peers = node.fleet.gateways.keys() - {node.name}

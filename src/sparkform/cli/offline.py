@@ -94,8 +94,8 @@ def _describe(node: Node, budget: Budget) -> Iterator[str]:
         yield f"  start-up allowance: {format_size(budget.allowance)} more while a share is loading"
     for name, capacity in _capacities(node).items():
         yield f"  {name} {capacity}."
-    for member in node.members:
-        if member.layers and not member.is_worker:
+    for member in node.heads:
+        if member.layers:
             shares = zip(member.devices, member.layers, strict=True)
             yield f"  {member.name}'s layers: {', '.join(f'{n} on {host}' for host, n in shares)}"
     for note in _notes(node, budget):
@@ -118,15 +118,14 @@ def _as_json(node: Node, budget: Budget) -> dict[str, object]:
     capacities = _capacities(node)
     sizes = {
         member.name: member.service.sizes._asdict() | {"summary": capacities[member.name]}
-        for member in node.members
-        if member.service.sizes and not member.is_worker
+        for member in node.heads
+        if member.service.sizes
     }
     return {"memory": memory, "sizes": sizes, "notes": _notes(node, budget)}
 
 
 def _capacities(node: Node) -> dict[str, str]:
-    heads = (member for member in node.members if not member.is_worker)
-    found = {m.name: m.engine.capacity(m.service, node.spec, node.lock) for m in heads}
+    found = {m.name: m.engine.capacity(m.service, node.spec, node.lock) for m in node.heads}
     return {name: capacity for name, capacity in found.items() if capacity}
 
 

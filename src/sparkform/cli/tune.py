@@ -62,15 +62,10 @@ def tune(options: Namespace) -> int:
 
 
 def _meanwhile(head: Member) -> str:
-    fleet = head.node.fleet
-    replicas = [
-        name
-        for name, host in fleet.hosts.items()
-        for called, service in host.enabled_services.items()
-        if name != head.head and (service.alias or called) == head.alias
-    ]
-    own = head.node.spec.enabled_services
-    on_demand = [name for name in own if own[name].is_on_demand and name != head.name]
+    node = head.node
+    peers = (node.peer(name) for name in node.fleet.hosts if name != node.name)
+    replicas = [one.head for peer in peers for one in peer.heads if one.alias == head.alias]
+    on_demand = [one.name for one in node.heads if one.is_on_demand and one.name != head.name]
     words = f"Its replicas on {', '.join(replicas)} go on" if replicas else "It has no replica"
     return words + (f"; {', '.join(on_demand)} cannot be loaded meanwhile" if on_demand else "")
 

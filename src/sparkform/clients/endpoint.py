@@ -12,9 +12,9 @@ def endpoint_of(
     nodes: Sequence[Node], alias: str | None, hostname: Callable[[Node], str]
 ) -> tuple[Endpoint, str | None]:
     """Also give the name to tunnel to, if other machines cannot reach it. A gateway comes first."""
-    gateways = [one for node in nodes for one in node.workloads if one.is_essential]
+    gateways = [node.gateway for node in nodes if node.gateway]
     hosts = [nodes[0].peer(name) for name in nodes[0].fleet.gateways] if gateways else nodes
-    heads = [member for node in hosts for member in node.members if not member.is_worker]
+    heads = [head for node in hosts for head in node.heads]
     first = _first(heads, alias)
     front = max(gateways, key=lambda one: one.is_reachable, default=first)
     needs_key = bool(front.spec.named_keys if gateways else first.service.key)
@@ -38,7 +38,6 @@ def _served(heads: list[Member]) -> list[Served]:
     found = []
     for alias in dict.fromkeys(head.alias for head in heads):
         replicas = [head for head in heads if head.alias == alias]
-        lengths = (r.engine.longest_request(r.service, r.head_spec, r.node.lock) for r in replicas)
-        context = min(filter(None, lengths), default=None)
+        context = min(filter(None, (one.longest_request for one in replicas)), default=None)
         found.append(Served(str(alias), replicas[0].service.task, context))
     return found

@@ -23,7 +23,7 @@ def rules() -> str:
 
 def gateway_for(nodes: Sequence[Node]) -> tuple[Workload, bool]:
     """Choose the gateway to ask, and tell whether Prometheus is an app beside it."""
-    gateways = [one for node in nodes for one in node.workloads if one.is_essential]
+    gateways = [node.gateway for node in nodes if node.gateway]
     if not gateways:
         fix = "give each host a `gateway`, which serves its metrics"
         raise BadInput.at(Place(), "the fleet has no gateway", fix)

@@ -24,8 +24,7 @@ def model_problems(node: Node, total: int) -> Iterator[Problem]:
 
 
 def too_large_to_borrow(node: Node, budget: Budget) -> Iterator[Problem]:
-    own = (one.claim(budget.total).total for one in node.workloads if one.is_essential)
-    most = budget.capacity - sum(own)
+    most = budget.capacity - (node.gateway.claim(budget.total).total if node.gateway else 0)
     for one in node.supplied:
         if one.borrows and one.claim(budget.total).total > most:
             cause = f"is more than the {format_size(most)} that {node.name} can free"
@@ -65,9 +64,7 @@ def _accepting(node: Node, budget: Budget) -> str:
 
 
 def notes(node: Node, budget: Budget) -> Iterator[str]:
-    for member in node.members:
-        if member.is_worker:
-            continue
+    for member in node.heads:
         for note in member.engine.notes(member.service, node.lock):
             yield f"{member.name}: {note}"
         if node.fleet.hosts[node.name].services[member.name].has_auto_draft:

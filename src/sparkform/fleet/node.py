@@ -36,14 +36,12 @@ class Node:
     @cached_property
     def spec(self) -> Host:
         """With the ports and drafters that were chosen for its services."""
-        host, ports = self.fleet.hosts[self.name], self.lock.ports
-        chosen = {
-            name: service.model_copy(update={"port": pin.port})
-            for name, service in (host.services.items() if ports else ())
-            if not service.has_own_port and (pin := ports.get(f"{self.name}/{name}"))
-        }
-        for name, service in (host.services | chosen).items():
-            chosen |= {name: with_its_drafter(service, self.lock)} if service.has_auto_draft else {}
+        host, chosen = self.fleet.hosts[self.name], {}
+        for name, service in host.services.items():
+            if not service.has_own_port and (pin := self.lock.ports.get(f"{self.name}/{name}")):
+                chosen[name] = service.model_copy(update={"port": pin.port})
+            if service.has_auto_draft:
+                chosen[name] = with_its_drafter(chosen.get(name, service), self.lock)
         return host.model_copy(update={"services": host.services | chosen}) if chosen else host
 
     @property
@@ -58,6 +56,15 @@ class Node:
     def members(self) -> list["Member"]:
         own = [(self.name, name) for name in self.spec.enabled_services]
         return [Member(self, *pair) for pair in own + self.fleet.works_for(self.name)]
+
+    @property
+    def heads(self) -> list["Member"]:
+        """Its own services, without those that it is a worker for."""
+        return [member for member in self.members if not member.is_worker]
+
+    @property
+    def gateway(self) -> Workload | None:
+        return next((one for one in self.workloads if one.is_essential), None)
 
     @cached_property
     def declared(self) -> list[Workload]:
@@ -208,10 +215,14 @@ class Member(Workload):
             return apportion(self.layer_count, [split[host] for host in self.devices])
         return tuple(self.node.lock.groups[self.group_key].layers[host] for host in self.devices)
 
-    def claim(self, total: int, service: Service | None = None) -> Claim:
-        """On a host with `total` bytes. `service` tries other settings."""
-        service, lock = service or self.service, self.node.lock
-        claims = self.engine.claims(service, self.head_spec, lock, total, self.layers)
+    @property
+    def longest_request(self) -> int | None:
+        return self.engine.longest_request(self.service, self.head_spec, self.node.lock)
+
+    def claim(self, total: int) -> Claim:
+        claims = self.engine.claims(
+            self.service, self.head_spec, self.node.lock, total, self.layers
+        )
         return claims[self.devices.index(self.node.name)]
 
     def journals(self) -> list[tuple[str, str]]:

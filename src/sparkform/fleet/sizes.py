@@ -20,19 +20,17 @@ def pin_sizes(fleet: Fleet, lock: Lock, stored: Mapping[str, SizesPin]) -> Lock:
     nodes = [Node(fleet, lock, name).unsized for name in fleet.hosts]
     budgets = {node.name: budget_of(node) for node in nodes}
     heads = [
-        member
+        head
         for node in nodes
-        for member in _heads(node)
-        if not member.is_worker and all(budgets[host].fits for host in member.devices)
+        for head in node.heads
+        if head.engine.takes_spare_memory and all(budgets[host].fits for host in head.devices)
     ]
     bases = {head.group_key: _basis(head) for head in heads}
     kept = {key: pin.sizes for key, pin in stored.items() if bases.get(key) == pin.of}
     pools = {node.name: Pool.of(node, budgets[node.name]) for node in nodes}
     chosen = Sharing(heads, pools).share(kept)
     pins = {key: SizesPin(of=bases[key], **sizes._asdict()) for key, sizes in chosen.items()}
-    for name, host in fleet.hosts.items():
-        parked = (f"{name}/{s}" for s in host.services.keys() - host.enabled_services.keys())
-        pins |= {key: stored[key] for key in parked if key in stored}
+    pins |= {key: pin for key, pin in stored.items() if key in fleet.parked}
     return lock.model_copy(update={"sizes": dict(sorted(pins.items()))})
 
 
@@ -42,8 +40,12 @@ def give_way(node: Node, budget: Budget, only: Collection[str] | None = None) ->
     It may have less memory than its files say, a program of its owner's, or a `managed_unit`.
     """
     stored = node.lock.sizes
-    members = [m for m in _heads(node.unsized) if m.group_key in stored]
-    members = [m for m in members if only is None or m.group_key in only]
+    members = [
+        member
+        for member in node.unsized.members
+        if member.engine.takes_spare_memory and member.group_key in stored
+        if only is None or member.group_key in only
+    ]
     least = {member.label: member.claim(budget.total) for member in members}
     bare = replace(budget, claims=budget.claims | least)
     heads = [member.on(member.head) for member in members]
@@ -53,10 +55,6 @@ def give_way(node: Node, budget: Budget, only: Collection[str] | None = None) ->
         return node
     pins = {key: SizesPin(of=stored[key].of, **sizes._asdict()) for key, sizes in chosen.items()}
     return replace(node, lock=node.lock.model_copy(update={"sizes": stored | pins}))
-
-
-def _heads(node: Node) -> list[Member]:
-    return [member for member in node.members if member.engine.takes_spare_memory]
 
 
 def _basis(head: Member) -> str:

@@ -17,18 +17,13 @@ def pin_groups(fleet: Fleet, lock: Lock) -> Lock:
     """Declared budgets decide, never live memory. A split is kept for as long as it fits."""
     nodes = {name: Node(fleet, lock, name) for name in fleet.hosts}
     heads = [
-        member
+        head
         for node in nodes.values()
-        for member in node.members
-        if (member.service.workers and not member.is_worker) or member.needs_second_port
+        for head in node.heads
+        if head.service.workers or head.needs_second_port
     ]
     room = {host: _room(nodes[host]) for head in heads for host in head.devices}
-    parked = {
-        f"{name}/{service}"
-        for name, host in fleet.hosts.items()
-        for service in host.services.keys() - host.enabled_services.keys()
-    }
-    groups = {key: pin for key, pin in lock.groups.items() if key in parked}
+    groups = {key: pin for key, pin in lock.groups.items() if key in fleet.parked}
     ports = _ports(fleet, lock, heads, groups.values())
     layers: dict[str, Sequence[int]] = {}
 

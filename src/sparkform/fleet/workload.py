@@ -141,7 +141,7 @@ class Workload:
     @property
     def front(self) -> "Workload":
         """What a client connects to. Only a request through the gateway loads one on demand."""
-        return next(w for w in self.node.workloads if w.is_essential) if self.is_on_demand else self
+        return (self.node.gateway or self) if self.is_on_demand else self
 
     @property
     def is_reachable(self) -> bool:

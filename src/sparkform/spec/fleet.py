@@ -73,6 +73,15 @@ class Fleet:
         return bool(self._services_by_worker)
 
     @cached_property
+    def parked(self) -> set[str]:
+        """HOST/SERVICE of each service that has `enabled: false`."""
+        return {
+            f"{name}/{service}"
+            for name, host in self.hosts.items()
+            for service in host.services.keys() - host.enabled_services.keys()
+        }
+
+    @cached_property
     def has_containers(self) -> bool:
         """Whether any service runs in one."""
         return any(s.image for host in self.hosts.values() for s in host.enabled_services.values())

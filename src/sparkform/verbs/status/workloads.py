@@ -64,6 +64,5 @@ def row_of(
 
 def _nearest(workload: Workload) -> Workload:
     """Give what a client on another machine should connect to."""
-    gateways = (one for one in workload.node.workloads if one.is_essential)
     is_routed = workload.takes_requests and (workload.is_on_demand or not workload.is_reachable)
-    return next(gateways, workload) if is_routed else workload
+    return (workload.node.gateway or workload) if is_routed else workload

@@ -25,15 +25,15 @@ _UNITS = {"first": "ms", "cached": "%"}
 
 @operation
 def time_services(node: Node, users: int | None, turns: int) -> Changes[None]:
-    if heads := [member for member in node.members if not member.is_worker]:
-        serving = read_workloads(node, here())
-        for head in heads:
-            if serving.is_paused(head.name) or serving.is_asleep(head.unit):
-                session.report(head.head, "notes", f"{head.name} is paused or asleep")
-                continue
-            if head.health:
-                session.report(head.head, "notes", f"{head.name} takes no plain chat to time")
-                continue
+    if not node.heads:
+        return
+    serving = read_workloads(node, here())
+    for head in node.heads:
+        if serving.is_paused(head.name) or serving.is_asleep(head.unit):
+            session.report(head.head, "notes", f"{head.name} is paused or asleep")
+        elif head.health:
+            session.report(head.head, "notes", f"{head.name} takes no plain chat to time")
+        else:
             yield Change(partial(_time, head, serving, users, turns), f"time {head.name}")
 
 
@@ -47,8 +47,7 @@ def _time(head: Member, serving: WorkloadFacts, users: int | None, turns: int) -
 
 def _measure(head: Member, serving: WorkloadFacts, users: int | None, turns: int) -> None:
     remote, found, service = here(), running(head, serving), head.service
-    longest = head.engine.longest_request(service, head.head_spec, head.node.lock)
-    room = longest // 2 if longest else max(_PROMPT_TOKENS.values())
+    room = longest // 2 if (longest := head.longest_request) else max(_PROMPT_TOKENS.values())
     job = TimeService(
         name=f"bench-{remote.run.id}",
         label=head.name,

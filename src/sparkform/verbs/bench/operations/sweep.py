@@ -24,7 +24,7 @@ from sparkform.verbs.preflight.operations import read_host
 @operation
 def sweep_service(node: Node, service: str, depths: Sequence[int]) -> Changes[None]:
     """`service` is HOST/SERVICE. Its workers take this step too, and so stay in the run."""
-    for head in (m for m in node.members if m.group_key == service and not m.is_worker):
+    for head in (one for one in node.heads if one.group_key == service):
         serving, remotes = read_workloads(node, here()), session.remotes(head.devices)
         if absent := [host for host in head.devices if host not in remotes]:
             raise Refusal(f"{head.name} is left running, since {absent[0]} is not in this run")
