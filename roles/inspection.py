@@ -17,16 +17,14 @@ def status(node: Node | None = None, **_: Unpack[Arguments]) -> None:
 @role("Describe")
 def describe(node: Node | None = None) -> None:
     """Read what `sparkform status --report` writes."""
-    status(node := node or current_node())
+    node = node or current_node()
+    status(node)
     report_details("Read each unit's memory and log", node)
 
 
 @role("Rehash")
 def rehash(node: Node | None = None, **_: Unpack[Arguments]) -> None:
     """Hash builds and models again, and mark what is damaged for the next converge to replace."""
-    rehash_builds(
-        "Hash the builds, and mark the damaged ones", node or current_node(), every_file=True
-    )
-    rehash_models(
-        "Hash the models, and mark the damaged ones", node or current_node(), every_file=True
-    )
+    node = node or current_node()
+    rehash_builds("Hash the builds, and mark the damaged ones", node, every_file=True)
+    rehash_models("Hash the models, and mark the damaged ones", node, every_file=True)

@@ -14,7 +14,8 @@ def tune(
     service: str, prompts: str | None, users: int, temperature: float, seconds: int, full: bool
 ) -> None:
     """Try other settings in the place of one of this host's services. No file here is written."""
-    node, current_run().lock_is_due = current_node(), False
+    node = current_node()
+    current_run().lock_is_due = False
     try:
         head, offered = with_drafters(Member(node, node.name, service))
     except Invalid as error:

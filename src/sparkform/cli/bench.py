@@ -37,18 +37,14 @@ def bench(options: Namespace) -> int:
             return FAILED
         arguments = f"service={head.group_key}", f"depths={json.dumps(depths)}"
         deploy, limit = ["sparkform.roles.bench.sweep", *arguments], list(head.devices)
-    status, report = run_pyinfra(
-        Namespace(**vars(options) | {"yes": True, "limit": limit}), *deploy
-    )
+    status, report = run_pyinfra(options, *deploy, yes=True, limit=limit)
     hosts = {name: _summary(host) for name, host in report.hosts.items()}
     if options.llama_bench and not report.is_complete:
         print(f"If {head.name} was stopped, {head.head} restores it by itself.", file=sys.stderr)
-    if hosts:
-        print(
-            json.dumps({"hosts": hosts}, indent=2)
-            if options.json
-            else table(hosts, options.markdown)
-        )
+    if hosts and options.json:
+        print(json.dumps({"hosts": hosts}, indent=2))
+    elif hosts:
+        print(table(hosts, options.markdown))
     return status or (FAILED if any(host["warnings"] for host in hosts.values()) else 0)
 
 
@@ -83,5 +79,4 @@ def confirmed(head: Member, how_long: str) -> bool:
     if not sys.stdin.isatty():
         cause = f"this stops {head.name}, and there is no terminal to confirm on"
         raise BadInput.at(Place(), cause, "add -y")
-    outage = f"{head.name} on {head.head} stops for {how_long}"
-    return agreed(f"{outage}. Go ahead?")
+    return agreed(f"{head.name} on {head.head} stops for {how_long}. Go ahead?")

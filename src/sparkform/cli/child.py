@@ -13,6 +13,7 @@ import tempfile
 from argparse import Namespace
 from dataclasses import field
 from pathlib import Path
+from typing import Any
 
 from sparkform.agent.protocol import Data, decode, encode
 from sparkform.cli.exits import BAD_INPUT, FAILED
@@ -41,10 +42,11 @@ class Order(Data):
 
 
 def run_pyinfra(
-    options: Namespace, *deploy: str, is_plan: bool = False, is_pinned: bool = True
+    options: Namespace, *deploy: str, is_plan: bool = False, is_pinned: bool = True, **flags: Any
 ) -> tuple[int, Report]:
+    """`flags` take the place of those on the command line."""
     given = {key: value for key, value in vars(options).items() if key in Order.__annotations__}
-    order = Order(list(deploy), is_plan, is_pinned, **given)
+    order = Order(list(deploy), is_plan, is_pinned, **given | flags)
     environment = os.environ | ({"SPARKFORM_LOCKED": "1"} if vars(options).get("locked") else {})
     environment.pop("PYINFRA_YES", None)
     with tempfile.TemporaryDirectory() as scratch:

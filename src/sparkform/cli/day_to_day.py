@@ -58,8 +58,9 @@ def _either(done: str, otherwise: str) -> Callable[[HostReport], str]:
 def _lifted(found: HostReport) -> str:
     """Whether anything must be started, only the converge that follows can tell."""
     staying = found.findings.get("staying", [])
-    said = ["the pause is lifted"] if found.changes else [] if staying else ["it has no such pause"]
-    return "; ".join(said + staying)
+    if found.changes:
+        return "; ".join(["the pause is lifted", *staying])
+    return "; ".join(staying) or "it has no such pause"
 
 
 def _name(word: str, node: Node, may_be_host: bool = True) -> str:
@@ -86,8 +87,7 @@ def _run(
 ) -> tuple[int, dict[str, HostReport]]:
     """Naming it is confirmation enough. Give the status, and the hosts that it concerns."""
     deploy = f"sparkform.roles.{role}", arguments_of(name, **keywords)
-    given = Namespace(**vars(options) | {"yes": True})
-    status, report = run_pyinfra(given, *deploy, is_pinned=role == "resume")
+    status, report = run_pyinfra(options, *deploy, is_pinned=role == "resume", yes=True)
     hosts = {host: found for host, found in report.hosts.items() if found.findings.get("known")}
     if not hosts and not status:
         raise _unknown(name, node)

@@ -39,7 +39,6 @@ _NO_SPARK = Problem(
 def init(options: Namespace) -> int:
     root = Path(options.folder)
     inventory = _new_inventory(root, options.inventory)
-    shared = folder.shared_files()
     has_own_names = any((root / "group_data").glob("all.y*ml"))
     wanted = {word: _keys(word, options) for word in options.host or [LOCAL]}
     specs = {word: _validated(word, keys, options.model) for word, keys in wanted.items()}
@@ -57,7 +56,7 @@ def init(options: Namespace) -> int:
             shells[name] = shell
             show(*(f"{name}: {line}" for line in (found.description, *found.neighbours)))
         links = _links(shells, entries)
-    files = {root / name: text for name, text in shared.items()}
+    files = {root / name: text for name, text in folder.shared_files().items()}
     if has_own_names:
         del files[root / folder.ALL]
     _write(files | {inventory: folder.inventory_text(entries, links, key, listen)})
@@ -108,15 +107,12 @@ def _listen(word: str) -> str:
 
 def _keys(word: str, options: Namespace) -> dict[str, Any]:
     """`word` is [USER@]ADDRESS[:PORT], or @local."""
-    parts = _HOST.fullmatch(word) if word != LOCAL else None
-    keys: dict[str, Any] = {"address": (parts["name"] or parts["address"]) if parts else word}
-    if parts:
+    keys: dict[str, Any] = {"address": word}
+    if word != LOCAL and (parts := _HOST.fullmatch(word)):
+        keys["address"] = parts["name"] or parts["address"]
+        port = parts["port"] and int(parts["port"])
         config = options.ssh_config and str(Path(options.ssh_config).absolute())
-        ssh = {
-            "user": parts["user"],
-            "port": parts["port"] and int(parts["port"]),
-            "config": config,
-        }
+        ssh = {"user": parts["user"], "port": port, "config": config}
         keys["ssh"] = {key: value for key, value in ssh.items() if value not in (None, "")}
     if options.llama_cpp:
         keys["llama_cpp"] = _source(options.llama_cpp)
@@ -168,7 +164,6 @@ def _name(address: str, found: Found, taken: list[str]) -> str:
 
 def _links(shells: dict[str, Shell], entries: list[HostEntry]) -> list[dict[str, int]]:
     cabled = {entry.name: entry.found.cabled for entry in entries if entry.found.cabled}
-    links = []
     try:
         links = cables.links_from(cables.listen(shells, cabled)) if len(cabled) > 1 else []
     except (CommandFailed, PermissionError) as error:

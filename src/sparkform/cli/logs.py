@@ -16,7 +16,7 @@ from sparkform.cli.day_to_day import seconds_in
 from sparkform.cli.exits import FAILED
 from sparkform.cli.select_recorded import found_workloads
 from sparkform.cli.select_service import selected_nodes
-from sparkform.ssh.shell import Shell
+from sparkform.ssh.shell import Shell, print_error
 
 _LINES = 100
 _READERS = {"root", "adm", "systemd-journal"}
@@ -67,7 +67,8 @@ def logs(options: Namespace) -> int:
                 pasts[journal] = list(journal.read(*selection))
             except OSError as error:
                 # A dead worker is when the other journals are wanted most.
-                status = _complain(name, error)
+                print_error(name, error)
+                status = FAILED
         shown = (past if count is None else latest(past, count) for past in pasts.values())
         _show([entry for past in shown for entry in past], width)
         if options.follow:
@@ -99,7 +100,7 @@ def _follow(pasts: dict[Journal, list[LogEntry]], width: int) -> int:
                 arrivals.put(entry)
         except OSError as error:
             if is_watching:
-                _complain(journal.shell.name, error)
+                print_error(journal.shell.name, error)
 
     is_watching = True
     threads = [Thread(target=relay, args=pair, daemon=True) for pair in pasts.items()]
@@ -127,8 +128,3 @@ def _show(entries: list[LogEntry], width: int) -> None:
     for entry in sorted(entries, key=lambda entry: entry.microseconds):
         when = datetime.fromtimestamp(entry.microseconds / 10**6).isoformat(" ", "milliseconds")
         print(f"{when} {entry.host:{width}} | {entry.message}", flush=True)
-
-
-def _complain(host: str, error: OSError) -> int:
-    print(f"{host}: {str(error).removeprefix(f'{host}: ')}", file=sys.stderr)
-    return FAILED

@@ -24,20 +24,20 @@ def run(options: Namespace) -> int:
         raise BadInput.at(Place(key="--stop"), "takes no words, and no --detach", "remove them")
     job = _job_named(options.job, selected_nodes(options), options.stop)
     host = job.node.name
-    given = Namespace(**vars(options) | {"limit": [host], "yes": options.yes or options.stop})
     if options.stop:
         deploy = "sparkform.roles.jobs.stop_job", arguments_of(job.name)
     else:
         deploy = "sparkform.roles.jobs.run_job", arguments_of(job.name, options.words)
-    status, report = run_pyinfra(given, *deploy, is_pinned=not options.stop)
+    status, report = run_pyinfra(
+        options, *deploy, is_pinned=not options.stop, limit=[host], yes=options.yes or options.stop
+    )
     for line in failures(report.hosts):
         show(line, file=sys.stderr)
     if status:
         return status
     if options.stop:
-        show(
-            f"{host}: {job.name} {'is stopped' if report.hosts[host].changes else 'is not running'}"
-        )
+        state = "is stopped" if report.hosts[host].changes else "is not running"
+        show(f"{host}: {job.name} {state}")
         return 0
     if options.detach:
         show(f"{job.name} runs on {host}. {_how_to_go_on(job)}")

@@ -1,14 +1,12 @@
 """Find a unit that a deploy declared, which only its host's records know."""
 
-import sys
-
 from sparkform.cli.select_service import full_name, workloads_named
 from sparkform.fleet.node import Node
 from sparkform.fleet.workload import Workload
 from sparkform.resources.units.plan import query
 from sparkform.resources.workloads.kind import kinds
 from sparkform.spec import BadInput
-from sparkform.ssh.shell import Shell
+from sparkform.ssh.shell import Shell, print_error
 
 
 def found_workloads(word: str, nodes: list[Node]) -> list[Workload]:
@@ -28,6 +26,6 @@ def _recorded(node: Node) -> list[Workload]:
         with Shell(node.name, node.spec) as shell:
             units = shell.read(query(node, is_root=False))
     except OSError as error:
-        print(f"{node.name}: {str(error).removeprefix(f'{node.name}: ')}", file=sys.stderr)
+        print_error(node.name, error)
         return []
     return [one for kind in kinds() for one in kind.recorded(node, units)]

@@ -38,16 +38,11 @@ def tune(options: Namespace) -> int:
         show(f"{head.name} on {head.head} stops for {outage}.", file=sys.stderr)
     elif not confirmed(head, outage):
         return FAILED
-    terms = (
-        head.name,
-        options.prompts,
-        options.users or 1,
-        options.temperature,
-        seconds,
-        options.full,
+    arguments = arguments_of(
+        head.name, options.prompts, options.users or 1, options.temperature, seconds, options.full
     )
-    given = Namespace(**vars(options) | {"yes": True, "limit": [head.head]})
-    status, report = run_pyinfra(given, "sparkform.roles.tune.tune", arguments_of(*terms))
+    deploy = "sparkform.roles.tune.tune", arguments
+    status, report = run_pyinfra(options, *deploy, yes=True, limit=[head.head])
     found = report.hosts[head.head].findings if head.head in report.hosts else {}
     if not report.is_complete:
         show(f"If {head.name} was stopped, {head.head} restores it by itself.", file=sys.stderr)

@@ -19,7 +19,7 @@ def verify(options: Namespace) -> int:
     inventory = find_inventory(options.inventory)
     nodes = selected(prepare(load(inventory), locked=options.locked), options.limit)
     # It leaves a mark on each damaged file, which a check then reports.
-    rehash_failed = options.deep and _rehash(options)
+    rehash_failed = options.deep and run_pyinfra(options, "sparkform.roles.rehash", yes=True)[0]
     with tempfile.TemporaryDirectory() as scratch:
         report = Path(options.junit or Path(scratch, "report.xml"))
         flags = [f"--junitxml={report}", *(["-vv", "--tb=short"] if options.verbose else [])]
@@ -29,10 +29,6 @@ def verify(options: Namespace) -> int:
         if options.json and report.exists():
             print(json.dumps({"checks": _outcomes(report)}, indent=2))
     return FAILED if done.returncode or rehash_failed else 0
-
-
-def _rehash(options: Namespace) -> int:
-    return run_pyinfra(Namespace(**vars(options), yes=True), "sparkform.roles.rehash")[0]
 
 
 def _outcomes(report: Path) -> list[dict[str, object]]:

@@ -67,11 +67,10 @@ class Shell(AbstractContextManager["Shell"]):
         with self._asking:
             if with_password and with_password.password == self.password:
                 self._find_password(sudo)
-        if (
-            command := self._command(script, typed, replace(sudo, password=self.password))
-        ).begins():
-            return command
-        raise self._failure_of(command)
+        command = self._command(script, typed, replace(sudo, password=self.password))
+        if not command.begins():
+            raise self._failure_of(command)
+        return command
 
     def status_of(self, command: Command) -> int:
         """Of one whose output has been read."""
@@ -137,6 +136,11 @@ class Shell(AbstractContextManager["Shell"]):
         if command.status is not None:
             return PermissionError(f"sudo did not run the command: {_last(command)}")
         return ConnectionError(self.connection.loss if self.connection else "its shell was killed")
+
+
+def print_error(host: str, error: OSError) -> None:
+    """Some errors name their host already."""
+    print(f"{host}: {str(error).removeprefix(f'{host}: ')}", file=sys.stderr)
 
 
 def _last(command: Command) -> str:

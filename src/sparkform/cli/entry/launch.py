@@ -49,22 +49,24 @@ def arguments(order: Order) -> list[str]:
 
 def confirm() -> bool:
     """Show the plan, and ask. One that changes nothing needs no answer."""
+    global is_declined
     hosts = report_of(current_run(), is_plan=True).hosts
     if any(host.changes for host in hosts.values() if not host.errors):
         show(*summary(hosts, "no changes"), file=sys.stderr)
-        declined.extend([] if agreed("Go ahead?") else [True])
-    return not declined
+        if not agreed("Go ahead?"):
+            is_declined = True
+    return not is_declined
 
 
 def write_report(order: Order, path: Path) -> None:
     if (state := current_state()) and state.initialised:
         report = report_of(current_run(), order.is_plan)
-        report.endpoints, report.is_declined = endpoints(current_run()), bool(declined)
+        report.endpoints, report.is_declined = endpoints(current_run()), is_declined
         report.gateway = one_url(current_run())
         path.write_text(json.dumps(encode(report)))
 
 
-declined: list[bool] = []
+is_declined = False
 given, report_path = decode(Order, json.loads(sys.argv[1])), Path(sys.argv[2])
 try:
     sys.argv[1:] = arguments(given)
