@@ -112,8 +112,10 @@ def _loaded_together(budget: Budget) -> Iterator[str]:
     if most > least and len(sizes) <= _MOST_COMPARED:
         larger = (c for n in range(most, least, -1) for c in combinations(sizes, n))
         found: list[tuple[str, ...]] = []
-        for names in (names for names in larger if sum(map(sizes.__getitem__, names)) <= room):
-            found += [] if any(set(names) < set(other) for other in found) else [names]
+        for names in larger:
+            fits = sum(sizes[name] for name in names) <= room
+            if fits and not any(set(names) < set(other) for other in found):
+                found.append(names)
         shown = [" + ".join(names) for names in found[:_MOST_COMPARED]]
         more = f"; and {len(found) - len(shown)} more" if found[len(shown) :] else ""
         yield f"these also fit together: {'; '.join(shown)}{more}"

@@ -32,9 +32,13 @@ class Budget:
     # Those for which the allowance must be kept free.
     guarded: frozenset[str] = frozenset()
 
+    @property
+    def _unpaused(self) -> dict[str, int]:
+        return {label: c.total for label, c in self.claims.items() if label not in self.paused}
+
     @cached_property
     def counted(self) -> dict[str, int]:
-        sizes = {label: c.total for label, c in self.claims.items() if label not in self.paused}
+        sizes = self._unpaused
         asleep = [label for label in sizes if label in self.on_demand]
         largest = max(asleep, key=sizes.__getitem__, default=None)
         return {k: size for k, size in sizes.items() if k not in self.on_demand or k == largest}
@@ -50,7 +54,7 @@ class Budget:
     @property
     def free(self) -> int:
         """What is spare even while a share loads. Only this can be given to anything else."""
-        sizes = {label: c.total for label, c in self.claims.items() if label not in self.paused}
+        sizes = self._unpaused
         guarded = self.guarded & sizes.keys()
         if not guarded:
             return self.spare

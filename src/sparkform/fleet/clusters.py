@@ -11,12 +11,12 @@ def clusters(hosts: Iterable[str], ties: Iterable[Sequence[str]]) -> list[list[s
             neighbours.setdefault(first, []).append(other)
             neighbours.setdefault(other, []).append(first)
     found, seen = [], set[str]()
-    for host in (host for host in hosts if host not in seen):
-        found.append(cluster := [host])
-        seen.add(host)
+    for host in hosts:
+        if host in seen:
+            continue
+        cluster = [host]
         for member in cluster:
-            cluster += (
-                new := [h for h in dict.fromkeys(neighbours.get(member, ())) if h not in seen]
-            )
-            seen.update(new)
+            cluster += [h for h in dict.fromkeys(neighbours.get(member, ())) if h not in cluster]
+        seen.update(cluster)
+        found.append(cluster)
     return found

@@ -39,8 +39,9 @@ def pin_drafts(fleet: Fleet, lock: Lock, stored: Lock, locked: bool) -> Lock:
                 try:
                     pin(service, host.hub, may_ask=service.enabled and not locked)
                 except Invalid as error:
-                    at = "hosts", host_name, "services", name, "draft"
-                    findings.extend([fleet.problem(error, *at)] if service.enabled else [])
+                    if service.enabled:
+                        at = "hosts", host_name, "services", name, "draft"
+                        findings.add(fleet.problem(error, *at))
     findings.refuse()
     sections = {"drafts": dict(sorted(drafts.items())), "models": dict(sorted(models.items()))}
     return lock.model_copy(update=sections)

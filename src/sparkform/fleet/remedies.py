@@ -47,9 +47,8 @@ def _on_demand(node: Node, budget: Budget) -> Iterator[str]:
     able = (m for m in node.members if not m.service.workers and m.service.listen != "lan")
     awake = [member.label for member in able if member.label not in budget.on_demand]
     awake.sort(key=lambda label: -budget.claims[label].total)
-    gateway, more = (
-        ("", 0) if node.spec.gateway else (", and the host `gateway: {}`", GATEWAY_MEMORY)
-    )
+    gateway = "" if node.spec.gateway else ", and the host `gateway: {}`"
+    more = 0 if node.spec.gateway else GATEWAY_MEMORY
     for count in range(1, min(len(awake), _MOST_NAMED) + 1):
         if replace(budget, on_demand=budget.on_demand.union(awake[:count])).free >= more:
             yield f"give {' and '.join(awake[:count])} `start: on-demand`{gateway}"

@@ -77,7 +77,7 @@ class Sharing:
         for key, sizes in kept.items():
             self._take(key, sizes)
         growing = {key: self._restart(key) for key in self._heads if key not in kept}
-        while crowded := [key for key in kept if key not in growing and not self._stands(key)]:
+        while crowded := [key for key in kept if key not in growing and not self._still_fits(key)]:
             largest = max(crowded, key=self._extra)
             growing[largest] = self._restart(largest)
         self._climb({key: growth.asked for key, growth in growing.items()}, is_asked=True)
@@ -119,12 +119,10 @@ class Sharing:
             steps, True, key=lambda cache: not self._fits(key, sizes._replace(cache=cache), False)
         )
         neighbours = sum(other.head == self._heads[key].head for other in self._heads.values())
-        self._take(
-            key,
-            sizes._replace(cache=sizes.cache + fitting // min(takers, neighbours) * _CACHE_STEP),
-        )
+        more = fitting // min(takers, neighbours) * _CACHE_STEP
+        self._take(key, sizes._replace(cache=sizes.cache + more))
 
-    def _stands(self, key: str) -> bool:
+    def _still_fits(self, key: str) -> bool:
         return self._fits(key, self._chosen[key], is_asked=True)
 
     def _fits(self, key: str, sizes: Sizes, is_asked: bool) -> bool:

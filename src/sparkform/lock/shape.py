@@ -73,11 +73,11 @@ class Shape(BaseModel):
         value = self.hyperparameters.get(key, default)
         return _as_count(max(value, default=default) if isinstance(value, tuple) else value)
 
-    def counts(self, key: str, default: int = 0) -> tuple[int, ...]:
+    def counts(self, key: str) -> tuple[int, ...]:
         """A hyperparameter as one count a block. A short array is filled with its largest."""
         value = self.hyperparameters.get(key)
         listed = tuple(map(_as_count, value[: self.blocks])) if isinstance(value, tuple) else ()
-        return listed + (self.count(key, default),) * (self.blocks - len(listed))
+        return listed + (self.count(key),) * (self.blocks - len(listed))
 
 
 def _as_count(value: Scalar) -> int:

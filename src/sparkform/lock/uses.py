@@ -1,6 +1,6 @@
 """Find each place where a fleet names something that can move."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Protocol
@@ -68,15 +68,12 @@ def upgrade_names(fleet: Fleet, engines: Mapping[str, Inputs]) -> dict[tuple[str
 
 
 def uses_of(name: str, host: Host, engines: Mapping[str, Inputs]) -> Iterator[Use]:
-    by_model: dict[Model, list[str]] = {}
+    aliases: dict[Model, list[str]] = defaultdict(list)
     for alias, known in host.models.items():
-        by_model.setdefault(known, []).append(alias)
-
-    def aliases(model: Model) -> list[str]:
-        return by_model.get(model, [])
+        aliases[known].append(alias)
 
     def model_use(model: Model, part: Part, at: KeyPath) -> Use:
-        known_as = aliases(model)
+        known_as = aliases[model]
         at = ("hosts", name, *(("models", known_as[0]) if known_as else at))
         called = frozenset({*known_as, str(model), model.repo or str(model)})
         return Use(model, part, host, at, called)
@@ -93,7 +90,7 @@ def uses_of(name: str, host: Host, engines: Mapping[str, Inputs]) -> Iterator[Us
                 use.part.startswith("draft") and not model.files
             )
             if is_sidecar and model.repo and _origin(model) == _origin(weights):
-                names = use.names | {str(weights), *aliases(weights)}
+                names = use.names | {str(weights), *aliases[weights]}
                 use = replace(use, names=names, beside=weights)
             yield use
         if source := engine.build_source(service, host):

@@ -25,7 +25,6 @@ def read_hosts(
     hosts = run.hosts()
     for name in (name for name in names if name in hosts and name not in found):
         with suppress(*REFUSALS):
-            found[name] = run.once(
-                (look, name), partial(look, node.peer(name), remote_of(hosts[name]))
-            )
+            peer, remote = node.peer(name), remote_of(hosts[name])
+            found[name] = run.once((look, name), partial(look, peer, remote))
     return found

@@ -61,9 +61,8 @@ def follow(
     meters = {name: Meter(remote, label) for name, label in labels.items()}
     while True:
         statuses = (call or remote.call)(WaitForJobs(list(labels), _POLL_SECONDS, stage))
-        if arrived := {
-            n: s for n, s in statuses.items() if s.ended or (stage and s.stage == stage)
-        }:
+        arrived = {n: s for n, s in statuses.items() if s.ended or (stage and s.stage == stage)}
+        if arrived:
             return arrived
         for name, status in statuses.items():
             if status.doing:

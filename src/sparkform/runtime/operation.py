@@ -140,9 +140,8 @@ def _commands(node: Node, compare: Callable[[Node], Changes[Any]]) -> Changes[No
     if remote.host in run.state.failed_hosts or not remote.is_planned:
         return
     try:
-        found = compare(
-            replace(node, lock=run.phase.adopted_lock) if run.phase.adopted_lock else node
-        )
+        lock = run.phase.adopted_lock
+        found = compare(replace(node, lock=lock) if lock else node)
         while True:
             changes.append(next(found))
     except StopIteration as end:

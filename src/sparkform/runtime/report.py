@@ -26,7 +26,8 @@ def _host_report(run: Run, host: Host, name: str, is_complete: bool) -> HostRepo
     changes, errors, unfinished = list[str](), list(run.failures.get(name, ())), []
     for operation in internals.operations_of(host):
         meta, title = operation.meta, operation.name
-        unfinished += [] if meta.is_complete() else [title]
+        if not meta.is_complete():
+            unfinished.append(title)
         if operation.id in run.own_operations:
             # Two roles may plan the same step, which only the first then takes.
             planned = run.phase.changes.get((name, operation.id), ())

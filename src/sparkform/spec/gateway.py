@@ -14,7 +14,7 @@ from pydantic import (
 
 from sparkform.spec.key import Key
 from sparkform.spec.problems import Invalid
-from sparkform.spec.scalars import GIB, MIB, NONE, ControllerPath, Name, Section, Size
+from sparkform.spec.scalars import GIB, MIB, NONE, ControllerPath, Name, Section, Size, listed
 from sparkform.spec.secret import Secret
 
 # For HAProxy with all the requests that it takes, and for the reader of large ones.
@@ -60,9 +60,7 @@ def _parse_keys(value: object, parse: ValidatorFunctionWrapHandler) -> object:
 
 
 def _parse_origins(value: object) -> object:
-    if not isinstance(value, str):
-        return value
-    return [] if value.lower() == "none" else [item.strip() for item in value.split(",")]
+    return [] if isinstance(value, str) and value.lower() == "none" else listed(value)
 
 
 def _check_origin(text: str) -> str:

@@ -1,7 +1,6 @@
 """One machine's whole declared state."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import cache
 from itertools import count
 from typing import Annotated, Any
@@ -213,11 +212,8 @@ class Host(Section):
                 return value
             if value in known:
                 return named(value)
-            if (
-                key == "mmproj"
-                or value.endswith(".gguf")
-                or (key, value.lower()) == ("draft", "auto")
-            ):
+            is_auto = key == "draft" and value.lower() == "auto"
+            if is_auto or key == "mmproj" or value.endswith(".gguf"):
                 return value
             likely = known if next(misses) <= MAX_PROBLEMS else ()
             fix = suggest(value, likely, "add it under `models`, or write org/repo:QUANT")
@@ -232,10 +228,8 @@ class Host(Section):
         entry = dict(entry)
         if isinstance(services := entry.get("services"), dict):
             entry["services"] = {name: resolved(service) for name, service in services.items()}
-        # The key's own validation reports a list that is too long.
-        with suppress(Invalid):
-            if isinstance(prefetch := listed(entry.get("prefetch")), list):
-                entry["prefetch"] = [resolve(model, "model") for model in prefetch]
+        if isinstance(prefetch := listed(entry.get("prefetch")), list):
+            entry["prefetch"] = [resolve(model, "model") for model in prefetch]
         return entry
 
     @property

@@ -19,12 +19,11 @@ class Secret(Section):
     @model_validator(mode="before")
     @classmethod
     def _never_inline(cls, value: object) -> object:
-        # An unknown key is not named, since it may be the secret.
-        is_reference = isinstance(value, dict) and value.keys() <= cls.model_fields.keys()
-        if not is_reference and not isinstance(value, Secret):
-            raise Invalid("a secret must not be written in the YAML", cls.FORMS)
         if isinstance(value, Secret):
             return {key: source for key, source in vars(value).items() if source}
+        # An unknown key is not named, since it may be the secret.
+        if not isinstance(value, dict) or not value.keys() <= cls.model_fields.keys():
+            raise Invalid("a secret must not be written in the YAML", cls.FORMS)
         return value
 
     @field_validator("env")

@@ -37,9 +37,8 @@ CmakeOption = Annotated[
 
 def _parse_location(value: object, info: ValidationInfo) -> str | LocalPath:
     if not isinstance(value, str) or not re.match(r"(https?|git|ssh)://|\w[\w.-]*@\w", value):
-        return parse_local_path(
-            re.sub("^file://", "", value) if isinstance(value, str) else value, info
-        )
+        path = value.removeprefix("file://") if isinstance(value, str) else value
+        return parse_local_path(path, info)
     if re.match(r"https?://[^/]*@|\w+://[^/]*:[^/]*@", value):
         cause = "a password in an address would reach the lock file and the process list"
         raise Invalid(cause, "fetch it yourself and name the local copy")

@@ -34,7 +34,8 @@ def restart_units(node: Node, name: str) -> Changes[Switching]:
             f"it restarts together with {' and '.join(absent)}, which failed or is outside --limit"
         )
         return Switching(replace(own, start={}), [cause])
-    yield from carry_out(plan_ownership(node, may_undo=False) if own.start else Plan())
+    if own.start:
+        yield from carry_out(plan_ownership(node, may_undo=False))
     if own.start.get(GATEWAY_UNIT) == ASKED and own.found.running_revision(GATEWAY_UNIT):
         # A stop would close its port for as long as its longest request takes.
         del own.start[GATEWAY_UNIT]
@@ -80,9 +81,8 @@ def lift_pause(node: Node, name: str) -> Changes[None]:
 
 def _restarting(name: str, node: Node, remote: Remote) -> UnitPlan:
     memory = node.total_memory(remote.read(ReadProfile(gpu=False)).memory)
-    return plan_restart(
-        name, node.name, read_units(node, remote), memory - node.spec.memory.reserve
-    )
+    capacity = memory - node.spec.memory.reserve
+    return plan_restart(name, node.name, read_units(node, remote), capacity)
 
 
 def _concerning(node: Node, name: str) -> list[Pause]:

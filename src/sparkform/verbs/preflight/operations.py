@@ -77,10 +77,8 @@ def check_host(node: Node) -> Changes[None]:
     node, keeping = _with_ports_as_found(node, found)
     node, shrinking = _with_sizes_that_fit(node, found)
     # Both refuse before either changes anything.
-    owning, fitting = (
-        plan_ownership(node, adopts=True, look=read_with_every_role),
-        plan(node, found),
-    )
+    owning = plan_ownership(node, adopts=True, look=read_with_every_role)
+    fitting = plan(node, found)
     fitting.problems += data_problems(node, here(), found.platform.profile, found.units)
     fitting.problems += mount_problems(node, here().read)
     yield from carry_out(replace(owning, problems=owning.problems or fitting.problems))
@@ -90,37 +88,37 @@ def check_host(node: Node) -> Changes[None]:
 
 def _with_ports_as_found(node: Node, found: HostFacts) -> tuple[Node, list[Change]]:
     """A lone service's port is not in the lock, so only its host knows that it had 30000."""
-    phase, kept = here().run.phase, (r.current for r in found.units.records.values())
+    kept = (record.current for record in found.units.records.values())
     in_use = {one.service: one.port for one in kept if one and one.takes_requests}
-    before = phase.adopted_lock or node.lock
+    before = here().run.phase.adopted_lock or node.lock
     if is_locked() or (after := adopt_first_port(node.fleet, before, node.name, in_use)) is before:
         return node, []
-    phase.adopted_lock = after
-
-    def write() -> None:
-        write_lock(node.fleet.inventory, phase.adopted_lock or after)
-
-    line = f"leave port {FIRST_PORT} with the service that has it"
-    return replace(node, lock=after), [Change(write, line)]
+    node = replace(node, lock=after)
+    return node, _adopt_lock(node, f"leave port {FIRST_PORT} with the service that has it")
 
 
 def _with_sizes_that_fit(node: Node, found: HostFacts) -> tuple[Node, list[Change]]:
     """The lock keeps them, so that a program that comes and goes does not restart a service."""
-    phase = here().run.phase
-    node = replace(node, lock=phase.adopted_lock or node.lock)
+    node = replace(node, lock=here().run.phase.adopted_lock or node.lock)
     if (fitted := found.owners.fitted(node, found.platform)) is node:
         return node, []
-    phase.adopted_lock = fitted.lock
-
-    def write() -> None:
-        write_lock(node.fleet.inventory, phase.adopted_lock or fitted.lock)
-
     lines = [
         f"shrink {key} to {pin.sizes}, since {node.name} has less to spare than its files show"
         for key, pin in fitted.lock.sizes.items()
         if pin != node.lock.sizes[key]
     ]
-    return fitted, [] if is_locked() else [Change(write, *lines)]
+    return fitted, _adopt_lock(fitted, *lines)
+
+
+def _adopt_lock(node: Node, *lines: str) -> list[Change]:
+    """Have the rest of the run use the node's lock. Another host may add to it before the write."""
+    phase = here().run.phase
+    phase.adopted_lock = node.lock
+
+    def write() -> None:
+        write_lock(node.fleet.inventory, phase.adopted_lock or node.lock)
+
+    return [] if is_locked() else [Change(write, *lines)]
 
 
 def read_with_every_role(node: Node, remote: Remote) -> Ownership:

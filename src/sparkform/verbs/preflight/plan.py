@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 
 from sparkform.agent.system import format_size
 from sparkform.fleet.advice import model_problems, overfilled
-from sparkform.fleet.node import Node
+from sparkform.fleet.node import Member, Node
 from sparkform.fleet.plan import Plan
 from sparkform.fleet.workload import Workload
 from sparkform.resources.content.builds.desired import builds_of
@@ -84,13 +84,12 @@ def _consequence(node: Node, found: HostFacts) -> str:
 
 
 def _problems(node: Node, found: HostFacts) -> Iterator[Problem]:
-    platform, foreign = found.platform, found.stored.foreign
-    taken = clashes(node, found.owners, platform)
+    platform = found.platform
     units = [one.unit for one in node.workloads if not one.is_essential]
     for error in (
         *_accelerator(node, platform),
         *_disks(node, found),
-        *taken,
+        *clashes(node, found.owners, platform),
         *drop_ins.objections([*units, *found.owners.staying], found.units.drop_ins),
     ):
         yield node.fleet.problem(error, "hosts", node.name)
@@ -100,26 +99,27 @@ def _problems(node: Node, found: HostFacts) -> Iterator[Problem]:
     for one in node.workloads:
         yield from (node.fleet.problem(error, *one.at) for error in _of_workload(one, found))
     for member in node.members:
-        errors = []
-        if member.second_port and (holder := platform.listeners.get(member.second_port)):
-            cause = f"{holder} listens on port {member.second_port}, which the lock gives it too"
-            errors.append(Invalid(cause, "stop it, or change that port in the lock file"))
-        paths = {
-            str(f): key for key, fs in host_files(member, platform.profile).items() for f in fs
-        }
-        for path, key in paths.items():
-            if path not in foreign:
-                fix = "check the path; a file on the controller is written {file: PATH}"
-                errors.append(Invalid(f"{node.name} has no {path}", fix, at=(key,)))
-            elif not foreign[path].is_public:
-                cause = f"the engine's user may not read {path} on {node.name}"
-                fix = "run `chmod o+r` on it; its folders may stay private"
-                errors.append(Invalid(cause, fix, at=(key,)))
-        size = sum(foreign[path].size for path in paths if path in foreign)
-        if size > budget.claims[member.label].total:
-            cause = f"is less than the {format_size(size)} that its files alone take"
-            errors.append(Invalid(cause, "raise it", at=("memory",)))
+        errors = _of_member(member, found, budget.claims[member.label].total)
         yield from (node.fleet.problem(error, *member.at) for error in errors)
+
+
+def _of_member(member: Member, found: HostFacts, claim: int) -> Iterator[Invalid]:
+    platform, foreign, host = found.platform, found.stored.foreign, member.node.name
+    if member.second_port and (holder := platform.listeners.get(member.second_port)):
+        cause = f"{holder} listens on port {member.second_port}, which the lock gives it too"
+        yield Invalid(cause, "stop it, or change that port in the lock file")
+    paths = {str(f): key for key, fs in host_files(member, platform.profile).items() for f in fs}
+    for path, key in paths.items():
+        if path not in foreign:
+            fix = "check the path; a file on the controller is written {file: PATH}"
+            yield Invalid(f"{host} has no {path}", fix, at=(key,))
+        elif not foreign[path].is_public:
+            cause = f"the engine's user may not read {path} on {host}"
+            yield Invalid(cause, "run `chmod o+r` on it; its folders may stay private", at=(key,))
+    size = sum(foreign[path].size for path in paths if path in foreign)
+    if size > claim:
+        cause = f"is less than the {format_size(size)} that its files alone take"
+        yield Invalid(cause, "raise it", at=("memory",))
 
 
 def _of_workload(workload: Workload, found: HostFacts) -> Iterator[Invalid]:
@@ -139,7 +139,8 @@ def _accelerator(node: Node, found: PlatformFacts) -> Iterator[Invalid]:
         return
     if gpu is None:
         fix = "name a Spark, or set `accelerator: cpu` to serve from the CPU"
-        fix = "reinstall the driver of DGX OS, and reboot" if found.identity.is_spark else fix
+        if found.identity.is_spark:
+            fix = "reinstall the driver of DGX OS, and reboot"
         fix = hazards.gpu_cure(found.gpu_report) or fix
         said = found.gpu_report.partition("\n")[0]
         yield Invalid(f"{node.name} has no usable GPU ({said})", fix, at=("accelerator",))

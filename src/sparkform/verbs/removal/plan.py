@@ -30,9 +30,7 @@ def plan_prune(node: Node, profile: Profile, found: DiskUsage, previous: bool) -
 
     made, records = Plan(), found.records.values()
     held = (version for record in records for version in (record.current, record.trial) if version)
-    in_use = led_to(
-        [*_declared(node, profile), *(p for version in held for p in paths_in(version))]
-    )
+    in_use = led_to(_declared(node, profile).union(*map(paths_in, held)))
     in_use.update(path for job in found.borrowers for path in job.uses)
     fallbacks = led_to(path for r in records if r.previous for path in paths_in(r.previous))
     fallbacks.update(path for path in found.spare if path.endswith(BEFORE))

@@ -57,7 +57,7 @@ class ReadVitals(Query[Vitals]):
         return Vitals(
             unconfigured=[w[1] for w in packages if "half" in w[0] or w[0] == "unpacked"],
             fwupd_versions={installed[name] for name in ("fwupd", library) if name in installed},
-            gpu_error=next(reversed(re.findall(r".*NVRM: Xid.*", _journal("-k"))), ""),
+            gpu_error=next(reversed(re.findall(r".*NVRM: Xid.*", _kernel_log())), ""),
             clock=clock,
             gpu_processes=gpu_processes() if self.gpu else None,
             logs={unit: _last_log(unit) for unit in self.cgroups},
@@ -81,13 +81,11 @@ def _last_log(unit: str) -> str:
 def _lost_library(unit: str) -> str | None:
     version = record_of(unit).latest
     program = next(iter(words_of(version.text, "ExecStart")), "") if version else ""
-    listed = (
-        run("ldd", program, check=False, timeout=10).stdout
-        if program.startswith(str(BUILDS))
-        else ""
-    )
+    if not program.startswith(str(BUILDS)):
+        return None
+    listed = run("ldd", program, check=False, timeout=10).stdout
     return next(iter(re.findall(r"(\S+) => not found", listed)), None)
 
 
-def _journal(*selection: str) -> str:
-    return run("journalctl", "-qb", "-o", "cat", *selection, check=False).stdout
+def _kernel_log() -> str:
+    return run("journalctl", "-qb", "-o", "cat", "-k", check=False).stdout

@@ -52,7 +52,8 @@ def race_settings(node: Node, head: Member, offered: Offered, terms: Terms) -> C
         except Invalid as error:
             if not entered:
                 raise Refusal(f"{head.name} was not tuned: {error.cause}") from None
-            left_out |= {one.label: error.cause} if one.base == one.label else {}
+            if one.base == one.label:
+                left_out[one.label] = error.cause
     if len(entered) < 2:
         causes = "".join(f"; {label}: {cause}" for label, cause in left_out.items())
         raise Refusal(f"{head.name} was not tuned: there is nothing to compare it with{causes}")

@@ -19,6 +19,8 @@ def findings_of(
     """As `tune --json` prints them."""
     rows, speeds = [], [own.speeds for own in timings]
     for candidate, own in zip(candidates, timings, strict=True):
+        if not (own.speeds or own.error):
+            continue
         found = gain(own.speeds, speeds[0], first_final(job.is_full)) or gain(own.speeds, speeds[0])
         drafted = sum(answer.drafted for answer in own.answers)
         row = {
@@ -32,7 +34,7 @@ def findings_of(
             "changes_answers": candidate.changes_answers,
             "error": own.error,
         }
-        rows += [row] if own.speeds or own.error else []
+        rows.append(row)
     others = list(zip(candidates, timings, strict=True))[1:]
     best = winner(speeds, [one.base for one in job.contenders], job.is_full)
     pick = None if best is None else candidates[best]

@@ -54,8 +54,7 @@ class TimeService(Job[dict[str, Speed]]):
     new_tokens: int
 
     def run(self, progress: Progress) -> dict[str, Speed]:
-        key = read_key(self.key_file)
-        client = _Client(self.run_id, self.port, self.task, self.model, key)
+        client = _Client(self)
         progress("warming up")
         words = client.words_for(self.prompt_tokens)
         progress("timing prompts")
@@ -76,13 +75,12 @@ class TimeUsers(TimeService):
     turns: int = 0
 
     def run(self, progress: Progress) -> dict[str, Speed]:
-        key = read_key(self.key_file)
-        client = _Client(self.run_id, self.port, self.task, self.model, key)
+        client = _Client(self)
         progress("warming up")
         words = client.words_for(self.prompt_tokens)
         client.send(0, 2)
         progress(f"timing {self.users} users")
-        server, options = Server(self.port, self.model, key), {"max_tokens": self.new_tokens}
+        server, options = Server(self.port, self.model, client.key), {"max_tokens": self.new_tokens}
         measure = self._conversations if self.turns else self._requests
         return measure(server, options | client.endless, words)
 
@@ -141,8 +139,8 @@ def _rate(timings: list[tuple[int, float]]) -> Speed:
 
 
 class _Client:
-    def __init__(self, run_id: str, port: int, task: str, model: str, key: str | None) -> None:
-        self.run_id, self.port, self.task, self.model, self.key = run_id, port, task, model, key
+    def __init__(self, job: TimeService) -> None:
+        self.job, self.key = job, read_key(job.key_file)
         # Not in the OpenAI API, though llama.cpp, vLLM and MAX take it.
         self.endless: Json = {"ignore_eos": True}
 
@@ -162,18 +160,20 @@ class _Client:
         return _FIRST_WORDS
 
     def send(self, words: int, new_tokens: int = 1) -> Timing:
-        if not is_held_by(self.run_id):
+        job = self.job
+        if not is_held_by(job.run_id):
             raise Failure("the run that asked for it has ended")
-        text = _filler(words)
-        path, body = question(self.task, self.model)
-        if self.task == "chat":
+        path, body = question(job.task, job.model)
+        if job.task == "chat":
             message = {"role": "user", "content": _story(words)}
             body |= {"messages": [message], "max_tokens": new_tokens}
             body |= self.endless if new_tokens > 1 else {}
+        elif job.task == "embed":
+            body |= {"input": _filler(words)}
         else:
-            body |= {"input": text} if self.task == "embed" else {"documents": [text]}
+            body |= {"documents": [_filler(words)]}
         started = time.perf_counter()
-        status, answer = request(self.port, path, body, self.key, _SECONDS)
+        status, answer = request(job.port, path, body, self.key, _SECONDS)
         seconds = time.perf_counter() - started
         if status not in (0, 200) and body.keys() & self.endless:
             self.endless = {}

@@ -40,8 +40,7 @@ def running(head: Member, serving: WorkloadFacts) -> Running:
     group = [head.head, *head.service.workers] if head.service.workers else []
     if (folder and str(folder) not in version.uses) or version.group != group:
         raise Refusal("it runs another model or group than its files name; run `sparkform apply`")
-    setting = {
-        "image" if head.service.image else "build": PurePosixPath(version.uses[0]).name[-24:]
-    }
+    program = PurePosixPath(version.uses[0]).name[-24:]
+    setting = {"image" if head.service.image else "build": program}
     setting |= {"driver": gpu.driver} if (gpu := serving.profile.gpu) else {}
     return Running(head, version, folder, setting | {"hosts": str(len(head.devices))})

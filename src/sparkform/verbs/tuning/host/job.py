@@ -79,11 +79,8 @@ class _Stopwatch:
         return (time.monotonic() - self.began) / self.job.seconds
 
     def measure(self, index: int, number: int) -> float | None:
-        contender, timings, work = (
-            self.job.contenders[index],
-            self.timings[index],
-            self.job.prompt_set,
-        )
+        contender, timings = self.job.contenders[index], self.timings[index]
+        work = self.job.prompt_set
 
         def show(doing: str = "") -> None:
             if self.used() >= 1 or not is_held_by(self.job.run_id):
