@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from sparkform.engines.containers import launch, placeholders
 from sparkform.engines.containers.engine import KEYED, ONE_POOL, UNCOUNTED, ContainerEngine
-from sparkform.engines.containers.flags import amounts, flags_in, not_numbers, refused, spread
+from sparkform.engines.containers.flags import amounts, by_flag, flags_in, not_numbers, refused
 from sparkform.engines.containers.launch import CACHE, KEY_FILE, Launch, ServerCommand
 from sparkform.lock.pins import Lock
 from sparkform.spec import Host, Service
@@ -20,7 +20,7 @@ _SHARE_FLAGS = dict.fromkeys(
 )
 # With each, SGLang or vLLM takes this many gigabytes beside the limit that it is given.
 _COUNTED = "--hicache-size", "--cpu-offload-gb", "--kv-offloading-size"
-_UNCOUNTED = spread(
+_UNCOUNTED = by_flag(
     {
         "--enable-hierarchical-cache --enable-hicache --hicache-ratio": "add `--hicache-size`",
         "--enable-lmcache --enable-flexkv --enable-hisparse --enable-paged-experts "

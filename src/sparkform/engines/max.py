@@ -10,7 +10,14 @@ from sparkform.engines.containers.engine import (
     UNCOUNTED,
     ContainerEngine,
 )
-from sparkform.engines.containers.flags import amounts, flags_in, not_numbers, refused, spread
+from sparkform.engines.containers.flags import (
+    amounts,
+    by_flag,
+    flags_in,
+    keyed,
+    not_numbers,
+    refused,
+)
 from sparkform.engines.containers.launch import CACHE, Launch, ServerCommand
 from sparkform.lock.pins import Lock
 from sparkform.spec import Service
@@ -18,19 +25,17 @@ from sparkform.spec.problems import Invalid
 from sparkform.spec.scalars import GIB
 
 _KEYS = {
-    "--model": "model",
-    "--model-path": "model",
-    "--huggingface-model-revision": "model",
-    "--host": "listen",
-    "--port": "port",
-    "--served-model-name": "alias",
-    "--max-length": "context",
-    "--max-batch-size": "slots",
-    "--devices": "accelerator",
-    "--task": "task",
-    "--device-memory-utilization": "memory",
+    "model": "--model --model-path --huggingface-model-revision",
+    "listen": "--host",
+    "port": "--port",
+    "alias": "--served-model-name",
+    "context": "--max-length",
+    "slots": "--max-batch-size",
+    "accelerator": "--devices",
+    "task": "--task",
+    "memory": "--device-memory-utilization",
 }
-_UNCOUNTED = spread(
+_UNCOUNTED = by_flag(
     {
         "--kv-connector --kv-connector-config --enable-kvcache-swapping-to-host "
         "--host-kvcache-swap-space-gb": ONE_POOL,
@@ -52,8 +57,7 @@ class Max(ContainerEngine):
 
     def check(self, service: Service) -> Iterator[Invalid]:
         flags = flags_in(service.args)
-        fixes = {flag: f"remove it, and set `{key}`" for flag, key in _KEYS.items()}
-        yield from refused(flags, KEYED, fixes)
+        yield from refused(flags, KEYED, keyed(_KEYS))
         yield from refused(flags, UNCOUNTED, _UNCOUNTED)
         yield from not_numbers(flags, _CACHES)
         yield from launch.keyed_variables(service, _VARIABLES)

@@ -13,7 +13,14 @@ from sparkform.engines.containers.engine import (
     ContainerEngine,
 )
 from sparkform.engines.containers.failures import FAILURES
-from sparkform.engines.containers.flags import amounts, flags_in, not_numbers, refused, spread
+from sparkform.engines.containers.flags import (
+    amounts,
+    by_flag,
+    flags_in,
+    keyed,
+    not_numbers,
+    refused,
+)
 from sparkform.engines.containers.launch import CACHE, KEY_FILE, Launch, ServerCommand
 from sparkform.lock.drafters import Offered
 from sparkform.lock.pins import Lock
@@ -35,8 +42,7 @@ _KEYS = {
     "workers": "--tp-size --tensor-parallel-size --pp-size --pipeline-parallel-size --nnodes "
     "--node-rank --dist-init-addr --nccl-init-addr",
 }
-_KEYED = spread({flags: f"remove it, and set `{key}`" for key, flags in _KEYS.items()})
-_KEYED |= spread(
+_KEYED = keyed(_KEYS) | by_flag(
     {
         "--ssl-keyfile --ssl-certfile": "remove it, and set `gateway.tls`",
         "--admin-api-key": "remove it: any user of the host could read it",
@@ -45,8 +51,8 @@ _KEYED |= spread(
 )
 # With each, it takes this many gigabytes beside its share.
 _COUNTED = "--hicache-size", "--cpu-offload-gb"
-_UNSIZED = spread({"--enable-hierarchical-cache --hicache-ratio": "add `--hicache-size`"})
-_UNCOUNTED = spread(
+_UNSIZED = by_flag({"--enable-hierarchical-cache --hicache-ratio": "add `--hicache-size`"})
+_UNCOUNTED = by_flag(
     {
         "--enable-lmcache --enable-flexkv --enable-hisparse --enable-paged-experts": ONE_POOL,
         "--config": HIDDEN,
@@ -191,11 +197,8 @@ class Sglang(ContainerEngine):
             steps.append(f"(umask 077; read -r key <{KEY_FILE}; {text} >{KEY_CONFIG})")
         if service.draft and _ALGORITHM not in _flags(service):
             argv += [_ALGORITHM, _ALGORITHMS[launch.draft_method(service)]]
-        argv += (
-            [_DRAFT, given.paths["draft"]]
-            if service.draft and _DRAFT not in _flags(service)
-            else []
-        )
+        if service.draft and _DRAFT not in _flags(service):
+            argv += [_DRAFT, given.paths["draft"]]
         own = (word for word in service.args if word != _AUTOTUNE)
         argv += launch.filled(own, {"draft": given.paths.get("draft")})
         if given.gpu and not {_AUTOTUNE, _NO_AUTOTUNE} & set(service.args):

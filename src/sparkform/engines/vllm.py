@@ -14,7 +14,15 @@ from sparkform.engines.containers.engine import (
     UNCOUNTED,
     ContainerEngine,
 )
-from sparkform.engines.containers.flags import Flag, amounts, flags_in, not_numbers, refused, spread
+from sparkform.engines.containers.flags import (
+    Flag,
+    amounts,
+    by_flag,
+    flags_in,
+    keyed,
+    not_numbers,
+    refused,
+)
 from sparkform.engines.containers.launch import CACHE, Launch, ServerCommand
 from sparkform.lock.drafters import Offered
 from sparkform.lock.pins import Lock
@@ -34,14 +42,15 @@ _KEYS = {
     "workers": "--tensor-parallel-size -tp --pipeline-parallel-size -pp --nnodes -n --node-rank -r "
     "--master-addr --master-port --headless",
 }
-_KEYED = spread({flags: f"remove it, and set `{key}`" for key, flags in _KEYS.items()})
-_KEYED |= spread({"--ssl-keyfile --ssl-certfile": "end TLS in a proxy in front of it"})
+_KEYED = keyed(_KEYS) | by_flag(
+    {"--ssl-keyfile --ssl-certfile": "end TLS in a proxy in front of it"}
+)
 _IN_A_GROUP = {
     "--distributed-executor-backend": "remove it: ranks use vLLM's own multi-node mode",
     "--disable-log-stats": "remove it: a hung group is found by those statistics",
 }
-_UNGUARDED = spread({"--grpc --grpc-port": "remove it, or `api_key`"})
-_UNCOUNTED = spread(
+_UNGUARDED = by_flag({"--grpc --grpc-port": "remove it, or `api_key`"})
+_UNCOUNTED = by_flag(
     {
         "--kv-transfer-config": "use `--kv-offloading-size`, which is counted",
         "--num-gpu-blocks-override": "use `--kv-cache-memory-bytes`, which is counted",
@@ -161,9 +170,8 @@ class Vllm(ContainerEngine):
             argv += ["--master-addr", given.head_address, "--master-port", given.second_port]
             variables["VLLM_HOST_IP"] = given.address
         if service.draft and not _speculates(service):
-            argv += _speculation(
-                launch.draft_method(service) or "draft_model", given.paths["draft"]
-            )
+            method = launch.draft_method(service) or "draft_model"
+            argv += _speculation(method, given.paths["draft"])
         argv += launch.filled(service.args, {"draft": given.paths.get("draft")})
         is_guarded = bool(service.key and not given.rank)
         # The last middleware is the first to see a request.
@@ -186,9 +194,9 @@ def _speculates(service: Service) -> bool:
 
 def _speculation(method: str, model: str | None = None) -> list[str]:
     tokens = 6 if method == "dflash" else 4 if model else 3
-    config = {"method": method, "num_speculative_tokens": tokens} | (
-        {"model": model} if model else {}
-    )
+    config = {"method": method, "num_speculative_tokens": tokens}
+    if model:
+        config["model"] = model
     return ["--speculative-config", json.dumps(config)]
 
 

@@ -59,6 +59,11 @@ def not_numbers(flags: Sequence[Flag], counted: Collection[str]) -> Iterator[Inv
             yield flag.invalid("is counted in the budget, and has no number", "give it one")
 
 
-def spread(fixes: Mapping[str, str]) -> dict[str, str]:
+def keyed(flags: Mapping[str, str]) -> dict[str, str]:
+    """Give the fix for each flag, from the flags that each key of a service stands for."""
+    return by_flag({names: f"remove it, and set `{key}`" for key, names in flags.items()})
+
+
+def by_flag(fixes: Mapping[str, str]) -> dict[str, str]:
     """Turn a table whose keys list several flags into one with a flag to a key."""
     return {flag: fix for flags, fix in fixes.items() for flag in flags.split()}

@@ -34,34 +34,20 @@ def ways_to_draft(service: Service, offered: Offered, own_kind: str | None) -> l
 
     drafts = {kind: beside(service.model, file) if file else None for kind, file in offered.items()}
     drafts |= {own_kind: service.draft} if own_kind else {}
-    lengths = {
-        k: _BLOCK_LENGTHS if k in ("draft-dflash", "draft-dspark") else _LENGTHS for k in drafts
-    }
-    first, *later = (
-        [
-            way(
-                f"{k}, {lengths[k][i]} tokens",
-                draft,
-                "--spec-type",
-                k,
-                "--spec-draft-n-max",
-                lengths[k][i],
-            )
-            for k, draft in drafts.items()
-        ]
-        for i in range(len(_LENGTHS))
-    )
-    ngrams = [
-        way(
-            label,
-            None,
-            "--spec-type",
-            kind,
-            *(w for n in sizes for w in (f"--spec-{kind}-{n}", sizes[n])),
-        )
-        for label, (kind, sizes) in _NGRAMS.items()
-    ]
-    return [way("no drafter", None), *first, *ngrams[:2], *later[0], *later[1], *ngrams[2:]]
+
+    def drafting(choice: int) -> Iterator[Alternative]:
+        for kind, draft in drafts.items():
+            is_block = kind in ("draft-dflash", "draft-dspark")
+            length = (_BLOCK_LENGTHS if is_block else _LENGTHS)[choice]
+            words = "--spec-type", kind, "--spec-draft-n-max", length
+            yield way(f"{kind}, {length} tokens", draft, *words)
+
+    ngrams = []
+    for label, (kind, sizes) in _NGRAMS.items():
+        words = (word for name in sizes for word in (f"--spec-{kind}-{name}", sizes[name]))
+        ngrams.append(way(label, None, "--spec-type", kind, *words))
+    likeliest = [way("no drafter", None), *drafting(0), *ngrams[:2]]
+    return [*likeliest, *drafting(1), *drafting(2), *ngrams[2:]]
 
 
 def further_settings(service: Service, prompt_tokens: int) -> list[Alternative]:

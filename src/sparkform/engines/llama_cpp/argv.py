@@ -1,4 +1,4 @@
-"""ServerCommand lines, in the dialect that a build's own --help gives, and their variables."""
+"""Command lines, in the dialect that a build's own --help gives, and their variables."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -78,7 +78,8 @@ def server_argv(service: Service, setup: ServerSetup) -> list[str]:
         add("--kv-unified-per-slot", settings.longest)
     if service.task == "chat":
         for names, words in _for_conversations(settings).items():
-            offer(*(() if given.intersection(names.split()) else (words,)))
+            if given.isdisjoint(names.split()):
+                offer(words)
     # Fitting would quietly shrink the context or move layers to the CPU.
     offer("--fit off")
     if not given & _LOAD_FLAGS:
@@ -87,7 +88,8 @@ def server_argv(service: Service, setup: ServerSetup) -> list[str]:
         if known is not None and "--lazy-mode" not in known:
             cause = "this build of llama.cpp has no `--lazy-mode`, on which the claim rests"
             raise Invalid(cause, "use a newer one, or set `env: {LLAMA_ARG_LAZY_MODE: 'off'}`")
-        add(*(() if "lazy" in overridden else ("--lazy-mode", "on")))
+        if "lazy" not in overridden:
+            add("--lazy-mode", "on")
     add(*_placement(setup, with_layers=not given.intersection(flags.GPU_LAYERS)))
     local_device = "CUDA0" if setup.gpu else "none"
     if "mmproj" in setup.paths:

@@ -110,4 +110,4 @@ def _asked(service: Service) -> tuple[str, ...]:
 
 
 def _place(service: Service, kind: str) -> KeyPath:
-    return next(given.at for given in flags.options_of(service) if kind in given.value.split(","))
+    return next(one.at for one in flags.options_of(service) if kind in one.value.split(","))

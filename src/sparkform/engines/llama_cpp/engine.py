@@ -123,12 +123,8 @@ class LlamaCppEngine(Engine):
         elif service.memory and is_only_a_bound(service, lock):
             found.append("`memory` stands in place of that bound, and nothing checks that it holds")
         trained = known["model"].trained_context if "model" in known else None
-        if (
-            trained
-            and service.context
-            and service.context > trained
-            and not flags.may_stretch_context(service)
-        ):
+        is_too_long = trained and (service.context or 0) > trained
+        if is_too_long and not flags.may_stretch_context(service):
             found.append(f"the model was trained for {trained} tokens, and no request can use more")
         return found
 

@@ -75,7 +75,7 @@ _SETTING_OF = {name: meaning for names, meaning in _COUNTED.items() for name in 
 
 
 @dataclass(frozen=True)
-class Given:
+class Option:
     """A flag or variable of the user's, and the word after it."""
 
     name: str
@@ -83,23 +83,16 @@ class Given:
     at: KeyPath
 
 
-def given(service: Service) -> Iterator[Given]:
-    """In the order in which llama-server applies them."""
+def options_of(service: Service) -> Iterator[Option]:
+    """In the order in which llama-server applies them. It reads no variable named PORT, say."""
     for name, value in service.env.items():
-        text = value if isinstance(value, str) else ""
-        yield Given(name.removeprefix("LLAMA_ARG_"), text, ("env", name))
+        if name.startswith(("LLAMA_", "GGML_", "CUDA_", "MTMD_", "XDG_")):
+            text = value if isinstance(value, str) else ""
+            yield Option(name.removeprefix("LLAMA_ARG_"), text, ("env", name))
     for index, word in enumerate(service.args):
         if re.match(r"--?[A-Za-z]", word):
             following = "".join(service.args[index + 1 : index + 2])
-            yield Given(word.replace("_", "-"), following, ("args", index))
-
-
-def options_of(service: Service) -> Iterator[Given]:
-    """Those of `given` that llama.cpp reads; a variable named PORT, say, is not its own."""
-    for option in given(service):
-        kind, name = option.at
-        if kind == "args" or str(name).startswith(("LLAMA_", "GGML_", "CUDA_", "MTMD_", "XDG_")):
-            yield option
+            yield Option(word.replace("_", "-"), following, ("args", index))
 
 
 def objections(service: Service) -> Iterator[Invalid]:
@@ -149,7 +142,7 @@ def counted(service: Service) -> dict[str, Any]:
     return settings
 
 
-def _value_objections(option: Given, shown: str, service: Service) -> Iterator[Invalid]:
+def _value_objections(option: Option, shown: str, service: Service) -> Iterator[Invalid]:
     try:
         setting = _setting(option)
     except ValueError as wanted:
@@ -162,12 +155,12 @@ def _value_objections(option: Given, shown: str, service: Service) -> Iterator[I
         yield Invalid(cause, f"remove {shown}, or `kv_cache_type`", at=option.at)
 
 
-def _setting(option: Given) -> tuple[str, Any]:
+def _setting(option: Option) -> tuple[str, Any]:
     field, meaning = _SETTING_OF[option.name]
     return field, meaning if isinstance(meaning, bool) else meaning(option.value)
 
 
-def _is_uncounted(option: Given, service: Service) -> bool:
+def _is_uncounted(option: Option, service: Service) -> bool:
     if option.name in GPU_LAYERS:
         # Pasted commands say 99 or 999 to mean every layer, which is the default here.
         return option.value != "all" and not (option.value.isdigit() and int(option.value) >= 99)

@@ -20,8 +20,8 @@ from sparkform.engines.llama_cpp.layers import layers_of
 from sparkform.engines.llama_cpp.settings import Settings
 from sparkform.engines.llama_cpp.weights import left_on_disk, weight_bytes
 from sparkform.lock.shape import Shape
+from sparkform.spec.scalars import MIB
 
-MIB = 2**20
 # On a GB10 the use that no log shows is about 550 MiB plus 1.4% of the logged buffers.
 _GPU_PROCESS = 768 * MIB
 _CPU_PROCESS = 128 * MIB
@@ -157,9 +157,8 @@ def _with_direct_io(share: Claim, shape: Shape) -> Claim:
 
 
 def _with_process(share: Claim, settings: Settings) -> Claim:
-    process, warm_up = (
-        (_GPU_PROCESS, _GPU_WARM_UP) if settings.gpu else (_CPU_PROCESS, _CPU_WARM_UP)
-    )
+    process = _GPU_PROCESS if settings.gpu else _CPU_PROCESS
+    warm_up = _GPU_WARM_UP if settings.gpu else _CPU_WARM_UP
     return replace(
         share,
         overhead=share.overhead + process + share.at_start // _BUFFERS_PER_OVERHEAD_BYTE,

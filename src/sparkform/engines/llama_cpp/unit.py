@@ -79,9 +79,8 @@ def _server(placed: Placement) -> Parts:
         settings += [("BindReadOnlyPaths", bind(f, _inside(placed, key, f))) for f in files]
     settings += [("RuntimeDirectory", placed.unit)] if foreign else []
     settings += [("WorkingDirectory", literal(folders["files"]))] if service.files else []
-    defaults = {"LLAMA_CACHE": "/tmp/llama.cpp"} | server_variables(
-        settings_for(service, setup.shapes, placed.gpu)
-    )
+    defaults = {"LLAMA_CACHE": "/tmp/llama.cpp"}
+    defaults |= server_variables(settings_for(service, setup.shapes, placed.gpu))
     settings += [("Environment", f"{name}={value}") for name, value in defaults.items()]
     settings += environment(service.env)
     for slot, path in placed.secrets.items():

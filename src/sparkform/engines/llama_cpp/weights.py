@@ -32,10 +32,7 @@ def weight_bytes(shape: Shape, held: range, *, inputs: bool) -> int:
         elif held or inputs:
             # Some of the rest, such as RoPE factors, are copied to every device.
             total += size
-    if (
-        has_output
-        and shape.tied
-        and KNOWN.get(shape.architecture, Architecture()).has_output_matrix
-    ):
+    has_matrix = KNOWN.get(shape.architecture, Architecture()).has_output_matrix
+    if has_output and shape.tied and has_matrix:
         total += shape.tensor_bytes["token_embd.weight"]
     return total
