@@ -38,7 +38,7 @@ def _block(recipe: Recipe, workers: Sequence[str], mods: Path | None, listen: st
     try:
         job = _converted(recipe, workers, mods, listen)
     except Invalid as error:
-        raise recipe.refusal(error.cause, error.fix, "command") from None
+        raise BadInput([recipe.problem(error.cause, error.fix, "command")]) from None
     keys = {key: value for key, value in job.keys.items() if value not in ([], {}, "")}
     if problems := [*job.problems, *_objections(job, keys)]:
         raise BadInput(problems)
@@ -70,12 +70,8 @@ def _objections(job: Conversion, keys: dict[str, object]) -> Iterator[Problem]:
     for key in "model", "draft", "alias", "image":
         if holds_secret(str(keys.get(key))):
             yield recipe.problem(f"the service's `{key}` would hold a secret", "remove it")
-    places = {
-        key: Element(
-            None, replace(recipe.document.locate(("command",)), key=f"the service's `{key}`")
-        )
-        for key in keys
-    }
+    command = recipe.document.locate(("command",))
+    places = {key: Element(None, replace(command, key=f"the service's `{key}`")) for key in keys}
     places["env"] = recipe.document.entries.get("env", recipe.document)
     document = replace(recipe.document, value=places)
     try:

@@ -53,10 +53,8 @@ def _carry_models(job: Conversion) -> None:
 
 
 def _carry_cache_type(job: Conversion) -> None:
-    keys, values = (
-        job.take("--cache-type-k -ctk") or "f16",
-        job.take("--cache-type-v -ctv") or "f16",
-    )
+    keys = job.take("--cache-type-k -ctk") or "f16"
+    values = job.take("--cache-type-v -ctv") or "f16"
     # One that is not known comes first, and is refused with the service.
     finer = min(keys, values, key=lambda kind: kind in CACHE_TYPES and CACHE_TYPES.index(kind) + 1)
     if keys != values:

@@ -85,9 +85,6 @@ class Recipe:
     def problem(self, cause: str, fix: str, *at: str | int) -> Problem:
         return Problem(self.document.locate(at), cause, fix)
 
-    def refusal(self, cause: str, fix: str, *at: str | int) -> BadInput:
-        return BadInput([self.problem(cause, fix, *at)])
-
 
 def read_recipe(path: Path) -> Recipe:
     document = _without_nulls(_read_with_bases(path, ()))

@@ -22,7 +22,6 @@ class Runtime:
     image: str
     # For a recipe with no command: the defaults whose flag is not their name.
     flags: Mapping[str, str]
-    keeps_program: bool = False
 
 
 _VLLM = Runtime(
@@ -66,7 +65,7 @@ _RUNTIMES = {
         },
     ),
 }
-_OTHER = Runtime(container.convert_other, (), "", {}, keeps_program=True)
+_OTHER = Runtime(container.convert_other, (), "", {})
 # The conversions read these from `defaults` themselves.
 _NOT_FLAGS = {"model", "model_revision", "resolved_model_path", "served_model_name"}
 _NOT_FLAGS |= {"gpu_memory_utilization", "tensor_parallel", "pipeline_parallel", "data_parallel"}
@@ -99,8 +98,7 @@ def invocation_of(recipe: Recipe, template: Template) -> Invocation:
     for runtime in _RUNTIMES.values():
         for program in map(str.split, runtime.programs):
             if start[: len(program)] == program:
-                rest = words if runtime.keeps_program else words[len(program) :]
-                return Invocation(runtime, rest, env)
+                return Invocation(runtime, words[len(program) :], env)
     if declared is not _OTHER and recipe.fields.runtime:
         cause = f"does not start with `{declared.programs[0]}`, so its flags cannot be read"
         raise Invalid(cause, "call the server directly; move preparation into a mod")
@@ -123,7 +121,7 @@ def _exports_joined(command: str) -> str:
 def _generated(runtime: Runtime, template: Template) -> list[str]:
     if not runtime.programs:
         raise Invalid("this runtime needs a `command`", "add the server's command")
-    words = runtime.programs[0].split() if runtime.keeps_program else []
+    words: list[str] = []
     for key in template.values:
         is_a_part = any(f"{{{key}}}" in value for value in template.values.values())
         is_outranked = key == "max_model_len" and "ctx_size" in template.values

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from math import inf
 from pathlib import Path
 
 import yaml
@@ -82,6 +83,12 @@ def read_document(path: Path, label: str, problems: list[Problem]) -> Element:
         fix = "keep what you want of each side, and delete the <<<<<<<, ======= and >>>>>>> lines"
         raise BadInput.at(place, "has git conflict markers, from an unfinished merge", fix)
     return parse_document(content, label, problems, MAX_VALUES)
+
+
+def inline(*values: object) -> str:
+    """Write them as inside a list, where YAML quotes whatever could be misread anywhere."""
+    text = yaml.safe_dump(list(values), default_flow_style=True, sort_keys=False, width=inf)
+    return text.strip()[1:-1]
 
 
 def first_conflict(content: bytes, label: str) -> Place | None:

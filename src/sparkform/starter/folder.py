@@ -1,13 +1,11 @@
 """The text of a new fleet's files."""
 
-import sys
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
-import yaml
-
 from sparkform.spec import Gateway
+from sparkform.spec.document import inline
 from sparkform.spec.key import hash_of
 from sparkform.spec.scalars import GIB
 from sparkform.spec.schema import SCHEMA_FILE, schema_text
@@ -44,7 +42,7 @@ class HostEntry:
 
 
 def shared_files() -> dict[str, str]:
-    models = [f"  {name}: {_inline(source)}" for name, source in MODELS.items()]
+    models = [f"  {name}: {inline(source)}" for name, source in MODELS.items()]
     heading = "# Every host starts from this file. A model is fetched only once a service names it."
     return SCRIPTS | {
         ALL: "\n".join([_MODELINE, heading, "models:", *models, ""]),
@@ -59,7 +57,7 @@ def default_model(found: Found) -> str:
 
 
 def key_line(name: str, key: str) -> str:
-    return f"{_inline(name)}: {{sha256: {_inline(hash_of(key))}}}"
+    return f"{inline(name)}: {{sha256: {inline(hash_of(key))}}}"
 
 
 def inventory_text(
@@ -70,10 +68,10 @@ def inventory_text(
         keys = entry.keys | _hardware(entry.found)
         remarks = entry.found.description, *entry.found.neighbours
         lines += [f"  # {' '.join(remark.split())}" for remark in remarks]
-        lines += [f"  {_inline(entry.name)}:"]
-        lines += [f"    {name}: {_inline(value)}" for name, value in keys.items()]
+        lines += [f"  {inline(entry.name)}:"]
+        lines += [f"    {name}: {inline(value)}" for name, value in keys.items()]
         lines += gateway if entry is entries[0] else ["    gateway: *gateway"]
-        lines += ["    services:", "      chat:", f"        model: {_inline(entry.model)}"]
+        lines += ["    services:", "      chat:", f"        model: {inline(entry.model)}"]
         lines += _port_line(entry.found.ports, FIRST_PORT, 1, " " * 8)
         # Hosts that give one alias different models would be no replicas.
         lines += [] if entry.model == entries[0].model else ["        alias: other-chat"]
@@ -81,10 +79,10 @@ def inventory_text(
         lines += ["# A service's `workers` divide its model among linked hosts.", "links:"]
     spare_ports = {entry.name for entry in entries if len(entry.found.cabled) > 1}
     for ports in links:
-        lines += [f"  - hosts: {_inline(list(ports))}"]
+        lines += [f"  - hosts: {inline(list(ports))}"]
         # A host with one cable finds its port by itself, even after the cable has moved.
         named = {host: port for host, port in ports.items() if host in spare_ports}
-        lines += [f"    ports: {_inline(named)}"] if named else []
+        lines += [f"    ports: {inline(named)}"] if named else []
     return "\n".join([*lines, ""])
 
 
@@ -93,7 +91,7 @@ def _gateway(entries: list[HostEntry], key: str, listen: str) -> list[str]:
     taken = {port for entry in entries for port in entry.found.ports}
     return [
         "    gateway: &gateway" if len(entries) > 1 else "    gateway:",
-        f"      listen: {_inline(listen)}",
+        f"      listen: {inline(listen)}",
         # It needs the next port too.
         *_port_line(taken, Gateway.model_fields["port"].default, 2, " " * 6),
         "      # `sparkform key NAME` makes a key, and prints its line.",
@@ -118,9 +116,3 @@ def _hardware(found: Found) -> dict[str, object]:
     # The default reserve suits a Spark, and may be all that a small machine has.
     memory["reserve"] = f"{min(max(total // GIB // 8, 1), 8)} GiB"
     return ({} if found.profile.gpu else {"accelerator": "cpu"}) | {"memory": memory}
-
-
-def _inline(value: object) -> str:
-    """Inside a list, where YAML quotes whatever could be misread anywhere."""
-    text = yaml.safe_dump([value], default_flow_style=True, sort_keys=False, width=sys.maxsize)
-    return text.strip()[1:-1]
