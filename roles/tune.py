@@ -5,7 +5,7 @@ from sparkform.runtime.role import role
 from sparkform.runtime.run import current_node, current_run
 from sparkform.spec.problems import Invalid
 from sparkform.verbs.tuning.desired import with_drafters
-from sparkform.verbs.tuning.operations import Terms, race_settings
+from sparkform.verbs.tuning.operations import TuneOptions, race_settings
 from sparkform.verbs.tuning.prompts import prompts_named
 
 
@@ -21,8 +21,8 @@ def tune(
     except Invalid as error:
         return refuse_now(error)
     models(head.node)
-    terms = Terms(prompts_named(prompts), users, temperature, seconds, full)
+    options = TuneOptions(prompts_named(prompts), users, temperature, seconds, full)
     race_settings(
-        "Measure the candidates, and restore the service", head.node, head, offered, terms
+        "Measure the candidates, and restore the service", head.node, head, offered, options
     )
     return None

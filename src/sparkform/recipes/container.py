@@ -2,7 +2,7 @@
 
 from sparkform.recipes.access import LOOPBACK, carry_access
 from sparkform.recipes.conversion import Conversion
-from sparkform.recipes.hosts import require_one_host, spread_of
+from sparkform.recipes.hosts import parallelism_of, require_one_host
 from sparkform.recipes.share import carry_share
 
 _SHARE_FLAGS = "--mem-fraction-static --gpu-memory-utilization"
@@ -17,13 +17,13 @@ def convert_other(job: Conversion) -> None:
     carry_access(job, LOOPBACK, "8000", enforces_key=False)
     carry_share(job, job.peek(_SHARE_FLAGS))
     job.note("`memory` only budgets this server. Keep it in step with what `command` takes.")
-    spread = spread_of(
+    sizes = parallelism_of(
         job,
         job.peek("--tp-size --tp --tensor-parallel-size"),
         job.peek("--pp-size --pp --pipeline-parallel-size"),
         job.peek("--dp-size --dp --data-parallel-size"),
     )
-    require_one_host(job, spread, "this server")
+    require_one_host(job, sizes, "this server")
     _mount_model(job, model)
     job.command.add("--host", "{host}", "--port", "{port}")
     job.keys |= {"alias": job.peek("--served-model-name") or model, "command": job.command.words}

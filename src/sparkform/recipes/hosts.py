@@ -7,7 +7,7 @@ from sparkform.recipes.conversion import Conversion
 
 
 @dataclass(frozen=True)
-class Spread:
+class Parallelism:
     tensor: int
     pipeline: int
     data: int
@@ -18,9 +18,9 @@ class Spread:
         return self.tensor * self.pipeline * self.data
 
 
-def spread_of(
+def parallelism_of(
     job: Conversion, tensor: str | None = None, pipeline: str | None = None, data: str | None = None
-) -> Spread:
+) -> Parallelism:
     """From the command's sizes, or else from `defaults`, by which sparkrun counts hosts."""
 
     def size(given: str | None, kind: str) -> int:
@@ -30,7 +30,7 @@ def spread_of(
         job.refuse(f"the {kind} parallel size is not a whole number above 0", "write it like 2")
         return 1
 
-    return Spread(size(tensor, "tensor"), size(pipeline, "pipeline"), size(data, "data"))
+    return Parallelism(size(tensor, "tensor"), size(pipeline, "pipeline"), size(data, "data"))
 
 
 def fewest_hosts(job: Conversion) -> int:
@@ -53,16 +53,16 @@ def carry_workers(job: Conversion, hosts: int) -> None:
         job.note("Put it under the first host, with an entry in `links` that reaches each worker.")
 
 
-def carry_ranks(job: Conversion, spread: Spread, server: str, rank_flags: str) -> None:
-    refuse_replicas(job, spread)
-    if spread.tensor > 1 and spread.pipeline > 1:
+def carry_ranks(job: Conversion, sizes: Parallelism, server: str, rank_flags: str) -> None:
+    refuse_replicas(job, sizes)
+    if sizes.tensor > 1 and sizes.pipeline > 1:
         cause = "the recipe is both tensor and pipeline parallel, and a service is one of them"
         job.refuse(cause, "set one of the two sizes to 1")
-    elif spread.data == 1:
-        carry_workers(job, spread.hosts)
+    elif sizes.data == 1:
+        carry_workers(job, sizes.hosts)
     if "workers" in job.keys:
-        job.keys["parallel"] = "pipeline" if spread.pipeline > 1 else "tensor"
-    if spread.hosts > 2:
+        job.keys["parallel"] = "pipeline" if sizes.pipeline > 1 else "tensor"
+    if sizes.hosts > 2:
         job.note(
             f"These hosts must all be on one link, through a switch. sparkform cannot run {server} "
             "over a ring or mesh of cables, even if the recipe was written for one."
@@ -71,9 +71,9 @@ def carry_ranks(job: Conversion, spread: Spread, server: str, rank_flags: str) -
         job.note("The recipe's multi-node flags are left out: sparkform derives them on each host.")
 
 
-def require_one_host(job: Conversion, spread: Spread, server: str) -> None:
+def require_one_host(job: Conversion, sizes: Parallelism, server: str) -> None:
     limit = f"sparkform imports {server} for one"
-    if (hosts := max(spread.hosts, fewest_hosts(job))) > 1:
+    if (hosts := max(sizes.hosts, fewest_hosts(job))) > 1:
         job.refuse(
             f"the recipe needs {hosts} hosts, and {limit}", "use a recipe for vLLM or SGLang"
         )
@@ -81,8 +81,8 @@ def require_one_host(job: Conversion, spread: Spread, server: str) -> None:
         job.refuse(f"--workers names further hosts, and {limit}", "omit --workers")
 
 
-def refuse_replicas(job: Conversion, spread: Spread) -> None:
-    if spread.data > 1:
+def refuse_replicas(job: Conversion, sizes: Parallelism) -> None:
+    if sizes.data > 1:
         cause = "data parallelism has no equivalent"
         job.refuse(cause, "set its size to 1, and put the service on each host")
 

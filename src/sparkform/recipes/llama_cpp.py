@@ -5,7 +5,7 @@ import re
 from sparkform.recipes.access import LOOPBACK, carry_access
 from sparkform.recipes.command import flag_of, values_of
 from sparkform.recipes.conversion import REPOSITORY, Conversion
-from sparkform.recipes.hosts import carry_workers, fewest_hosts, refuse_replicas, spread_of
+from sparkform.recipes.hosts import carry_workers, fewest_hosts, parallelism_of, refuse_replicas
 from sparkform.spec.service import CACHE_TYPES
 
 _GPU_LAYERS = "--n-gpu-layers -ngl --gpu-layers"
@@ -64,12 +64,12 @@ def _carry_cache_type(job: Conversion) -> None:
 
 
 def _carry_hosts(job: Conversion) -> None:
-    spread = spread_of(job)
-    refuse_replicas(job, spread)
-    hosts = spread.hosts if spread.hosts > 1 else max(fewest_hosts(job), len(job.workers) + 1)
+    sizes = parallelism_of(job)
+    refuse_replicas(job, sizes)
+    hosts = sizes.hosts if sizes.hosts > 1 else max(fewest_hosts(job), len(job.workers) + 1)
     carry_workers(job, hosts)
     mode = job.take("--split-mode -sm")
-    if hosts > 1 and (spread.tensor > 1 or mode not in (None, "layer")):
+    if hosts > 1 and (sizes.tensor > 1 or mode not in (None, "layer")):
         job.note("sparkform splits a model by layers, and not as the recipe does.")
     elif mode not in (None, "layer"):
         job.note("`--split-mode` is left out: one GPU has nothing to split.")

@@ -2,7 +2,7 @@
 
 from sparkform.recipes.access import EVERYONE, carry_access
 from sparkform.recipes.conversion import Conversion
-from sparkform.recipes.hosts import require_one_host, spread_of
+from sparkform.recipes.hosts import parallelism_of, require_one_host
 from sparkform.recipes.share import carry_share
 
 
@@ -25,5 +25,5 @@ def convert(job: Conversion) -> None:
     if job.take("--devices") not in (None, "gpu", "gpu:0"):
         cause = "`--devices` names something other than a Spark's one GPU"
         job.refuse(cause, "remove it; the host's `accelerator` chooses the device")
-    require_one_host(job, spread_of(job), "MAX")
+    require_one_host(job, parallelism_of(job), "MAX")
     job.keys["args"] = job.command.words

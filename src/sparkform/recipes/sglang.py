@@ -4,7 +4,7 @@ from functools import partial
 
 from sparkform.recipes.access import LOOPBACK, carry_access
 from sparkform.recipes.conversion import Conversion
-from sparkform.recipes.hosts import carry_ranks, spread_of
+from sparkform.recipes.hosts import carry_ranks, parallelism_of
 from sparkform.recipes.share import carry_share
 
 _USUAL_SLOTS = 48
@@ -33,13 +33,13 @@ def convert(job: Conversion) -> None:
 def _carry_parallelism(job: Conversion) -> None:
     # Data-parallel attention divides the same hosts again.
     is_inner = job.command.peek("--enable-dp-attention") is not None
-    spread = spread_of(
+    sizes = parallelism_of(
         job,
         job.take("--tp-size --tp --tensor-parallel-size"),
         job.take("--pp-size --pp --pipeline-parallel-size"),
         "1" if is_inner else job.take("--dp-size --dp --data-parallel-size"),
     )
-    carry_ranks(job, spread, "SGLang", "--nnodes --node-rank --dist-init-addr --nccl-init-addr")
+    carry_ranks(job, sizes, "SGLang", "--nnodes --node-rank --dist-init-addr --nccl-init-addr")
 
 
 def _carry_draft(job: Conversion) -> None:

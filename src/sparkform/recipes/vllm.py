@@ -7,7 +7,7 @@ from functools import partial
 from sparkform.engines.vllm import method_of
 from sparkform.recipes.access import EVERYONE, carry_access
 from sparkform.recipes.conversion import REPOSITORY, Conversion
-from sparkform.recipes.hosts import carry_ranks, spread_of
+from sparkform.recipes.hosts import carry_ranks, parallelism_of
 from sparkform.recipes.share import carry_share
 
 _USUAL_SLOTS = 256
@@ -53,13 +53,13 @@ def _carry_limits(job: Conversion) -> None:
 
 
 def _carry_parallelism(job: Conversion) -> None:
-    spread = spread_of(
+    sizes = parallelism_of(
         job,
         job.take("--tensor-parallel-size -tp --tensor-parallel"),
         job.take("--pipeline-parallel-size -pp --pipeline-parallel"),
         job.take("--data-parallel-size -dp"),
     )
-    carry_ranks(job, spread, "vLLM", _RANK_FLAGS)
+    carry_ranks(job, sizes, "vLLM", _RANK_FLAGS)
     if "workers" in job.keys and job.command.take("--disable-log-stats") is not None:
         job.note("`--disable-log-stats` is left out: a hung group is found by its statistics.")
     backend = job.take("--distributed-executor-backend")

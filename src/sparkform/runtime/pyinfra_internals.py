@@ -215,7 +215,7 @@ def unix_command(host: Host, command: Any, arguments: dict[str, Any]) -> StringC
     return util.make_unix_command_for_host(host.state, host, command, **arguments)
 
 
-def typed(stdin: Any) -> bytes:
+def stdin_bytes(stdin: Any) -> bytes:
     """The bytes that an operation's `_stdin` stands for."""
     chunks: list[bytes] = []
     util.write_stdin(stdin or [], SimpleNamespace(write=chunks.append, close=lambda: None))

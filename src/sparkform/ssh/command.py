@@ -31,24 +31,24 @@ class Sudo:
 def preamble(script: str, mark: str, sudo: Sudo | None) -> bytes:
     """What goes to the bootstrap before the script's own input."""
     # On one line, since `sudo -i` drops line breaks.
-    script, typed = f"echo {mark}; echo {mark} >&2; eval {shlex.quote(script)}", ""
+    script, answer = f"echo {mark}; echo {mark} >&2; eval {shlex.quote(script)}", ""
     if sudo and sudo.password is not None:
         # If sudo no longer asks, the password must not become the script's input.
-        script, typed = f"sed -un /{mark}/q; {script}", f"{sudo.password}\n{mark}\n"
+        script, answer = f"sed -un /{mark}/q; {script}", f"{sudo.password}\n{mark}\n"
     if sudo:
-        asking = ["-kS", "--prompt="] if typed else ["-n"]
+        asking = ["-kS", "--prompt="] if answer else ["-n"]
         script = shlex.join(["sudo", "-H", *asking, *sudo.options, "sh", "-c", script])
     whole = f"(eval {shlex.quote(script)}); echo {mark}$?; echo {mark}0 >&2"
     raw = whole.encode(errors="surrogateescape")
     line = re.sub(rb"[^ -\[\]-~]", lambda found: b"\\0%03o" % ord(found[0]), raw)
-    return line + f"\n{typed}".encode()
+    return line + f"\n{answer}".encode()
 
 
 class Command:
-    """`child` runs the bootstrap. If `typed` is None, the script's input stays open."""
+    """`child` runs the bootstrap. If `stdin` is None, the script's input stays open."""
 
     def __init__(
-        self, child: "subprocess.Popen[bytes]", script: str, typed: bytes | None, sudo: Sudo | None
+        self, child: "subprocess.Popen[bytes]", script: str, stdin: bytes | None, sudo: Sudo | None
     ) -> None:
         self.child, self.stdin = child, cast(IO[bytes], child.stdin)
         self.status: int | None = None
@@ -58,8 +58,8 @@ class Command:
         self._early: list[bytes] = []
         self._listener = Thread(target=self._listen, daemon=True)
         self._listener.start()
-        first = preamble(script, self._mark, sudo) + (typed or b"")
-        self._writer = Thread(target=self._write, args=([first], typed is not None), daemon=True)
+        first = preamble(script, self._mark, sudo) + (stdin or b"")
+        self._writer = Thread(target=self._write, args=([first], stdin is not None), daemon=True)
         self._writer.start()
 
     @property

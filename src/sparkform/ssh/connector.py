@@ -63,8 +63,8 @@ class _Connector(internals.BaseConnector):
     def run_shell_command(
         self, command: Any, print_output: bool = False, print_input: bool = False, **arguments: Any
     ) -> Any:
-        seconds, typed = arguments.pop("_timeout", None), arguments.pop("_stdin", None)
-        typed = command.stdin if isinstance(command, internals.CommandWithInput) else typed
+        seconds, stdin = arguments.pop("_timeout", None), arguments.pop("_stdin", None)
+        stdin = command.stdin if isinstance(command, internals.CommandWithInput) else stdin
         good = arguments.pop("_success_exit_codes", None) or [0]
         sudo, wants_terminal = _sudo_of(arguments), arguments.pop("_get_pty", False)
         text = internals.unix_command(self.host, command, arguments)
@@ -74,17 +74,19 @@ class _Connector(internals.BaseConnector):
         if wants_terminal:
             # A terminal from ssh would echo the password.
             script = f"SHELL=/bin/sh script -qec {shlex.quote(script)} /dev/null"
-        with gevent.Timeout(seconds, TimeoutError), self._running(script, typed, sudo) as started:
+        with gevent.Timeout(seconds, TimeoutError), self._running(script, stdin, sudo) as started:
             output = internals.collect(self.host, started.output(), started.errors(), print_output)
         return started.status in good, output
 
     @contextmanager
-    def _running(self, script: str, typed: Any, sudo: Sudo | None = None) -> Iterator[Command]:
-        """`typed` is pyinfra's `_stdin`, or an iterator of bytes. The block reads the output."""
+    def _running(self, script: str, stdin: Any, sudo: Sudo | None = None) -> Iterator[Command]:
+        """`stdin` is pyinfra's `_stdin`, or an iterator of bytes. The block reads the output."""
         assert self.shell
-        is_stream = isinstance(typed, Iterator) and not hasattr(typed, "readlines")
+        is_stream = isinstance(stdin, Iterator) and not hasattr(stdin, "readlines")
         try:
-            command = self.shell.start(script, None if is_stream else internals.typed(typed), sudo)
+            command = self.shell.start(
+                script, None if is_stream else internals.stdin_bytes(stdin), sudo
+            )
         except PermissionError as error:
             current_run().failures.setdefault(self.name, [str(error)])
             raise
@@ -92,7 +94,7 @@ class _Connector(internals.BaseConnector):
             current_run().sudo_passwords[self.name] = self.shell.password
         try:
             if is_stream:
-                command.send(typed)
+                command.send(stdin)
             yield command
         except BaseException:
             command.child.kill()

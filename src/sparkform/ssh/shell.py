@@ -57,17 +57,17 @@ class Shell(AbstractContextManager["Shell"]):
         if self.connection:
             self.connection.close()
 
-    def start(self, script: str, typed: bytes | None = b"", sudo: Sudo | None = None) -> Command:
-        """Return once it has begun. `typed` is its input, the one place for a secret."""
+    def start(self, script: str, stdin: bytes | None = b"", sudo: Sudo | None = None) -> Command:
+        """Return once it has begun. `stdin` is its input, the one place for a secret."""
         with_password = sudo and replace(sudo, password=self.password)
-        if (command := self._command(script, typed, with_password)).begins():
+        if (command := self._command(script, stdin, with_password)).begins():
             return command
         if not sudo or command.status is None or command.status == 127:
             raise self._failure_of(command)
         with self._asking:
             if with_password and with_password.password == self.password:
                 self._find_password(sudo)
-        command = self._command(script, typed, replace(sudo, password=self.password))
+        command = self._command(script, stdin, replace(sudo, password=self.password))
         if not command.begins():
             raise self._failure_of(command)
         return command
@@ -102,12 +102,12 @@ class Shell(AbstractContextManager["Shell"]):
             )
         return result_of(query.run, outcome)
 
-    def _command(self, script: str, typed: bytes | None, sudo: Sudo | None) -> Command:
+    def _command(self, script: str, stdin: bytes | None, sudo: Sudo | None) -> Command:
         if connection := self.connection:
             child = connection.start("--", connection.route.address, shlex.join(BOOTSTRAP), **PIPES)
         else:
             child = subprocess.Popen(BOOTSTRAP, **PIPES)
-        return Command(child, script, typed, sudo)
+        return Command(child, script, stdin, sudo)
 
     def _find_password(self, sudo: Sudo) -> None:
         """Each is tried by itself, since sudo would take a script's input for further tries."""

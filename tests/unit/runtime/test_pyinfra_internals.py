@@ -79,4 +79,4 @@ def test_its_state_and_hosts_show_what_is_asked_of_them():
     assert seen == ["hosts exist", key]
     assert not internals.is_nested(host) and not internals.has_executed_all(state)
     assert isinstance(host.connector, internals.SSHConnector) and state.pool is not None
-    assert internals.typed(["a", "b\n"]) == b"a\nb\n"
+    assert internals.stdin_bytes(["a", "b\n"]) == b"a\nb\n"

@@ -24,7 +24,7 @@ _NEW_TOKENS, _LETTERS_A_TOKEN = 96, 4
 
 
 @dataclass(frozen=True)
-class Terms:
+class TuneOptions:
     prompts: list[list[str]]
     users: int
     temperature: float
@@ -33,15 +33,17 @@ class Terms:
 
 
 @operation
-def race_settings(node: Node, head: Member, offered: Offered, terms: Terms) -> Changes[None]:
+def race_settings(
+    node: Node, head: Member, offered: Offered, options: TuneOptions
+) -> Changes[None]:
     remote, found, host = here(), read_workloads(node, here()), read_host(node, here())
     secrets, budget = _declared(head, found).secrets, host.owners.budget(node, host.platform)
     rooms = {w: budget_of(node.peer(w)).room_for(head.on(w).label) for w in head.service.workers}
     rooms[node.name] = budget.room_for(head.label)
-    longest = max(len(prompt) for kind in terms.prompts for prompt in kind) // _LETTERS_A_TOKEN
+    longest = max(len(prompt) for kind in options.prompts for prompt in kind) // _LETTERS_A_TOKEN
     entered: dict[str, tuple[Candidate, Version]] = {}
     left_out: dict[str, str] = {}
-    for one in candidates_of(head, offered, longest * terms.users):
+    for one in candidates_of(head, offered, longest * options.users):
         try:
             other = within(one.in_place_of(head), budget)
             if cause := next(objections(head, other, rooms, budget.total), ""):
@@ -65,9 +67,9 @@ def race_settings(node: Node, head: Member, offered: Offered, terms: Terms) -> C
         unit=head.unit,
         contenders=[Contender(one.label, v, labels.index(one.base)) for one, v in entered.values()],
         smoke_test=smoke_test_of(head),
-        prompt_set=PromptSet(terms.prompts, terms.users, _NEW_TOKENS, terms.temperature),
-        seconds=terms.seconds,
-        is_full=terms.is_full,
+        prompt_set=PromptSet(options.prompts, options.users, _NEW_TOKENS, options.temperature),
+        seconds=options.seconds,
+        is_full=options.is_full,
         capacity=budget.capacity,
     )
     race = partial(_race, head, job, [one for one, _ in entered.values()], left_out)

@@ -46,7 +46,7 @@ def objection(rollout: Mapping[str, PendingUpdates]) -> str | None:
     return "\n".join([*found, TO_ACCEPT]) if found else None
 
 
-def stranding(pending: PendingUpdates) -> Invalid | None:
+def gpu_loss(pending: PendingUpdates) -> Invalid | None:
     """Find whether the update takes the GPU from a host that is held to an older kernel."""
     kernel = pending.boot.pinned
     for name in (package.name for package in pending.packages if not package.new):

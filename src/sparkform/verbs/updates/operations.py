@@ -17,7 +17,7 @@ from sparkform.runtime.run import Refusal, node_of
 from sparkform.spec.problems import Invalid
 from sparkform.verbs.updates.desired import Wave, waves_of
 from sparkform.verbs.updates.facts import PendingUpdates, ReadBoot, ReadFirmware, ReadUpdates
-from sparkform.verbs.updates.hazards import TO_ACCEPT, foreseen, harms, objection, stranding
+from sparkform.verbs.updates.hazards import TO_ACCEPT, foreseen, gpu_loss, harms, objection
 from sparkform.verbs.updates.host import FinishUpdate, ResumeAllUnits
 from sparkform.verbs.updates.plan import (
     Rollout,
@@ -64,7 +64,7 @@ def download_updates(node: Node, wave: Wave, is_accepted: bool) -> Changes[Rollo
     for hazard in foreseen(own := rollout[node.name]):
         here().warn(f"this update brings a known hazard: {hazard}")
     _doubt_firmware(own.firmware.doubts)
-    if node.spec.uses_gpu and (fault := stranding(own)):
+    if node.spec.uses_gpu and (fault := gpu_loss(own)):
         raise Refusal(f"it was not updated: {fault}")
     yield from _despite_outages(plan_download(node, rollout))
     return rollout

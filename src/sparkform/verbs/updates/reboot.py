@@ -13,7 +13,7 @@ from sparkform.verbs.updates.host import Reboot
 
 _PAUSE_SECONDS = 2
 # While an upgrade replaces Python or sudo, the agent may fail to start for a moment.
-CRASHES_BORNE = 10
+_MOST_CRASHES = 10
 
 
 def reboot(remote: Remote, old_boot: str) -> None:
@@ -23,7 +23,7 @@ def reboot(remote: Remote, old_boot: str) -> None:
     meter, deadline = Meter(remote, "reboot"), time.monotonic() + FIRMWARE_SECONDS
     while True:
         try:
-            _redial(remote)
+            _reconnect(remote)
             if (boot := remote.read(ReadBoot(gpu=False))).id != old_boot and boot.is_settled:
                 return remote.hold()
             state = "it has not gone down" if boot.id == old_boot else "it is finishing the update"
@@ -42,10 +42,10 @@ def call_through_outages(remote: Remote, request: Request[R]) -> R:
     while True:
         try:
             if is_lost:
-                _redial(remote)
+                _reconnect(remote)
             return remote.call(request)
         except Crashed:
-            if (crashes := crashes + 1) > CRASHES_BORNE:
+            if (crashes := crashes + 1) > _MOST_CRASHES:
                 raise
             time.sleep(_PAUSE_SECONDS)
         except Lost:
@@ -56,7 +56,7 @@ def call_through_outages(remote: Remote, request: Request[R]) -> R:
             is_lost = True
 
 
-def _redial(remote: Remote) -> None:
+def _reconnect(remote: Remote) -> None:
     remote.hang_up()
     time.sleep(_PAUSE_SECONDS)
     remote.reconnect()

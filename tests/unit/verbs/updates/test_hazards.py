@@ -6,7 +6,7 @@ from sparkform.agent.fwupd import Firmware
 from sparkform.agent.records import UpdateProgress
 from sparkform.resources.machine.platform.hazards import DRIVER_595
 from sparkform.verbs.updates.facts import Boot, PackageChange, PendingUpdates
-from sparkform.verbs.updates.hazards import foreseen, harms, objection, stranding
+from sparkform.verbs.updates.hazards import foreseen, gpu_loss, harms, objection
 
 OLD, BAD = "6.17.0-1032-nvidia", "7.0.0-1019-nvidia"
 BOOT = Boot("now", None, False, True, None, OLD, [OLD])
@@ -58,7 +58,7 @@ def test_one_hosts_hazard_stops_its_whole_wave_unless_it_has_begun(update, is_st
 @pytest.mark.parametrize(("pinned", "is_stranded"), [(OLD, True), (None, False), (BAD, False)])
 def test_the_modules_of_a_kernel_that_a_host_is_held_to_must_stay(pinned, is_stranded):
     removal = PackageChange(f"linux-modules-nvidia-580-open-{OLD}", "6.17.0-1032.32", "")
-    assert bool(stranding(PendingUpdates(replace(BOOT, pinned=pinned), [removal]))) == is_stranded
+    assert bool(gpu_loss(PendingUpdates(replace(BOOT, pinned=pinned), [removal]))) == is_stranded
 
 
 @pytest.mark.parametrize(
