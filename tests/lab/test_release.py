@@ -25,7 +25,7 @@ Path("ran").write_text(f"{sparkform.__file__}\\n{sparkform.roles.__file__}")
 sparkform.roles.converge()
 """
 # Room for the programs that run on a host, which may be sent again, but not for a build.
-MAY_RECEIVE = 4 * 2**20
+MAY_RECEIVE = 2 * 2**20
 
 
 @pytest.fixture(scope="module")
