@@ -47,10 +47,13 @@ class InstallAgent(Request[None]):
     content: str = field(repr=False)
 
     def run(self) -> None:
+        # Imported late, since every request starts by importing this module.
+        from sparkform.agent.bytecode import source_digest, with_bytecode
+
         content, installed = self.content.encode("latin-1"), installed_agent()
         refuse_newer(version_of(installed))
-        if content != installed:
-            write_file(AGENT, content)
+        if source_digest(content) != source_digest(installed):
+            write_file(AGENT, with_bytecode(content))
             # The first release compares no versions, but it refuses a record of a later format.
             with change_host_record():
                 pass

@@ -1,10 +1,9 @@
 """Each process runs as declared, now and after a boot."""
 
-from hashlib import sha256
-
 from testinfra.host import Host
 
 from sparkform.agent.bundle import agent_zip
+from sparkform.agent.bytecode import source_digest
 from sparkform.agent.memory_usage import ListGpuProcesses
 from sparkform.agent.paths import AGENT, USER
 from sparkform.agent.unit_text import revision
@@ -42,7 +41,7 @@ def test_unit_starts_at_boot(host: Host, workload: Workload) -> None:
 
 def test_units_can_start_again(agent: Reader, serving: WorkloadFacts, node: Node) -> None:
     if (found := agent(node, ReadGuards([]))).has_units:
-        assert found.agent_digest == sha256(agent_zip()).hexdigest(), f"{AGENT} is not this one's"
+        assert found.agent_digest == source_digest(agent_zip()), f"{AGENT} is not this one's"
         assert found.has_user, f"the user {USER} is gone"
         assert not found.has_unsound_record, "a record is damaged, or has lost a copy"
     assert not serving.lacks, "; ".join(f"{unit}: {lack}" for unit, lack in serving.lacks.items())

@@ -52,6 +52,8 @@ def prepare():
 
     for name in (*sources(), "tempfile", "traceback", "encodings.idna", "concurrent.futures"):
         import_module(name)
+    # A fake host runs the modules that are imported here, and never its zip.
+    import_module("sparkform.agent.bytecode").with_bytecode = bytes
     here.main = compile(zipfile.ZipFile(io.BytesIO(agent_zip())).read("__main__.py"), "", "exec")
 
 

@@ -12,6 +12,7 @@ from typing import get_args
 import pytest
 
 from sparkform.agent import bundle, paths, serve
+from sparkform.agent.bytecode import source_digest, with_bytecode
 from sparkform.agent.deploy_lock import Holder, HoldHost
 from sparkform.agent.jobs import WaitForJobs
 from sparkform.agent.programs import PROGRAMS
@@ -114,9 +115,20 @@ def test_a_newer_agent_is_never_replaced(answer, installed, is_replaced):
     paths.HOME.mkdir(parents=True)
     paths.AGENT.write_bytes(installed)
     outcome = answer(InstallAgent(bundle.agent_zip().decode("latin-1")))
-    assert paths.AGENT.read_bytes() == (bundle.agent_zip() if is_replaced else installed)
+    now = paths.AGENT.read_bytes()
+    assert (source_digest(now) == source_digest(bundle.agent_zip())) == is_replaced
+    assert serve.version_of(now) == VERSION if is_replaced else now == installed
     assert ("upgrade sparkform" in (outcome.error or "")) != is_replaced
-    assert serve.version_of(bundle.agent_zip()) == VERSION
+
+
+def test_bytecode_is_used_and_its_damage_is_seen(tmp_path):
+    (agent := tmp_path / "onhost.pyz").write_bytes(whole := with_bytecode(bundle.agent_zip()))
+    program = f"import sys; sys.path.insert(0, {str(agent)!r}); import sparkform.agent.serve as m"
+    loaded = subprocess.check_output([sys.executable, "-IS", "-c", f"{program}; print(m.__file__)"])
+    assert loaded.strip().endswith(b".pyc")
+    assert b"--claim" in subprocess.check_output([sys.executable, "-IS", agent, "gate", "--help"])
+    at = len(whole) * 3 // 4
+    assert source_digest(whole) and not source_digest(whole[:at] + b"x" * 200 + whole[at + 200 :])
 
 
 def test_a_crash_is_reported_with_its_cause_and_spoils_no_other_answer(

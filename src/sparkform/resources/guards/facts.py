@@ -1,8 +1,8 @@
 """Read the installed agent, the units' user, and the guards' files and units."""
 
-from hashlib import sha256
 from pathlib import Path
 
+from sparkform.agent.bytecode import source_digest
 from sparkform.agent.paths import HOST_RECORD
 from sparkform.agent.protocol import Data, Query
 from sparkform.agent.records import has_equal_copies, is_of_an_old_format
@@ -40,7 +40,7 @@ class ReadGuards(Query[GuardFacts]):
         is_whole = all(r.latest for r in records.values()) and all(map(has_equal_copies, paths))
         is_old = any(map(is_of_an_old_format, map(record_path, records)))
         return GuardFacts(
-            agent_digest=sha256(agent).hexdigest(),
+            agent_digest=source_digest(agent),
             has_units=bool(records),
             has_unsound_record=is_old or not is_whole,
             has_user=has_user(),

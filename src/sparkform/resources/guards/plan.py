@@ -1,8 +1,7 @@
 """Choose what to install and to restart."""
 
-from hashlib import sha256
-
 from sparkform.agent.bundle import agent_zip
+from sparkform.agent.bytecode import source_digest
 from sparkform.agent.deploy_lock import HoldHost
 from sparkform.agent.paths import MEMORY_FLOOR
 from sparkform.fleet.node import Node
@@ -20,7 +19,7 @@ def plan(
     """Files that are no longer needed stay until `destroy`: earlyoom's own defaults do harm."""
     has_units = bool(node.supplied) or found.has_units or gets_units
     steps, files = [], guard_files(node, has_earlyoom, has_units, found.has_needrestart)
-    if has_units and found.agent_digest != sha256(agent_zip()).hexdigest():
+    if has_units and found.agent_digest != source_digest(agent_zip()):
         steps.append(Step(HoldHost(), ["install sparkform's agent"]))
     if found.has_unsound_record:
         steps.append(Step(MendRecords(), ["write both copies of its records"]))

@@ -1,10 +1,10 @@
 from dataclasses import replace
-from hashlib import sha256
 
 import pytest
 
 from sparkform.agent import paths
 from sparkform.agent.bundle import agent_zip
+from sparkform.agent.bytecode import source_digest
 from sparkform.agent.system import run
 from sparkform.agent.systemd import unit_states
 from sparkform.resources.guards.desired import (
@@ -30,7 +30,7 @@ ALL_FILES = [f"set up {EARLYOOM}", f"set up {WATCH}", "write /opt/sparkform/memo
 
 
 def converged(node):
-    digest = sha256(agent_zip()).hexdigest()
+    digest = source_digest(agent_zip())
     return GuardFacts(digest, True, True, guard_files(node), {EARLYOOM, WATCH})
 
 
