@@ -87,6 +87,8 @@ def test_once_installed_init_and_pyinfra_converge_a_host(rig, llama_cpp_build):
     assert "key bob added" in run(programs / "sparkform", "apply", "-y", **options)
     connect = programs / "sparkform", "connect", "openai"
     program = subprocess.check_output(connect, text=True, **options)
+    # This model never ends an answer by itself.
+    program = program.replace("messages=messages", "messages=messages, max_tokens=4")
     bobs = env | {"no_proxy": "*", "SPARKFORM_KEY": key}
     assert "Paris" in run(sys.executable, "-c", program, env=bobs)
 
