@@ -52,7 +52,7 @@ _SETTINGS: Settings = [
     # Each reload and each swap would fill its log with these.
     (
         "LogFilterPatterns",
-        "~^.NOTICE.|Proxy .+ stopped|Former worker|(serve|ready|share)_[0-9A-F]{16}",
+        "~^.NOTICE.|Proxy .+ stopped|Former worker|(serve|ready|share|peer)_[0-9A-F]{16}",
     ),
     # Requests are counted from its log.
     ("LogRateLimitBurst", 100_000),
