@@ -109,13 +109,13 @@ class Budget:
         from tabulate import tabulate
 
         parts = [part for part in Claim().parts if any(c.parts[part] for c in self.claims.values())]
-        rows = [
-            [label, *(claim.parts[part] / 2**30 for part in parts), claim.total / 2**30]
-            for label, claim in self.claims.items()
-        ]
-        return tabulate(
-            rows, ["GiB", *parts, "total"], floatfmt=".1f", tablefmt="plain", disable_numparse=[0]
-        )
+        # As a row, since tabulate would pad each heading until the table passes 80 columns.
+        rows = [["GiB", *parts, "total"]]
+        for label, claim in self.claims.items():
+            sizes = *(claim.parts[part] for part in parts), claim.total
+            rows.append([label, *(f"{size / 2**30:.1f}" for size in sizes)])
+        sides = "left", *["right"] * (len(parts) + 1)
+        return tabulate(rows, tablefmt="plain", colalign=sides, disable_numparse=True)
 
     def __str__(self) -> str:
         return indent(f"{self.bar()}\n{self.table()}" if self.claims else self.bar(), "  ")

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -18,6 +19,7 @@ from sparkform.runtime import width
 from sparkform.runtime.remote import explained
 from sparkform.runtime.report_format import HostReport
 from sparkform.spec import BadInput
+from support.fleets import TINY
 
 
 @pytest.fixture
@@ -120,3 +122,15 @@ def test_a_failure_leads_with_the_line_that_matters(log, first):
     (repeated,) = failures({"a": HostReport(errors=[said])})
     assert said.startswith(f"it did not answer{first}") and said.endswith(log.splitlines()[-1])
     assert repeated == "a failed: " + said.partition("\n  | ")[0]
+
+
+@pytest.mark.parametrize("columns", [80, 120])
+def test_check_and_fit_keep_their_tables_whole(folder, sparkform, monkeypatch, columns):
+    monkeypatch.setattr(width, "width_of", lambda stream: columns)
+    folder.host(f"gateway: {{}}, services: {{chat: {{model: {TINY}, draft: {TINY}}}}}")
+    lines = [
+        line for verb in (["check"], ["fit", TINY]) for line in sparkform(*verb)[1].split("\n")
+    ]
+    assert columns - 20 < max(map(len, lines)) <= columns
+    for heading in ("GiB +weights .* draft .* declared +total", "quant .* tokens each"):
+        assert any(re.search(heading, line) for line in lines)
