@@ -114,7 +114,8 @@ def test_a_failing_build_is_explained_and_leaves_the_service_alone(rig, served):
 def test_an_older_prebuilt_gets_the_flags_that_it_knows(rig):
     def make(folder):
         create = "micromamba", "create", "-qy", "-c", "conda-forge", "-p", folder.with_name("env")
-        subprocess.run([*create, "llama.cpp=9222=cpu*"], check=True)
+        # MKL opens further libraries, which ldd does not list.
+        subprocess.run([*create, "llama.cpp=9222=cpu*", "libblas=*=*openblas"], check=True)
         server = folder.with_name("env") / "bin/llama-server"
         needed = subprocess.check_output(["ldd", server], text=True).split()
         for path in [str(server), *(word for word in needed if "/env/" in word)]:

@@ -62,7 +62,7 @@ def test_updates_are_followed_and_a_wiped_host_comes_back_from_its_peer(rig, lla
 
     a.run(install_library)
     plan = rig.sparkform("plan", status=3)
-    assert "replaced NVIDIA libraries" in plan and "Down for a while: chat on spark-a" in plan
+    assert "replaced NVIDIA libraries" in plan and "replica answers: chat on spark-a" in plan
     rig.apply()
     assert pid(a) != first
 

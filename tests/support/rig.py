@@ -97,7 +97,9 @@ class Rig:
 
     def _spawn(self, argv, env, stdin, output, at_first=None):
         env = self.env | env
-        if self.forks and not at_first and env.get("PYTHONPATH") == os.environ.get("PYTHONPATH"):
+        # In a fork, gevent would let a tunnel's thread swallow a Ctrl-C.
+        is_plain = not at_first and "tunnel" not in argv
+        if self.forks and is_plain and env.get("PYTHONPATH") == os.environ.get("PYTHONPATH"):
             files, env = {0: stdin, 1: output, 2: output}, env | {FORKS: self.forks}
             child = Fork(self.forks, files, env, argv=argv, cwd=self.folder)
         else:

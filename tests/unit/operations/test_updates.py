@@ -42,6 +42,15 @@ def test_each_replica_serves_again_before_the_next_stops(fake, replicas):
     assert [host.driver for host in replicas] == [NEW_DRIVER] * 2 and not replicas[0].firmware
 
 
+def test_hosts_that_different_runs_changed_last_are_all_updated(fake, replicas):
+    keys = {"accelerator": "cuda", "services": {"chat": service()}}
+    fake.declare(a=keys, b=keys | {"services": {"chat": service(slots=3)}})
+    fake.apply()
+    for host in replicas:
+        host.updates["nvidia-driver"] = NEW_DRIVER
+    assert fake.sparkform("ota", "-y").count("is up to date") == 2
+
+
 def test_a_group_is_one_wave_and_only_a_host_with_updates_reboots(fake):
     head = {"services": {"chat": service(workers=[C])}}
     fake.declare(a=head, b={}, c={}, links=[{"hosts": [A, C]}])

@@ -42,6 +42,9 @@ def plan_ownership(
     # A fault of the checkout refuses every host, since they change together.
     found = run.once("conflicts", partial(_conflicts, node, hosts))
     record, folder = hosts[node.name].record, fleet_folder(node.fleet.inventory)
+    if record.applied and (not found or run.requester.overwrites):
+        # Noted for each host as it is judged, since an update's later waves converge later.
+        run.requester.follows.add(record.applied.run)
     if found and may_undo and not run.requester.overwrites:
         error = found.get(node.name) or next(iter(found.values()))
         made.problems.append(Problem(Place(), error.cause, error.fix))
@@ -76,5 +79,4 @@ def _begin_adopting(node: Node, hosts: dict[str, Ownership]) -> None:
         fleet=read_identity(folder),
         rosters=roster_of(node.fleet),
         applied=_this_run(node.fleet.inventory, run.id),
-        follows={found.record.applied.run for found in hosts.values() if found.record.applied},
     )
