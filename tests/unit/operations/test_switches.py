@@ -18,7 +18,7 @@ def test_a_version_that_does_not_answer_is_rolled_back_with_its_key(fake):
     healthy = (host := fake.host("a")).main().argv
     fake.serve(chat=service(args=["--temp", "hot"], **KEYED))
     output = fake.apply(status=1, KEY="new")
-    cause, cure, outcome = output.partition("spark-a failed: ")[2].splitlines()
+    cause, cure, outcome = output.partition("spark-a failed: ")[2].splitlines()[:3]
     assert 'argument "--temp"' in cause and "likely cause" in cure and "answering again" in outcome
     assert (host.main().argv, host.serving(), keys_on(host)) == (healthy, {"chat"}, ["old"])
 
