@@ -9,7 +9,7 @@ from harness.timing import interleave
 ROUNDS = 3
 HOSTS = 16
 VERBS = (
-    *("check", "lock", "render", "connect openai", "monitoring", "plan", "apply -y", "status"),
+    *("check", "lock", "render", "connect openai", "plan", "apply -y", "status"),
     *("verify", "logs tiny-0", "prune --dry", "destroy --dry", "restart spark-a/tiny-0"),
 )
 
@@ -24,5 +24,6 @@ def _seconds(hosts, rounds):
     def run(rig, verb):
         return python(rig, "sparkform", *verb.split()).seconds
 
-    with converged(hosts, gateway={}) as (rig, _):
+    # With no gateways, since the checks among sixteen of them would fill the lab's cores.
+    with converged(hosts) as (rig, _):
         return interleave(rounds, **{verb: partial(run, rig, verb) for verb in VERBS})
