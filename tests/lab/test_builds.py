@@ -114,8 +114,7 @@ def test_a_failing_build_is_explained_and_leaves_the_service_alone(rig, served):
 def test_an_older_prebuilt_gets_the_flags_that_it_knows(rig):
     def make(folder):
         create = "micromamba", "create", "-qy", "-c", "conda-forge", "-p", folder.with_name("env")
-        # MKL opens further libraries, which ldd does not list.
-        subprocess.run([*create, "llama.cpp=9222=cpu*", "libblas=*=*openblas"], check=True)
+        subprocess.run([*create, "llama.cpp=9222=cpu*"], check=True)
         server = folder.with_name("env") / "bin/llama-server"
         needed = subprocess.check_output(["ldd", server], text=True).split()
         for path in [str(server), *(word for word in needed if "/env/" in word)]:
@@ -124,7 +123,8 @@ def test_an_older_prebuilt_gets_the_flags_that_it_knows(rig):
             shutil.copy(path, target)
 
     older = {"prebuilt": str(cached("llama.cpp-9222", make))}
-    rig.serve(chat=service(llama_cpp=older))
+    # From 32 tokens a batch goes to MKL, which opens libraries that ldd does not list.
+    rig.serve(chat=service(llama_cpp=older, ubatch=16))
     rig.apply()
     host = rig.host("a")
     assert "--no-mmap" in argv_of(host) and "--load-mode" not in argv_of(host)
