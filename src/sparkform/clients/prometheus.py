@@ -36,9 +36,10 @@ def settings(gateway: Workload, is_beside: bool, hostname: Callable[[Node], str]
     url = urljoin(near if is_beside else gateway.url(hostname(gateway.node)), TARGETS)
     listing: Json = {"url": url, "refresh_interval": "15s"}
     job: Json = {"job_name": "sparkform", "scheme": urlsplit(url).scheme, "scrape_interval": "15s"}
-    for asker in (job, listing) if gateway.spec.named_keys else ():
-        # Prometheus 2.42 has no default type where it asks for the list.
-        asker["authorization"] = {"type": "Bearer", "credentials_file": KEY_FILE}
+    if gateway.spec.named_keys:
+        for asker in (job, listing):
+            # Prometheus 2.42 has no default type where it asks for the list.
+            asker["authorization"] = {"type": "Bearer", "credentials_file": KEY_FILE}
     job["http_sd_configs"] = [listing]
     return yaml.safe_dump({"rule_files": [RULES_FILE], "scrape_configs": [job]}, sort_keys=False)
 

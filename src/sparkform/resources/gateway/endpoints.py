@@ -15,7 +15,7 @@ def endpoint_lines(
 ) -> list[str]:
     """`doubts` says why a replica may not answer, unless the run has seen that it would."""
     url, fleet = HostedGateway(node).url(hostname), node.fleet
-    routed = (m for name in fleet.gateways for m in node.peer(name).members if not m.is_worker)
+    routed = (m for name in fleet.gateways for m in node.peer(name).heads)
     models: dict[str, Member] = {}
     for member in routed:
         if member.alias not in models or not doubts(member):
