@@ -8,7 +8,7 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
-from sparkform.resources.gateway.host import lanes, reader, wire
+from sparkform.resources.gateway.host import haproxy, lanes, reader, wire
 from sparkform.spec.gateway import GATEWAY_MEMORY
 from support.gateway import KEY, Served, load_of, outcome, short_root
 from support.rig import until
@@ -46,7 +46,7 @@ def test_all_that_it_takes_fits_its_claim_through_a_reload(monkeypatch):
         # The first process is filled with large requests, and the second with the largest small.
         for size in (200_000, 27_000):
             served.open()
-            pids.append(served.haproxy.pid)
+            pids.append(haproxy.worker()["Pid"])
             for key in ("", 1):
                 sent += [served.send(key=key, size=size, hold="") for _ in range(1000)]
             sent += [served.send(key=2, size=2**25 - 100, hold="") for _ in range(3)]

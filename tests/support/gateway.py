@@ -90,15 +90,14 @@ class Haproxy:
         self._log, command = process.GATEWAY / "log", (HAPROXY, "-W", "-f", process.CONFIG)
         with self._log.open("a") as log:
             self.child = subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True)
-        self.pid = until(haproxy.worker, 10, 0.01)["Pid"]
+        until(haproxy.worker, 30, 0.01)
 
     def open(self, alias, port, key=None):
         haproxy.command(*haproxy.opening(haproxy.route_of(alias), port, key))
 
     def reload(self, routes):
         write_config(routes)
-        self.child.send_signal(signal.SIGUSR2)
-        self.pid = until(lambda: {haproxy.worker().get("Pid")} - {self.pid, None}, 10, 0.01).pop()
+        assert haproxy.reload(self.child.pid, 30)
 
     def stop(self):
         """Give its log."""

@@ -125,3 +125,11 @@ def test_those_that_wait_outlast_a_reload_and_a_change_of_their_engine(start, mo
 
     until(lambda: (counted("ann"), counted("bob")) == (8, 3), 10, 0.01)
     assert served.figure("response_seconds_total", key="bob", alias="chat", status="200") > 0
+
+
+def test_no_reload_is_lost_for_following_a_start_or_another_at_once(start):
+    served, workers = start(), set()
+    for _ in range(10):
+        assert haproxy.reload(served.haproxy.child.pid, 30)
+        workers.add(haproxy.worker()["Pid"])
+    assert len(workers) == 10

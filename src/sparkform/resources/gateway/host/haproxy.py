@@ -1,13 +1,18 @@
 """Talk to the gateway's HAProxy while it runs."""
 
+import os
 import re
+import signal
 import socket
+import time
 from base64 import b64encode
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from hashlib import sha256
+from pathlib import Path
 from typing import NamedTuple
 
 from sparkform.agent.paths import GATEWAY
+from sparkform.agent.system import read_text
 
 CONTROL = GATEWAY / "control"
 # Gives each route its engine's key. The file has none: they are set while HAProxy runs.
@@ -41,6 +46,28 @@ def command(*commands: str) -> str:
 def worker() -> dict[str, str]:
     """Give what the process that takes new requests says of itself; nothing if there is none."""
     return dict(re.findall(r"(?m)^(Pid|description): (\w+)", command("show info")))
+
+
+def reload(master: int, seconds: float) -> bool:
+    """Have it read its configuration again, and tell whether a new process took over in time."""
+    deadline = time.monotonic() + seconds
+
+    def until(condition: Callable[[], bool]) -> bool:
+        while not (is_so := condition()) and time.monotonic() < deadline:
+            time.sleep(0.01)
+        return is_so
+
+    # It ignores the signal for a moment after each start and reload, though its worker answers.
+    if not until(lambda: _catches(master, signal.SIGUSR2)):
+        return False
+    before = worker().get("Pid")
+    os.kill(master, signal.SIGUSR2)
+    return until(lambda: worker().get("Pid") not in (before, None))
+
+
+def _catches(pid: int, number: int) -> bool:
+    caught = re.search(r"SigCgt:\s+(\w+)", read_text(Path(f"/proc/{pid}/status")))
+    return bool(caught and int(caught[1], 16) >> (number - 1) & 1)
 
 
 def servers() -> dict[str, dict[str, str]]:

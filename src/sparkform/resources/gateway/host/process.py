@@ -4,9 +4,7 @@ Only a run words a new one. A start and the watch use the text that HAProxy last
 """
 
 import argparse
-import os
 import re
-import signal
 import socket
 import time
 from contextlib import suppress
@@ -81,14 +79,9 @@ def _reload() -> None:
     state, since = unit_state(GATEWAY_UNIT), time.time()
     if state["ActiveState"] != "active":
         return
-    before, deadline = haproxy.worker().get("Pid"), time.monotonic() + _RELOAD_SECONDS
-    os.kill(int(state["MainPID"]), signal.SIGUSR2)
-    while haproxy.worker().get("Pid") in (before, None):
-        if time.monotonic() > deadline:
-            raise Failure(
-                "HAProxy did not load the new configuration", log_of(state["InvocationID"], since)
-            )
-        time.sleep(0.02)
+    if not haproxy.reload(int(state["MainPID"]), _RELOAD_SECONDS):
+        log = log_of(state["InvocationID"], since)
+        raise Failure("HAProxy did not load the new configuration", log)
     traffic.admit()
 
 
