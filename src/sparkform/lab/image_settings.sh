@@ -12,7 +12,8 @@ for user in nvidia owner; do
     chmod 0750 "/home/$user"
 done
 usermod --append --groups sudo owner
-echo "owner:$1" | chpasswd
+# The default hash is slow by design, and each sudo checks it.
+echo "owner:$1" | chpasswd --crypt-method SHA512
 echo 'nvidia ALL=(ALL:ALL) NOPASSWD: ALL' | write /etc/sudoers.d/nvidia
 chmod 0440 /etc/sudoers.d/nvidia
 
