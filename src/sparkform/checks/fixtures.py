@@ -11,25 +11,20 @@ from typing import NamedTuple
 import pytest
 from testinfra.host import Host
 
-from sparkform.agent.protocol import Query, R
+from sparkform.checks.reader import Reader, store_query
 from sparkform.fleet.node import Member, Node
 from sparkform.fleet.prepare import is_set, load, prepare
-from sparkform.fleet.run_checks import LIMIT_VARIABLE, WAKE_VARIABLE, handed_passwords
+from sparkform.fleet.run_checks import LIMIT_VARIABLE, WAKE_VARIABLE
 from sparkform.fleet.workload import Workload
-from sparkform.resources.content.builds.facts import ReadBuilds
-from sparkform.resources.content.images.plan import query as images_query
-from sparkform.resources.content.models.facts import ModelFacts, ReadStore
+from sparkform.resources.content.models.facts import ModelFacts
 from sparkform.resources.gateway.host.queues import Wake
 from sparkform.resources.machine.links.facts import ReadWiring, Wiring
-from sparkform.resources.machine.platform.facts import Profile, ReadProfile
+from sparkform.resources.machine.platform.facts import Profile
 from sparkform.resources.machine.system.desired import settings_of
 from sparkform.resources.units.facts import UnitFacts
 from sparkform.resources.units.plan import query as units_query
 from sparkform.resources.workloads.kind import WorkloadFacts
 from sparkform.spec import find_inventory
-from sparkform.ssh.backend import testinfra_host
-from sparkform.ssh.route import Unreachable
-from sparkform.ssh.shell import Shell
 
 # The name of a check's argument says which processes it applies to.
 _MEMBERS: dict[str, Callable[[Member], object]] = {
@@ -121,42 +116,6 @@ def control_folder() -> Iterator[Path]:
         yield Path(folder)
 
 
-class Reader:
-    """Puts queries to a host's agent, with no root. Each login serves the whole session."""
-
-    def __init__(self, shells: ExitStack) -> None:
-        self._shells, self._passwords = shells, handed_passwords()
-        self._attempt, self.serving = cache(self._log_in), cache(self._serving)
-        self.host = cache(lambda node: testinfra_host(self.shell(node)))
-
-    def __call__(self, node: Node, query: Query[R], *, as_root: bool = False) -> R:
-        # Keeps a key out of the arguments that a long traceback prints.
-        __tracebackhide__ = True
-        return self.shell(node).read(query, as_root=as_root)
-
-    def shell(self, node: Node) -> Shell:
-        if isinstance(found := self._attempt(node), str):
-            raise Unreachable(found)
-        return found
-
-    def _log_in(self, node: Node) -> Shell | str:
-        try:
-            shell = self._shells.enter_context(Shell(node.name, node.spec))
-        except Unreachable as error:
-            return str(error)
-        shell.offered = self._passwords.get(node.name)
-        return shell
-
-    def _serving(self, node: Node) -> WorkloadFacts:
-        images = images_query(node)
-        return WorkloadFacts(
-            **vars(self(node, units_query(node, is_root=False))),
-            profile=self(node, ReadProfile(node.spec.uses_gpu)),
-            builds=self(node, ReadBuilds()).builds,
-            fingerprints=self(node, images).fingerprints if images.local_names else {},
-        )
-
-
 class Store(NamedTuple):
     profile: Profile
     stored: ModelFacts
@@ -164,8 +123,12 @@ class Store(NamedTuple):
 
 @pytest.fixture(scope="session")
 def agent() -> Iterator[Reader]:
-    with ExitStack() as shells:
-        yield Reader(shells)
+    with ExitStack() as stack:
+        reader = Reader(stack)
+        # An owner's own pytest may need few of the hosts, and none of sparkform's checks.
+        for node in _nodes() if LIMIT_VARIABLE in os.environ else ():
+            reader.start(node, looks_ahead=True)
+        yield reader
 
 
 @pytest.fixture(autouse=True)
@@ -190,7 +153,7 @@ def _only_if_awake(request: pytest.FixtureRequest) -> None:
             pytest.skip(f"{member.name} is asleep on {node.name}; --deep wakes it")
         agent(node, Wake(member.alias), as_root=True)
     if is_asleep or now.starts.get(member.unit) != found.starts.get(member.unit):
-        agent.serving.cache_clear()
+        agent.forget_serving(node)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -217,7 +180,7 @@ def serving(node: Node, host: Host, agent: Reader) -> WorkloadFacts:
 
 @pytest.fixture
 def shelf(node: Node, serving: WorkloadFacts, agent: Reader) -> Store:
-    return Store(serving.profile, agent(node, ReadStore(node.spec.storage, [], [])))
+    return Store(serving.profile, agent(node, store_query(node)))
 
 
 @pytest.fixture

@@ -5,25 +5,22 @@ from functools import partial
 
 import pytest
 
-from sparkform.agent.paths import API_KEY
-from sparkform.checks.fixtures import Reader
+from sparkform.checks.reader import Reader, smoke_query
 from sparkform.fleet.node import Member, Node
 from sparkform.resources.units.host.probe import probe_of
 from sparkform.resources.workloads.kind import WorkloadFacts
 from sparkform.resources.workloads.managed.plan import OwnersUnits
-from sparkform.resources.workloads.services.desired import drafted_query, smoke_test_of
+from sparkform.resources.workloads.services.desired import drafted_query
 from sparkform.resources.workloads.services.host.health_request import Ask
-from sparkform.resources.workloads.services.host.smoke import RunSmokeTest
 from sparkform.ssh.shell import NoPassword
 
 
 def test_service_answers(agent: Reader, serving: WorkloadFacts, server: Member) -> None:
-    key, key_file = _key_of(server, serving)
     # A frozen server would keep the questions waiting for minutes.
     assert server.unit not in serving.hung, f"{server.name} is hung"
-    asked = RunSmokeTest(smoke_test_of(server), server.port, key, key_file)
+    asked = smoke_query(server, serving)
     try:
-        result = agent(server.node, asked, as_root=bool(key_file))
+        result = agent(server.node, asked, as_root=bool(asked.key_file))
     except NoPassword as error:
         pytest.skip(f"{server.name} was not asked: {server.service.key} is unset here, and {error}")
     fault = result.failure or result.doubt or result.unheard
@@ -31,10 +28,10 @@ def test_service_answers(agent: Reader, serving: WorkloadFacts, server: Member) 
 
 
 def test_drafter_drafts(agent: Reader, serving: WorkloadFacts, drafting_server: Member) -> None:
-    name, (key, key_file) = drafting_server.name, _key_of(drafting_server, serving)
-    query = replace(drafted_query(drafting_server, key_file, asks=True), key=key)
+    name, smoke = drafting_server.name, smoke_query(drafting_server, serving)
+    query = replace(drafted_query(drafting_server, smoke.key_file, asks=True), key=smoke.key)
     try:
-        proposed = agent(drafting_server.node, query, as_root=bool(key_file)).proposed
+        proposed = agent(drafting_server.node, query, as_root=bool(smoke.key_file)).proposed
     except NoPassword as error:
         pytest.skip(f"{name} was not asked: its key is unset here, and {error}")
     if proposed is None and not drafting_server.engine.drafted_metrics:
@@ -54,12 +51,3 @@ def test_managed_units_answer(agent: Reader, serving: WorkloadFacts, node: Node)
     for one in OwnersUnits.of(serving, {}, ()).recorded.values():
         lack = not one.is_paused(serving.pauses) and agent(node, probe_of(one))
         assert not lack, f"{one.service} has not {lack}"
-
-
-def _key_of(server: Member, serving: WorkloadFacts) -> tuple[str | None, str | None]:
-    """Give the key, or else the host's file of it, which only root may read."""
-    secret, record = server.service.key, serving.records.get(server.unit)
-    key = secret.reveal_token() if secret else None
-    if secret and not key and record and record.current:
-        return None, record.current.secrets[API_KEY]
-    return key, None

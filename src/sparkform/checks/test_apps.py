@@ -2,7 +2,7 @@
 
 from testinfra.host import Host
 
-from sparkform.checks.fixtures import Reader
+from sparkform.checks.reader import Reader
 from sparkform.resources.units.host.probe import Probe
 from sparkform.resources.workloads.apps.desired import HostedApp
 

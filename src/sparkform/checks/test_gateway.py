@@ -7,7 +7,7 @@ from functools import partial
 
 import pytest
 
-from sparkform.checks.fixtures import Reader
+from sparkform.checks.reader import Reader
 from sparkform.fleet.certificates import expiry
 from sparkform.fleet.node import Node
 from sparkform.resources.gateway.desired import HostedGateway, version_of

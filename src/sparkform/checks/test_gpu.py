@@ -2,7 +2,7 @@
 
 import pytest
 
-from sparkform.checks.fixtures import Reader
+from sparkform.checks.reader import Reader
 from sparkform.fleet.node import Member, Node
 from sparkform.resources.content.docker.facts import CanAskDocker, OpenGpu
 from sparkform.ssh.shell import CommandFailed

@@ -3,7 +3,7 @@
 import pytest
 
 from sparkform.agent.network import request
-from sparkform.checks.fixtures import Reader
+from sparkform.checks.reader import Reader
 from sparkform.fleet.node import Member, Node
 from sparkform.resources.workloads.services.host.health_request import question
 from sparkform.resources.workloads.services.host.open_routes import FindOpenRoutes

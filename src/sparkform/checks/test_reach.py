@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from sparkform.checks.fixtures import Reader
+from sparkform.checks.reader import Reader
 from sparkform.fleet.node import Member, Node
 from sparkform.resources.firewall.desired import needs_of, query
 from sparkform.resources.firewall.facts import SILENT, ReadFirewall, knock

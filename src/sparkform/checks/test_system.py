@@ -2,7 +2,7 @@
 
 import pytest
 
-from sparkform.checks.fixtures import Reader
+from sparkform.checks.reader import Reader
 from sparkform.fleet.node import Node
 from sparkform.resources.machine.system.plan import faults, query
 from sparkform.spec import System

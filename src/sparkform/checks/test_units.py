@@ -7,11 +7,10 @@ from sparkform.agent.bytecode import source_digest
 from sparkform.agent.memory_usage import ListGpuProcesses
 from sparkform.agent.paths import AGENT, USER
 from sparkform.agent.unit_text import revision
-from sparkform.checks.fixtures import Reader
+from sparkform.checks.reader import GUARDS, Reader
 from sparkform.fleet.node import Member, Node
 from sparkform.fleet.workload import Workload
 from sparkform.resources.guards.desired import EARLYOOM, WATCH
-from sparkform.resources.guards.facts import ReadGuards
 from sparkform.resources.workloads.kind import Locality, WorkloadFacts, kind_of
 from sparkform.resources.workloads.managed.plan import OwnersUnits, plan_as_recorded
 
@@ -40,7 +39,7 @@ def test_unit_starts_at_boot(host: Host, workload: Workload) -> None:
 
 
 def test_units_can_start_again(agent: Reader, serving: WorkloadFacts, node: Node) -> None:
-    if (found := agent(node, ReadGuards([]))).has_units:
+    if (found := agent(node, GUARDS)).has_units:
         assert found.agent_digest == source_digest(agent_zip()), f"{AGENT} is not this one's"
         assert found.has_user, f"the user {USER} is gone"
         assert not found.has_unsound_record, "a record is damaged, or has lost a copy"

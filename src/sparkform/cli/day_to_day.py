@@ -3,18 +3,17 @@
 import re
 from argparse import Namespace
 from collections.abc import Callable
-from contextlib import suppress
 
 from sparkform.cli.child import arguments_of, run_pyinfra
 from sparkform.cli.deploy import apply
+from sparkform.cli.durations import seconds_in
 from sparkform.cli.select_service import selected_nodes
 from sparkform.cli.summary import failures
 from sparkform.fleet.node import Node
 from sparkform.runtime.report_format import HostReport
 from sparkform.runtime.width import show
 from sparkform.spec import BadInput
-from sparkform.spec.problems import Invalid, Place, suggest
-from sparkform.spec.scalars import parse_duration
+from sparkform.spec.problems import Place, suggest
 from sparkform.verbs.updates.desired import waves_of
 
 
@@ -42,13 +41,6 @@ def resume(options: Namespace) -> int:
     limit = [host for wave in waves_of(node.fleet) if hosts.keys() & wave for host in wave]
     given = Namespace(**vars(options) | {"limit": limit, "yes": True, "json": False})
     return apply(given, changed=[host for host, found in hosts.items() if found.changes])
-
-
-def seconds_in(text: str, flag: str) -> int:
-    with suppress(Invalid):
-        if seconds := parse_duration(text):
-            return seconds
-    raise BadInput.at(Place(key=flag), "is not a length of time", "write it like 20m or 1h")
 
 
 def _either(done: str, otherwise: str) -> Callable[[HostReport], str]:

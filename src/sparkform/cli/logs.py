@@ -12,7 +12,7 @@ from threading import Thread
 from typing import NamedTuple
 
 from sparkform.agent.system import Json
-from sparkform.cli.day_to_day import seconds_in
+from sparkform.cli.durations import seconds_in
 from sparkform.cli.exits import FAILED
 from sparkform.cli.select_recorded import found_workloads
 from sparkform.cli.select_service import selected_nodes

@@ -10,7 +10,7 @@ from tabulate import tabulate
 from sparkform.agent.system import Json
 from sparkform.cli.bench import confirmed
 from sparkform.cli.child import arguments_of, run_pyinfra
-from sparkform.cli.day_to_day import seconds_in
+from sparkform.cli.durations import seconds_in
 from sparkform.cli.exits import FAILED
 from sparkform.cli.select_service import service_named
 from sparkform.cli.summary import failures

@@ -9,7 +9,7 @@ from dataclasses import replace
 from threading import Lock
 
 from sparkform.agent import bundle
-from sparkform.agent.protocol import Query, R, result_of
+from sparkform.agent.protocol import Outcome, Query, R, result_of
 from sparkform.spec import Host
 from sparkform.spec.host import LOCAL
 from sparkform.ssh.command import BOOTSTRAP, PIPES, Command, Sudo
@@ -95,7 +95,10 @@ class Shell(AbstractContextManager["Shell"]):
 
     def read(self, query: Query[R], *, as_root: bool = False) -> R:
         """Have the agent answer it. Nothing is installed."""
-        outcome = bundle.read_reply(self.run(*bundle.invocation(query), as_root=as_root))
+        output = self.run(*bundle.invocation(query), as_root=as_root)
+        return self.result(query, bundle.read_reply(output))
+
+    def result(self, query: Query[R], outcome: Outcome) -> R:
         if outcome.error is not None:
             raise CommandFailed(
                 f"{self.name} could not be read: {outcome.error}\n{outcome.log}".strip()

@@ -48,6 +48,30 @@ def test_checks_of_keys_boots_guards_and_models_fail_and_one_run_mends_all(fake,
     fake.sparkform("verify")
 
 
+def test_verify_questions_all_hosts_at_once_and_each_service_once(fake):
+    services = {"chat": service(), "spare": service(port=PORT + 1)}
+    fake.declare(a={"services": services}, b={"services": services})
+    fake.converge()
+    a, b = fake.host("a"), fake.host("b")
+    a.messages.clear()
+    b.messages.clear()
+    systemctl = a.commands["systemctl"]
+
+    def after_the_other_host(*words):
+        until(lambda: "RunSmokeTest" in b.messages, 30, 0.02)
+        return systemctl(*words)
+
+    a.commands["systemctl"] = after_the_other_host
+    fake.sparkform("verify")
+    assert a.messages.count("RunSmokeTest") == 2 and a.messages.count("Inspect") == 2
+
+
+def test_status_takes_two_commands_however_many_services_a_host_has(fake, keyed):
+    keyed.scripts.clear()
+    fake.sparkform("status")
+    assert len(keyed.scripts) == 2
+
+
 def test_checks_find_a_damaged_build_and_an_undeclared_service(fake, keyed):
     keyed.glob("/opt/sparkform/builds/*/bin/llama-bench")[0].unlink()
     fake.serve(chat=service(api_key={"env": "KEY"}))

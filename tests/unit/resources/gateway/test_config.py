@@ -77,11 +77,13 @@ REFUSALS = [
 
 
 def test_an_error_is_json_that_names_its_cause(served):
+    served.ask("/v1/models")
     for path, body, headers, status, said in REFUSALS:
         found, reply = served.ask(path, body, headers)
         assert found == status and said in reply["error"]["message"], (path, body)
     served.close()
     assert 'laptop POST "/v1/messages" "Chat" 404' in served.log and "sk-" not in served.log
+    assert 'laptop GET "/v1/models" "-" 200' in served.log
 
 
 @pytest.mark.parametrize("is_chunked", [False, True])

@@ -7,7 +7,6 @@ from sparkform.engines import likely_cause
 from sparkform.resources.content.builds.desired import build_of
 from sparkform.resources.units.host.starts import Start
 from sparkform.resources.workloads.services.host.checkup import Checkup, Condition
-from sparkform.resources.workloads.services.host.drafting import Drafted, ReadDrafted
 from sparkform.verbs.preflight.plan import HostFacts
 from sparkform.verbs.status import diagnosis
 from sparkform.verbs.status.facts import Vitals
@@ -22,7 +21,7 @@ ANSWER = Condition("answering")
 
 
 def state_with(workload, units, vitals, reply):
-    replies = {Checkup: reply, ReadDrafted: Drafted(None, None)}
+    replies = {Checkup: reply}
     return state_of(workload, units, vitals, {}, lambda query: replies[type(query)])
 
 

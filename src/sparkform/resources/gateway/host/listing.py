@@ -31,8 +31,8 @@ def section(routing: Routing) -> Iterator[str]:
             yield f"{setting} str({shown}) if {{ var(req.states) -m sub {route}={state} }}"
         for backend in ready_backends(routing, alias):
             yield f"{setting} str(answering) if {{ nbsrv({backend}) gt 0 }}"
-    yield f"http-request set-var(txn.alias) path,url_dec,regsub(^{_ONE},),bytes(0,256)"
     yield f"http-request return {answer(200, text_of(routing))} if {{ path_len le {len(_ONE)} }}"
+    yield f"http-request set-var(txn.alias) path,url_dec,regsub(^{_ONE},),bytes(0,256)"
     yield "http-request set-var(req.route) var(txn.alias),sha2(256),bytes(0,8),hex"
     for name, entry in _entries(routing).items():
         is_asked = f"{{ var(req.route) -m str {route_of(name)} }}"

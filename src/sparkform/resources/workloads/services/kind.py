@@ -2,7 +2,6 @@
 
 from pathlib import PurePosixPath
 
-from sparkform.agent.paths import API_KEY
 from sparkform.fleet.node import Member, Node
 from sparkform.lock.gguf_names import quant_named
 from sparkform.lock.pins import model_key
@@ -35,8 +34,9 @@ class Services(Kind[Member]):
         return curl_parts(workload, url, workload.service.key)
 
     def probe(self, workload: Member) -> Checkup | None:
-        smoke_test = self.smoke_test(workload)
-        return Checkup(workload.unit, smoke_test) if smoke_test else None
+        if not (smoke_test := self.smoke_test(workload)):
+            return None
+        return Checkup(workload.unit, smoke_test, desired.drafted_query(workload, None, asks=True))
 
     def load(self, workload: Member) -> ReadLoad:
         engine = workload.engine
@@ -56,14 +56,12 @@ class Services(Kind[Member]):
 
     def state(self, workload: Member, look: Look) -> State:
         probe = self.probe(workload)
-        state = states.of_service(workload, look, look.read(probe) if probe else None)
-        current = look.units.record(workload.unit).current
-        key_file = current.secrets.get(API_KEY) if current else None
+        found = look.read(probe) if probe else None
+        state = states.of_service(workload, look, found)
         if workload.service.probed_by == "chat" and state.word in ("answering", "busy"):
             state = states.with_cache_use(state, workload, look.load)
-        if state.word in ("answering", "senseless"):
-            drafted = look.read(desired.drafted_query(workload, key_file, asks=True))
-            state = states.with_drafting(state, workload, drafted)
+        if found and found.drafted and state.word in ("answering", "senseless"):
+            state = states.with_drafting(state, workload, found.drafted)
         return state
 
 

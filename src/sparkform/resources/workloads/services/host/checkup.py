@@ -1,6 +1,7 @@
 """Tell whether a running service makes sense, is busy, or is hung."""
 
 import time
+from dataclasses import replace
 
 from sparkform.agent.network import read_key
 from sparkform.agent.paths import API_KEY
@@ -10,6 +11,7 @@ from sparkform.resources.units.host.seen import Seen, is_frozen
 from sparkform.resources.units.host.starts import read_start
 from sparkform.resources.units.host.supervision import cpu_seconds, processes_of
 from sparkform.resources.units.records import Version, record_of
+from sparkform.resources.workloads.services.host.drafting import Drafted, ReadDrafted
 from sparkform.resources.workloads.services.host.health_request import Ask
 from sparkform.resources.workloads.services.host.smoke import ServiceSmokeTest
 
@@ -21,13 +23,15 @@ class Condition(Data):
     # As `status` prints it.
     word: str
     cause: str = ""
+    drafted: Drafted | None = None
 
 
 class Checkup(Query[Condition]):
     unit: str
     smoke_test: ServiceSmokeTest
+    drafting: ReadDrafted
 
-    limit_seconds = 600
+    limit_seconds = 800
 
     def run(self) -> Condition:
         if not (version := record_of(self.unit).latest):
@@ -59,5 +63,6 @@ class Checkup(Query[Condition]):
         result = smoke_test.ask(port, key, _ANSWER_SECONDS, with_expect=False)
         if result.doubt and smoke_test.expect:
             result = smoke_test.ask(port, key, _ANSWER_SECONDS)
-        cause = result.failure or result.doubt
-        return Condition("senseless", cause) if cause else Condition("answering")
+        cause = result.failure or result.doubt or ""
+        drafted = replace(self.drafting, port=port, key=key).run()
+        return Condition("senseless" if cause else "answering", cause, drafted)
