@@ -60,9 +60,7 @@ class Checkup(Query[Condition]):
             return Condition("busy", "other requests fill its context")
         if not reply.answered:
             return Condition("mute", f"HTTP {reply.status} {reply.text[:160]}")
-        result = smoke_test.ask(port, key, _ANSWER_SECONDS, with_expect=False)
-        if result.doubt and smoke_test.expect:
-            result = smoke_test.ask(port, key, _ANSWER_SECONDS)
+        result = smoke_test.ask(port, key, _ANSWER_SECONDS, is_brief=True)
         cause = result.failure or result.doubt or ""
         drafted = replace(self.drafting, port=port, key=key).run()
         return Condition("senseless" if cause else "answering", cause, drafted)

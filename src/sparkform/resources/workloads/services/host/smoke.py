@@ -43,8 +43,10 @@ class ServiceSmokeTest(SmokeTest):
         return self.ask(version.port, read_key(version.secrets.get(API_KEY)), _SECONDS)
 
     def ask(
-        self, port: int, key: str | None, seconds: float, with_expect: bool = True
+        self, port: int, key: str | None, seconds: float, is_brief: bool = False
     ) -> SmokeResult:
+        """A brief test puts the owner's questions only to a model whose answers are in doubt."""
+
         def post(path: str, body: Json) -> Any:
             for pause in range(_ATTEMPTS):
                 # Other requests may have filled the context for a moment.
@@ -72,7 +74,7 @@ class ServiceSmokeTest(SmokeTest):
             result.unheard = str(error)
         except (LookupError, ValueError, TypeError, AttributeError) as error:
             result.doubt = _unusable(error)
-        if self.expect and with_expect:
+        if self.expect and (result.doubt or not is_brief):
             result.failure = self._unmet(post)
             # The owner knows best what an unusual model should say.
             if not result.failure and result.doubt != IGNORES_THE_QUESTION:
