@@ -115,6 +115,8 @@ class Haproxy(Process):
         argv = [HAPROXY, *self.argv[1:-1], self._configure()]
         with self.host.journal(self.unit).open("a") as log:
             self._child = subprocess.Popen(argv, stdout=log, stderr=log, start_new_session=True)
+        # It shows whether HAProxy listens for a signal yet.
+        self.host.path(f"/proc/{self.pid}/status").symlink_to(f"/proc/{self._child.pid}/status")
         self._follow(self._child)
 
     def take_signal(self, number):
