@@ -2,13 +2,14 @@
 
     python benchmarks/run.py [ROW...]
 
-It exits with 1 if a target is missed.
+It exits with 1 if a target is missed or a row breaks.
 """
 
 import argparse
 import compileall
 import signal
 import sys
+import traceback
 from contextlib import redirect_stdout
 from importlib import import_module
 from pathlib import Path
@@ -36,17 +37,24 @@ def main():
         compileall.compile_dir(ROOT / folder, quiet=1)
     # So that gigabytes of scratch files are removed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    results = []
+    results, broken = [], []
     try:
         for name in options.rows or ROWS:
             row = import_module(f"rows.{name}")
             print(f"{name}: {row.__doc__.splitlines()[0]}", file=sys.stderr)
-            with redirect_stdout(sys.stderr):
-                results += row.measure(options.rounds or row.ROUNDS)
+            try:
+                with redirect_stdout(sys.stderr):
+                    results += row.measure(options.rounds or row.ROUNDS)
+            except Exception:
+                # The rows after it may be an hour's work.
+                traceback.print_exc()
+                broken.append(name)
     finally:
         headings = "Work", "sparkform", "Beside", "Ratio", "Target", ""
         print(tabulate([r.cells() for r in results], headings, "github", disable_numparse=True))
-    return 0 if all(result.is_met is not False for result in results) else 1
+    if broken:
+        print(f"These rows broke, and have no figures: {', '.join(broken)}")
+    return int(bool(broken) or any(result.is_met is False for result in results))
 
 
 if __name__ == "__main__":
