@@ -5,7 +5,7 @@ import pytest
 from sparkform.resources.gateway.host import haproxy, router
 from sparkform.resources.units.host.starts import Start
 from sparkform.resources.units.records import Record
-from support.facts import version
+from support.facts import running, version
 
 BOOT = version("chat")
 KEPT, ON_DEMAND = Record(BOOT), Record(replace(BOOT, is_on_demand=True))
@@ -48,3 +48,20 @@ def test_a_swap_waits_for_those_in_the_queue_and_for_none_that_come_later(monkey
     monkeypatch.setattr(router.time, "sleep", lambda seconds: None)
     router.wait_for_queue(BOOT, lambda: True)
     assert next(loads).passed == 16
+
+
+@pytest.mark.parametrize(("drained_by", "is_answering"), [(0, True), (1, False)])
+def test_a_unit_that_stops_while_systemd_is_asked_gets_no_request(
+    monkeypatch, drained_by, is_answering
+):
+    start = Start("1", stage="ready", drained_by=drained_by)
+
+    def slow_states(unit):
+        start.drained_by = 0
+        return {unit: running(BOOT).state(unit)}
+
+    monkeypatch.setattr(haproxy, "servers", dict)
+    monkeypatch.setattr(router, "read_records", lambda: {BOOT.unit: KEPT})
+    monkeypatch.setattr(router, "read_start", lambda unit: replace(start))
+    monkeypatch.setattr(router, "process_states", slow_states)
+    assert (router.states() == {"chat": "answering"}) == is_answering

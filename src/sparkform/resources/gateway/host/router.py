@@ -55,8 +55,10 @@ def states() -> dict[str, str]:
 def _look(servers: Mapping[str, Mapping[str, str]]) -> tuple[dict[str, Version], dict[str, str]]:
     records, pauses, is_changing = read_records(), current_pauses(), UNFINISHED.exists()
     fit, found = {}, {}
+    # Before the states: a drain's note goes once its unit has stopped, which would look fit again.
+    starts = {unit: read_start(unit) for unit in records}
     for unit, state in process_states(*records).items():
-        record, start = records[unit], read_start(unit)
+        record, start = records[unit], starts[unit]
         if (version := fit_version(record, state, start)) and version.takes_requests:
             fit[route := haproxy.route_of(version.called)] = version
             is_down = servers.get(haproxy.engine_of(route), {}).get("status") == "DOWN"

@@ -29,7 +29,7 @@ SILENT_SECONDS = 7200
 
 
 def fit_version(record: Record, state: UnitState, start: Start) -> Version | None:
-    """Give the version that runs, if it should be sent requests."""
+    """Give the version that runs, if it should be sent requests. Read `start` before `state`."""
     is_noted = start.invocation == state["InvocationID"]
     # Its probe calls this as its last step.
     has_just_answered = is_noted and (state["SubState"], start.stage) == ("start-post", "ready")
@@ -48,8 +48,8 @@ def fit_version(record: Record, state: UnitState, start: Start) -> Version | Non
 
 
 def is_fit(unit: str) -> bool:
-    record = record_of(unit)
-    return bool(fit_version(record, unit_state(unit), read_start(unit)))
+    record, start = record_of(unit), read_start(unit)
+    return bool(fit_version(record, unit_state(unit), start))
 
 
 class Router(Protocol):
